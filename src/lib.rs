@@ -1,0 +1,1 @@
+//! Postern: an egress gateway for Kubernetes.
