@@ -1,1 +1,3 @@
 //! Postern: an egress gateway for Kubernetes.
+
+pub mod agent;

@@ -1,0 +1,3 @@
+//! The process in a gateway pod.
+
+pub mod settings;

@@ -1,0 +1,62 @@
+//! What the controller tells the agent, as JSON in a pod annotation that is mounted as a file.
+//!
+//! Unknown fields are ignored, because an old agent keeps running under a newer controller.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+/// Where the agent reads its settings.
+pub const FILE: &str = "/etc/postern/settings.json";
+/// A writable directory, through which the agent answers its readiness probe.
+pub const RUN_DIR: &str = "/run/postern";
+/// The TCP port of the agent's Prometheus metrics.
+pub const METRICS_PORT: u16 = 9445;
+
+/// Everything that one gateway pod needs to know.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Settings {
+    /// One path for each address family that is carried.
+    pub families: Vec<Path>,
+    /// Sources that keep their own address.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub untranslated: Vec<IpNet>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bfd: Option<Bfd>,
+}
+
+/// The way through the pod for one address family.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Path {
+    pub internal: Side,
+    pub external: Side,
+}
+
+/// A network that the pod has an address in, and that network's router.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Side {
+    pub network: IpNet,
+    pub gateway: IpAddr,
+}
+
+impl Default for Side {
+    fn default() -> Self {
+        let network = IpNet::default();
+        Self { network, gateway: network.addr() }
+    }
+}
+
+/// BFD as the agent sees it. Intervals are in milliseconds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Bfd {
+    /// At most one for each family, on the internal network or behind its gateway.
+    pub peers: Vec<IpAddr>,
+    pub min_rx: u32,
+    pub min_tx: u32,
+    pub multiplier: u8,
+}
