@@ -1,3 +1,5 @@
 //! Postern: an egress gateway for Kubernetes.
 
 pub mod agent;
+pub mod api;
+pub mod egress;

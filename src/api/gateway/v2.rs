@@ -1,0 +1,150 @@
+//! `postern.dev/v2`, the stored version.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::{
+    api::core::v1::{NodeSelectorRequirement, ResourceRequirements, Toleration},
+    apimachinery::pkg::{
+        apis::meta::v1::{LabelSelector, ObjectMeta},
+        util::intstr::IntOrString,
+    },
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::status::Status;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Gateway {
+    #[serde(deserialize_with = "slim")]
+    pub metadata: ObjectMeta,
+    pub spec: Spec,
+    pub status: Option<Status>,
+}
+
+/// Drops the two parts of metadata that are large and that nothing here reads.
+fn slim<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+    let mut metadata = ObjectMeta::deserialize(deserializer)?;
+    metadata.managed_fields = None;
+    if let Some(annotations) = &mut metadata.annotations {
+        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+    }
+    Ok(metadata)
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    pub vpc: Option<String>,
+    pub replicas: Option<i32>,
+    pub internal: Side,
+    pub external: Side,
+    pub sources: Vec<Source>,
+    pub destinations: Destinations,
+    pub precedence: i32,
+    pub balancing: Balancing,
+    pub traffic_policy: TrafficPolicy,
+    pub when_unavailable: WhenUnavailable,
+    pub bfd: Bfd,
+    pub workload: Workload,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Side {
+    pub subnet: String,
+    pub ips: Vec<String>,
+    pub ip_pool: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Source {
+    pub pods: Option<Pods>,
+    pub subnets: Vec<String>,
+    pub cidrs: Vec<String>,
+    pub snat: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Pods {
+    pub namespace_selector: Option<LabelSelector>,
+    pub pod_selector: Option<LabelSelector>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct Destinations {
+    pub include: Vec<String>,
+    pub exclude: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum Balancing {
+    #[default]
+    PerSource,
+    #[serde(rename = "ECMP")]
+    Ecmp,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum TrafficPolicy {
+    #[default]
+    Cluster,
+    Local,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum WhenUnavailable {
+    #[default]
+    Drop,
+    DropFromCreation,
+    Bypass,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum AntiAffinity {
+    #[default]
+    Required,
+    Preferred,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct Bfd {
+    pub enabled: bool,
+    #[serde(rename = "minRX")]
+    pub min_rx: Option<i32>,
+    #[serde(rename = "minTX")]
+    pub min_tx: Option<i32>,
+    pub multiplier: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Workload {
+    pub prefix: String,
+    pub image: String,
+    pub node_selector: Vec<NodeSelector>,
+    pub tolerations: Vec<Toleration>,
+    pub resources: ResourceRequirements,
+    pub pod_anti_affinity: AntiAffinity,
+    pub bandwidth: Bandwidth,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeSelector {
+    pub match_labels: BTreeMap<String, String>,
+    pub match_expressions: Vec<NodeSelectorRequirement>,
+    pub match_fields: Vec<NodeSelectorRequirement>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct Bandwidth {
+    pub ingress: Option<IntOrString>,
+    pub egress: Option<IntOrString>,
+}

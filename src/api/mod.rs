@@ -1,0 +1,14 @@
+//! Postern's own kind in both versions, and slim views of other projects' kinds. No I/O.
+
+mod cluster;
+mod finding;
+pub mod gateway;
+mod meta;
+pub mod net;
+mod selector;
+pub mod views;
+
+pub use cluster::{Cluster, Kind, Table, View};
+pub use finding::{Finding, Findings, Severity};
+pub use meta::{Key, Labels, Meta, OwnerRef};
+pub use selector::{Operator, Requirement, Selector};

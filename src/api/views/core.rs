@@ -1,0 +1,105 @@
+//! Namespaces, nodes and Service ranges.
+
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1::Taint;
+use serde::Deserialize;
+
+use super::{Condition, condition};
+use crate::api::{Labels, Meta};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "RawNamespace")]
+pub struct Namespace {
+    pub labels: Labels,
+}
+
+#[derive(Deserialize)]
+struct RawNamespace {
+    metadata: Meta,
+}
+
+impl From<RawNamespace> for Namespace {
+    fn from(RawNamespace { metadata }: RawNamespace) -> Self {
+        // The API server adds this label, so a namespace read from a file lacks it.
+        const NAME: &str = "kubernetes.io/metadata.name";
+        let others = metadata.labels.iter().filter(|(key, _)| *key != NAME);
+        Self { labels: others.chain([(NAME, metadata.name.as_str())]).collect() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "RawNode")]
+pub struct Node {
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub ready: bool,
+    /// The OVN port group in which kube-ovn keeps the node's pods.
+    pub port_group: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawNode {
+    metadata: NodeMeta,
+    spec: NodeSpec,
+    status: NodeStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeMeta {
+    labels: Labels,
+    annotations: NodeAnnotations,
+}
+
+#[derive(Default, Deserialize)]
+struct NodeAnnotations {
+    #[serde(rename = "ovn.kubernetes.io/port_name")]
+    port_name: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeSpec {
+    taints: Vec<Taint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeStatus {
+    conditions: Vec<Condition>,
+}
+
+impl From<RawNode> for Node {
+    fn from(RawNode { metadata, spec, status }: RawNode) -> Self {
+        // The name goes into an OVN match, and a kubelet can write its node's annotations.
+        let is_identifier = |name: &String| {
+            name.starts_with(|c: char| c.is_ascii_alphabetic())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '.' || c == '_')
+        };
+        Self {
+            labels: metadata.labels,
+            taints: spec.taints,
+            ready: condition(&status.conditions, "Ready", "True").is_some(),
+            port_group: metadata.annotations.port_name.map(|name| name.replace('-', ".")).filter(is_identifier),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct ServiceCidr {
+    spec: ServiceCidrSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+struct ServiceCidrSpec {
+    cidrs: Vec<IpNet>,
+}
+
+impl ServiceCidr {
+    pub fn cidrs(&self) -> &[IpNet] {
+        &self.spec.cidrs
+    }
+}

@@ -1,0 +1,186 @@
+//! kube-ovn's and Multus's kinds.
+
+use std::{fmt, net::IpAddr};
+
+use ipnet::IpNet;
+use serde::Deserialize;
+
+use super::{Condition, comma_list, condition, nullable};
+use crate::api::{Key, net::Family};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "RawVpc")]
+pub struct Vpc {
+    /// Empty until kube-ovn has made the router.
+    pub router: String,
+    pub default_subnet: Option<String>,
+    pub bfd_port: Option<BfdPort>,
+    /// Whether the spec asks for a BFD port, which kube-ovn may not have made yet.
+    pub wants_bfd_port: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BfdPort {
+    pub name: String,
+    pub addresses: Vec<IpAddr>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawVpc {
+    spec: VpcPart,
+    status: VpcPart,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct VpcPart {
+    router: String,
+    #[serde(alias = "defaultSubnet")]
+    default_logical_switch: String,
+    #[serde(deserialize_with = "nullable")]
+    bfd_port: RawBfdPort,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawBfdPort {
+    enabled: bool,
+    name: String,
+    ip: String,
+}
+
+impl From<RawVpc> for Vpc {
+    fn from(RawVpc { spec, status }: RawVpc) -> Self {
+        let addresses: Vec<IpAddr> = comma_list(&status.bfd_port.ip);
+        let has_port = !addresses.is_empty() && !status.bfd_port.name.is_empty();
+        Self {
+            router: status.router,
+            default_subnet: [status.default_logical_switch, spec.default_logical_switch]
+                .into_iter()
+                .find(|name| !name.is_empty()),
+            bfd_port: has_port.then_some(BfdPort { name: status.bfd_port.name, addresses }),
+            wants_bfd_port: spec.bfd_port.enabled,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "RawSubnet")]
+pub struct Subnet {
+    /// Empty for the default VPC.
+    pub vpc: String,
+    /// Whether this is its VPC's default subnet.
+    pub default: bool,
+    /// One for each address family.
+    pub blocks: Vec<Block>,
+    pub provider: String,
+    pub validated: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Block {
+    pub network: IpNet,
+    pub gateway: IpAddr,
+}
+
+impl Subnet {
+    pub fn block(&self, family: Family) -> Option<Block> {
+        self.blocks.iter().copied().find(|block| Family::of(block.gateway) == family)
+    }
+
+    pub fn vpc_or<'a>(&'a self, default: &'a str) -> &'a str {
+        if self.vpc.is_empty() { default } else { &self.vpc }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawSubnet {
+    spec: SubnetSpec,
+    status: SubnetStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SubnetSpec {
+    vpc: String,
+    default: bool,
+    cidr_block: String,
+    gateway: String,
+    provider: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct SubnetStatus {
+    #[serde(deserialize_with = "nullable")]
+    conditions: Vec<Condition>,
+}
+
+impl From<RawSubnet> for Subnet {
+    fn from(RawSubnet { spec, status }: RawSubnet) -> Self {
+        let gateways: Vec<IpAddr> = comma_list(&spec.gateway);
+        let block = |network: IpNet| {
+            let stated = gateways.iter().copied().find(|gateway| gateway.is_ipv4() == network.addr().is_ipv4());
+            let first = network.hosts().find(|host| *host != network.network()).unwrap_or(network.network());
+            Block { network: network.trunc(), gateway: stated.unwrap_or(first) }
+        };
+        Self {
+            blocks: comma_list(&spec.cidr_block).into_iter().map(block).collect(),
+            vpc: spec.vpc,
+            default: spec.default,
+            provider: spec.provider,
+            validated: condition(&status.conditions, "Validated", "True").is_some(),
+        }
+    }
+}
+
+/// The provider of a subnet that belongs to a network attachment: `<nad>.<namespace>`, with an optional `.ovn`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Provider {
+    pub attachment: Key,
+    ovn: bool,
+}
+
+impl Provider {
+    pub fn parse(text: &str) -> Option<Self> {
+        let label = |part: &str| {
+            (1..=63).contains(&part.len())
+                && part.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
+                && !part.starts_with('-')
+                && !part.ends_with('-')
+        };
+        let parts: Vec<&str> = text.split('.').collect();
+        let (&[name, namespace] | &[name, namespace, "ovn"]) = parts.as_slice() else { return None };
+        (label(name) && label(namespace)).then(|| Self { attachment: Key::new(namespace, name), ovn: parts.len() == 3 })
+    }
+}
+
+impl fmt::Display for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}{}", self.attachment.name, self.attachment.namespace, if self.ovn { ".ovn" } else { "" })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Pool {
+    spec: PoolSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+struct PoolSpec {
+    subnet: String,
+}
+
+impl Pool {
+    pub fn subnet(&self) -> &str {
+        &self.spec.subnet
+    }
+}
+
+/// A NetworkAttachmentDefinition. Only its existence matters.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+pub struct Attachment {}

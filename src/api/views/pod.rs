@@ -1,0 +1,167 @@
+//! Pods: a few words for each, and more for those that may be a gateway's.
+
+use std::net::IpAddr;
+
+use serde::Deserialize;
+
+use super::{Condition, comma_list, condition};
+use crate::api::{Key, Labels, OwnerRef, gateway};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "RawPod")]
+pub struct Pod {
+    pub labels: Labels,
+    /// Whether the pod is on the pod network and can still send. A terminating pod can.
+    pub live: bool,
+    /// The KubeVirt machine after which the pod's port is named.
+    pub machine: Option<Box<str>>,
+    /// Present when the pod wears the gateway label. Only its owner proves that it is a gateway's.
+    pub gateway: Option<Box<GatewayPod>>,
+}
+
+impl Pod {
+    /// The name of the pod's OVN switch port.
+    pub fn port(&self, key: &Key) -> String {
+        format!("{}.{}", self.machine.as_deref().unwrap_or(&key.name), key.namespace)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GatewayPod {
+    pub uid: String,
+    /// The UID of its ReplicaSet.
+    pub owner: String,
+    pub node: String,
+    pub ready: bool,
+    pub terminating: bool,
+    /// What kube-ovn allocated on the pod network.
+    pub internal: Vec<IpAddr>,
+    /// The attachments that Multus reports, by `namespace/name`.
+    pub attached: Vec<(String, Vec<IpAddr>)>,
+    /// The agent's settings as last written.
+    pub settings: String,
+    /// What the scheduler or the kubelet says is wrong.
+    pub trouble: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawPod {
+    metadata: RawMeta,
+    spec: RawSpec,
+    status: RawStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RawMeta {
+    uid: String,
+    labels: Labels,
+    annotations: Annotations,
+    owner_references: Vec<OwnerRef>,
+    deletion_timestamp: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Annotations {
+    #[serde(rename = "ovn.kubernetes.io/ip_address")]
+    addresses: String,
+    #[serde(rename = "ovn.kubernetes.io/virtualmachine")]
+    machine: Option<Box<str>>,
+    #[serde(rename = "k8s.v1.cni.cncf.io/network-status")]
+    network_status: String,
+    #[serde(rename = "postern.dev/settings")]
+    settings: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RawSpec {
+    host_network: bool,
+    node_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RawStatus {
+    phase: String,
+    conditions: Vec<Condition>,
+    init_container_statuses: Vec<ContainerStatus>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    name: String,
+    ready: bool,
+    state: ContainerState,
+    last_state: ContainerState,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    waiting: Option<StateDetail>,
+    terminated: Option<StateDetail>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct StateDetail {
+    reason: String,
+    message: String,
+    exit_code: i32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NetworkStatus {
+    name: String,
+    ips: Vec<String>,
+}
+
+impl ContainerStatus {
+    fn trouble(&self) -> Option<String> {
+        let mut ends = [&self.state.terminated, &self.last_state.terminated].into_iter().flatten();
+        if let Some(end) = ends.next().filter(|end| end.exit_code != 0 && !self.ready) {
+            let cause = end.message.lines().rfind(|line| !line.trim().is_empty()).unwrap_or(&end.reason);
+            return Some(format!("container {} exited with code {}: {cause}", self.name, end.exit_code));
+        }
+        let waiting = self.state.waiting.as_ref().filter(|waiting| !waiting.message.is_empty())?;
+        Some(format!("container {} is waiting: {}: {}", self.name, waiting.reason, waiting.message))
+    }
+}
+
+impl RawStatus {
+    fn trouble(&self) -> Option<String> {
+        if let Some(unscheduled) = condition(&self.conditions, "PodScheduled", "False") {
+            return Some(format!("cannot be scheduled: {}", unscheduled.message));
+        }
+        self.init_container_statuses.iter().chain(&self.container_statuses).find_map(ContainerStatus::trouble)
+    }
+}
+
+impl From<RawPod> for Pod {
+    fn from(RawPod { metadata, spec, status }: RawPod) -> Self {
+        let RawMeta { uid, labels, annotations, owner_references, deletion_timestamp } = metadata;
+        let finished = matches!(status.phase.as_str(), "Succeeded" | "Failed");
+        let gateway = labels.get(gateway::LABEL).map(|_| {
+            let networks: Vec<NetworkStatus> = serde_json::from_str(&annotations.network_status).unwrap_or_default();
+            let doomed = condition(&status.conditions, "DisruptionTarget", "True").is_some();
+            Box::new(GatewayPod {
+                uid,
+                owner: owner_references.into_iter().find(|owner| owner.controller).unwrap_or_default().uid,
+                node: spec.node_name,
+                ready: condition(&status.conditions, "Ready", "True").is_some(),
+                terminating: deletion_timestamp.is_some() || finished || doomed,
+                internal: comma_list(&annotations.addresses),
+                attached: networks.into_iter().map(|net| (net.name, comma_list(&net.ips.join(",")))).collect(),
+                settings: annotations.settings,
+                trouble: status.trouble(),
+            })
+        });
+        Self { labels, live: !spec.host_network && !finished, machine: annotations.machine, gateway }
+    }
+}

@@ -1,0 +1,136 @@
+//! A gateway's spec after admission: parsed, defaulted, and of types that cannot be wrong.
+
+use std::{cmp::Reverse, collections::BTreeSet, net::IpAddr};
+
+use k8s_openapi::{
+    api::core::v1::{NodeSelectorTerm, ResourceRequirements, Toleration},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+    jiff::Timestamp,
+};
+
+use crate::api::{
+    Key, Operator, Selector,
+    gateway::v2::{AntiAffinity, Balancing, TrafficPolicy, WhenUnavailable},
+    net::NetSet,
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Spec {
+    pub vpc: String,
+    pub replicas: u8,
+    /// The subnet's name is empty while the VPC's default subnet is not known.
+    pub internal: Side,
+    pub external: Side,
+    pub pods: Vec<PodSource>,
+    /// The subnets and CIDRs of every source entry.
+    pub ranges: Ranges,
+    /// Those of `ranges` that have `snat: false`.
+    pub untranslated: Ranges,
+    /// `include`, or everything, without `exclude`.
+    pub destinations: NetSet,
+    pub precedence: i32,
+    pub balancing: Balancing,
+    pub traffic_policy: TrafficPolicy,
+    pub when_unavailable: WhenUnavailable,
+    pub bfd: Option<Bfd>,
+    pub workload: Workload,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Side {
+    pub subnet: String,
+    pub addresses: Addresses,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Addresses {
+    #[default]
+    Any,
+    /// One entry for each pod, with an address of one family or of both, IPv4 first.
+    Static(Vec<Vec<IpAddr>>),
+    Pool(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PodSource {
+    pub namespaces: Selector,
+    pub pods: Selector,
+}
+
+impl PodSource {
+    /// Whether the source can only ever select pods of `namespace`. Only the name label proves that.
+    pub fn is_confined_to(&self, namespace: &str) -> bool {
+        self.namespaces.0.iter().any(|requirement| {
+            requirement.key == "kubernetes.io/metadata.name"
+                && matches!(&requirement.operator, Operator::In(names) if names.iter().all(|name| name == namespace))
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Ranges {
+    pub subnets: BTreeSet<String>,
+    pub cidrs: NetSet,
+}
+
+impl Ranges {
+    pub fn is_empty(&self) -> bool {
+        self.subnets.is_empty() && self.cidrs.is_empty()
+    }
+}
+
+/// Timers in milliseconds, as the gateway pod sees them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bfd {
+    pub min_rx: u32,
+    pub min_tx: u32,
+    pub multiplier: u8,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Workload {
+    pub prefix: String,
+    pub image: Option<String>,
+    /// Alternatives; none means any node.
+    pub nodes: Vec<NodeSelectorTerm>,
+    pub tolerations: Vec<Toleration>,
+    pub resources: Option<ResourceRequirements>,
+    pub anti_affinity: AntiAffinity,
+    pub ingress_mbps: Option<u64>,
+    pub egress_mbps: Option<u64>,
+}
+
+/// Orders gateways that overlap: the lesser wins.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    precedence: Reverse<i32>,
+    confined: bool,
+    created: Timestamp,
+    key: Key,
+}
+
+impl Rank {
+    pub fn new(metadata: &ObjectMeta, spec: &Spec) -> Self {
+        let key = Key::new(metadata.namespace.clone().unwrap_or_default(), metadata.name.clone().unwrap_or_default());
+        Self {
+            precedence: Reverse(spec.precedence),
+            confined: spec.ranges.is_empty() && spec.pods.iter().all(|source| source.is_confined_to(&key.namespace)),
+            // A gateway that is not stored yet is the youngest.
+            created: metadata.creation_timestamp.as_ref().map_or(Timestamp::MAX, |time| time.0),
+            key,
+        }
+    }
+
+    /// Why this rank beats a lower one.
+    pub fn advantage(&self, loser: &Self) -> &'static str {
+        if self.precedence != loser.precedence {
+            "its precedence is higher"
+        } else if self.confined != loser.confined {
+            "it reaches beyond its own namespace"
+        } else if self.created != loser.created {
+            "it is older"
+        } else {
+            "its name sorts first"
+        }
+    }
+}
