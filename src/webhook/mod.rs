@@ -1,0 +1,73 @@
+//! The HTTPS server that the API server calls for admission and conversion. It knows no kind's rules.
+//!
+//! ```text
+//! server ──> routes ──> admission  ──> dyn Admission     POST /validate/<module>, /mutate/<module>
+//!   │          │   └──> conversion ──> dyn Conversion    POST /convert
+//! connections  budget
+//! ```
+
+mod admission;
+mod budget;
+mod connections;
+mod conversion;
+pub mod limits;
+mod metrics;
+mod refusal;
+mod routes;
+mod server;
+#[cfg(test)]
+mod tests;
+
+use futures::future::BoxFuture;
+use k8s_openapi::api::authentication::v1::UserInfo;
+use serde::Deserialize;
+use serde_json::Value;
+
+pub use self::{routes::Routes, server::serve};
+use crate::api::Findings;
+
+/// What the requester is doing to the object.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Operation {
+    #[default]
+    Create,
+    Update,
+    Delete,
+    Connect,
+}
+
+/// One admission request.
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub operation: Operation,
+    /// The group of the resource, which for a subresource such as `scale` is not that of `object`.
+    pub group: String,
+    pub version: String,
+    pub resource: String,
+    pub sub_resource: Option<String>,
+    pub namespace: String,
+    /// Empty while the API server has yet to generate the name.
+    pub name: String,
+    pub user: UserInfo,
+    /// Null on deletion.
+    pub object: Value,
+    /// Null on creation.
+    pub old_object: Value,
+    pub dry_run: bool,
+}
+
+/// A module's admission rules.
+pub trait Admission: Send + Sync + 'static {
+    /// Any error denies the request. Warnings reach the requester either way.
+    fn validate<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Findings>;
+
+    /// Edits `object`, a copy of the request's. The difference is sent as a JSON patch.
+    fn mutate(&self, request: &Request, object: &mut Value);
+}
+
+/// Conversion between the versions of a custom resource.
+pub trait Conversion: Send + Sync + 'static {
+    /// Returns `object` as `api_version`, which may be the version that it already has.
+    fn convert(&self, object: Value, api_version: &str) -> Result<Value, String>;
+}

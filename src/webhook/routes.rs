@@ -1,0 +1,151 @@
+//! The routes, and what all of them do around a review: read the body within limits, time it, count it.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use axum::{
+    Router,
+    body::{Bytes, HttpBody},
+    extract::Request,
+    http::{HeaderValue, StatusCode, header::CONTENT_TYPE},
+    response::IntoResponse,
+    routing::post,
+};
+use futures::StreamExt;
+use prometheus_client::registry::Registry;
+
+use super::{
+    Admission, Conversion, admission,
+    budget::{Budget, Charge},
+    conversion, limits,
+    metrics::Metrics,
+    refusal::Refusal,
+};
+
+/// Builds the router that [`serve`](super::serve) takes.
+#[must_use]
+pub struct Routes {
+    router: Router,
+    metrics: Metrics,
+    budget: Budget,
+}
+
+impl Routes {
+    /// Registers the `postern_admission_*` metrics under their full names.
+    pub fn new(registry: &mut Registry) -> Self {
+        Self { router: Router::new(), metrics: Metrics::register(registry), budget: Budget::default() }
+    }
+
+    /// Adds `POST /validate/<module>` and `POST /mutate/<module>`.
+    pub fn admission(self, module: &str, rules: Arc<dyn Admission>) -> Self {
+        let (size, time) = (limits::ADMISSION_BODY, limits::ADMISSION_TIMEOUT);
+        let validator = Arc::clone(&rules);
+        self.route(&format!("/validate/{module}"), size, time, move |body, charge| {
+            let rules = Arc::clone(&validator);
+            async move { admission::validate(&*rules, body, charge).await }
+        })
+        .route(&format!("/mutate/{module}"), size, time, move |body, charge| {
+            let rules = Arc::clone(&rules);
+            compute(body, move |body| admission::mutate(&*rules, body, charge))
+        })
+    }
+
+    /// Adds `POST /convert`.
+    pub fn conversion(self, converter: Arc<dyn Conversion>) -> Self {
+        self.route("/convert", limits::CONVERSION_BODY, limits::CONVERSION_TIMEOUT, move |body, charge| {
+            let converter = Arc::clone(&converter);
+            compute(body, move |body| conversion::convert(&*converter, body, charge))
+        })
+    }
+
+    pub fn into_router(self) -> Router {
+        let message = "no webhook is served at this path; check that its module is on\n";
+        self.router.fallback(move || async move { (StatusCode::NOT_FOUND, message) })
+    }
+
+    fn route<F, A>(mut self, path: &str, size: usize, time: Duration, review: F) -> Self
+    where
+        F: Fn(Vec<u8>, Charge) -> A + Clone + Send + Sync + 'static,
+        A: Future<Output = Result<Answer, Refusal>> + Send,
+    {
+        let (route, metrics, budget) = (Arc::<str>::from(path), self.metrics.clone(), self.budget.clone());
+        let handler = move |request: Request| async move {
+            let started = Instant::now();
+            let work = async move {
+                let mut charge = budget.open();
+                let body = read(request, size, &mut charge).await?;
+                review(body, charge).await
+            };
+            match tokio::time::timeout(time, work).await.unwrap_or(Err(Refusal::TimedOut(time))) {
+                Ok(answer) => {
+                    metrics.record(&route, answer.result, started.elapsed());
+                    let json = HeaderValue::from_static("application/json");
+                    ([(CONTENT_TYPE, json)], Bytes::from_owner(answer)).into_response()
+                }
+                Err(refusal) => {
+                    metrics.record(&route, refusal.class().1, started.elapsed());
+                    tracing::debug!(%route, %refusal, "refused a webhook request");
+                    refusal.into_response()
+                }
+            }
+        };
+        self.router = self.router.route(path, post(handler));
+        self
+    }
+}
+
+/// A serialised review, which stays charged to the budget until the client has read it.
+pub(super) struct Answer {
+    result: &'static str,
+    json: Vec<u8>,
+    _charge: Charge,
+}
+
+impl Answer {
+    pub(super) fn new(result: &'static str, json: Vec<u8>, mut charge: Charge) -> Result<Self, Refusal> {
+        charge.set(json.len())?;
+        Ok(Self { result, json, _charge: charge })
+    }
+}
+
+impl AsRef<[u8]> for Answer {
+    fn as_ref(&self) -> &[u8] {
+        &self.json
+    }
+}
+
+/// Charges bytes as they arrive: a length that is only announced must not take memory from others.
+async fn read(request: Request, limit: usize, charge: &mut Charge) -> Result<Vec<u8>, Refusal> {
+    let media_type = request.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+    if !media_type.is_some_and(|name| name.trim().eq_ignore_ascii_case("application/json")) {
+        return Err(Refusal::MediaType);
+    }
+    let announced = usize::try_from(request.body().size_hint().lower()).unwrap_or(usize::MAX);
+    if announced > limit {
+        return Err(Refusal::TooLarge(limit));
+    }
+    let mut body = Vec::with_capacity(announced.min(limits::OWN_MEMORY));
+    let mut chunks = request.into_body().into_data_stream();
+    while let Some(chunk) = chunks.next().await {
+        let chunk = chunk.map_err(Refusal::Unreadable)?;
+        if body.len() + chunk.len() > limit {
+            return Err(Refusal::TooLarge(limit));
+        }
+        charge.set(body.len() + chunk.len())?;
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+/// Keeps work on a large body off the threads that serve everything else.
+async fn compute<F>(body: Vec<u8>, work: F) -> Result<Answer, Refusal>
+where
+    F: FnOnce(&[u8]) -> Result<Answer, Refusal> + Send + 'static,
+{
+    if body.len() <= limits::OWN_MEMORY {
+        return work(&body);
+    }
+    tokio::task::spawn_blocking(move || work(&body)).await.map_err(Refusal::internal)?
+}
