@@ -1,0 +1,165 @@
+//! The long-running agent: keeps the kernel in step with the settings and the links, until it has drained.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use tokio::runtime::Handle;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use super::counters::Counters;
+use super::drain::Drain;
+use super::netlink::Netlink;
+use super::readiness::{self, Readiness};
+use super::sentry::Sentry;
+use super::settings_file::SettingsFile;
+use super::wiring::{Detection, Family, Wiring};
+use super::{firewall, init, metrics, routing};
+use crate::agent::settings::Settings;
+
+/// How often the settings file is read.
+const TICK: Duration = Duration::from_millis(100);
+/// Netlink drops events when it is overrun, and reports some losses of carrier up to a second late.
+const RESYNC: Duration = Duration::from_secs(1);
+/// How long the pod's network may resist being set up before the agent exits, which puts the cause in the pod's status.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub async fn run(settings: PathBuf, run_dir: &Path, bfd_thread: &Handle) -> anyhow::Result<()> {
+    let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
+    let mut file = SettingsFile::new(settings);
+    let mut tasks = JoinSet::new();
+    let readiness = watch::Sender::new(Readiness::Err("the agent is starting".to_owned()));
+    tasks.spawn(readiness::answer(readiness::listen(run_dir)?, readiness.subscribe()));
+    let sentries = Family::ALL.map(|family| Sentry::post(family, &mut tasks, bfd_thread));
+    let mut metrics = Some(metrics::Sources {
+        readiness: readiness.subscribe(),
+        sessions: sentries.iter().map(|sentry| (sentry.family, sentry.report.clone())).collect(),
+    });
+    let mut pod = Pod { netlink: Netlink::connect()?, sentries, script: None, link_fault: None, failure: None };
+
+    let mut has_forwarded = false;
+    let mut drain = None;
+    let mut next_sync = Instant::now();
+    loop {
+        let due = file.refresh() || pod.failure.is_some() || Instant::now() >= next_sync;
+        if due && let Ok(settings) = file.current() {
+            pod.sync(settings).await?;
+            next_sync = Instant::now() + RESYNC;
+        }
+        // Not before the firewall has closed the port to the outside.
+        if let Some(sources) = metrics.take_if(|_| pod.script.is_some()) {
+            tasks.spawn(metrics::serve(sources));
+        }
+
+        let fault = file.current().map_or_else(|cause| Some(cause.to_owned()), |_| pod.fault());
+        has_forwarded |= fault.is_none();
+        publish(&readiness, fault);
+
+        let forwarded = || Counters::read().ok().map(|counters| counters.outbound_packets());
+        if drain.as_mut().is_some_and(|drain: &mut Drain| drain.is_over(forwarded(), Instant::now())) {
+            tracing::info!("no more traffic arrives; stopping");
+            return Ok(());
+        }
+
+        tokio::select! {
+            () = tokio::time::sleep(TICK) => {}
+            () = pod.netlink.changed() => next_sync = Instant::now(),
+            Some(ended) = tasks.join_next() => return ended?,
+            _ = terminate.recv(), if drain.is_none() => {
+                if !has_forwarded {
+                    return Ok(());
+                }
+                tracing::info!("forwarding until OVN stops sending traffic here");
+                drain = Some(Drain::begin(Instant::now()));
+            }
+        }
+    }
+}
+
+fn publish(readiness: &watch::Sender<Readiness>, fault: Option<String>) {
+    let current = fault.map_or(Ok(()), Err);
+    if *readiness.borrow() != current {
+        match &current {
+            Ok(()) => tracing::info!("ready to forward"),
+            Err(cause) => tracing::warn!(cause, "not ready"),
+        }
+        readiness.send_modify(|previous| *previous = current);
+    }
+}
+
+/// The pod's network, as the last [`Pod::sync`] left it.
+struct Pod {
+    netlink: Netlink,
+    sentries: [Sentry; 2],
+    /// The firewall's rules.
+    script: Option<String>,
+    link_fault: Option<String>,
+    /// Since when setting up has failed, and the latest cause.
+    failure: Option<(Instant, String)>,
+}
+
+impl Pod {
+    /// An error is fatal.
+    async fn sync(&mut self, settings: &Settings) -> anyhow::Result<()> {
+        let wirings = match self.find_wirings(settings).await {
+            Ok(wirings) => wirings,
+            Err(error) => {
+                self.instruct(&[], settings);
+                return self.tolerate(error);
+            }
+        };
+        let script = firewall::script(&wirings, &settings.untranslated);
+        if self.script.as_ref() != Some(&script) {
+            wirings.iter().try_for_each(|wiring| init::check(wiring.family()))?;
+            firewall::load(&script).await?;
+            self.script = Some(script);
+            tracing::info!(untranslated = settings.untranslated.len(), "loaded the firewall's rules");
+        }
+        if let Err(error) = self.route(&wirings).await {
+            self.instruct(&[], settings);
+            return self.tolerate(error);
+        }
+        self.instruct(&wirings, settings);
+        self.link_fault = wirings.iter().find_map(Wiring::fault);
+        self.failure = None;
+        Ok(())
+    }
+
+    async fn find_wirings(&self, settings: &Settings) -> anyhow::Result<Vec<Wiring>> {
+        let addresses = self.netlink.addresses().await?;
+        settings.families.iter().map(|path| Wiring::find(path, &addresses)).collect()
+    }
+
+    async fn route(&self, wirings: &[Wiring]) -> anyhow::Result<()> {
+        for port in wirings.iter().flat_map(|wiring| [&wiring.internal, &wiring.external]) {
+            if port.address.detection == Detection::Failed {
+                tracing::warn!(address = %port.ip(), "another host held this pod's address; taking it over");
+                self.netlink.reclaim(&port.address).await?;
+            }
+        }
+        self.netlink.set_routes(&wirings.iter().flat_map(routing::routes).collect::<Vec<_>>()).await?;
+        self.netlink.set_rules(&wirings.iter().flat_map(routing::rules).collect::<Vec<_>>()).await
+    }
+
+    fn instruct(&self, wirings: &[Wiring], settings: &Settings) {
+        for sentry in &self.sentries {
+            sentry.instruct(wirings, settings.bfd.as_ref());
+        }
+    }
+
+    fn tolerate(&mut self, error: anyhow::Error) -> anyhow::Result<()> {
+        let since = self.failure.take().map_or_else(Instant::now, |(since, _)| since);
+        if since.elapsed() >= PATIENCE {
+            return Err(error);
+        }
+        self.failure = Some((since, format!("{error:#}")));
+        Ok(())
+    }
+
+    fn fault(&self) -> Option<String> {
+        let failure = self.failure.as_ref().map(|(_, cause)| cause.clone());
+        failure.or_else(|| self.link_fault.clone()).or_else(|| self.sentries.iter().find_map(Sentry::fault))
+    }
+}

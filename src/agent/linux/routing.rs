@@ -1,0 +1,81 @@
+//! The policy rules and routes that the pod needs. The main table is the CNI plugins' and is never consulted.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+
+use super::firewall::{FROM_INSIDE, FROM_OUTSIDE};
+use super::wiring::{Family, LinkState, Port, Wiring};
+
+/// The table whose routes lead into the VPC.
+pub const INWARD: u8 = 201;
+/// The table whose routes lead to the external network.
+pub const OUTWARD: u8 = 202;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Selector {
+    ArrivedOn(String),
+    Marked(u32),
+    From(IpAddr),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rule {
+    pub family: Family,
+    pub priority: u32,
+    pub selector: Selector,
+    pub table: u8,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub table: u8,
+    pub destination: IpNet,
+    /// `None` discards the packet.
+    pub link: Option<u32>,
+    pub gateway: Option<IpAddr>,
+    pub metric: u32,
+}
+
+pub fn rules(wiring: &Wiring) -> impl Iterator<Item = Rule> + use<> {
+    let Wiring { internal, external } = wiring;
+    let family = wiring.family();
+    [
+        // What is forwarded crosses to the other side.
+        (Selector::ArrivedOn(internal.link().name.clone()), OUTWARD),
+        (Selector::ArrivedOn(external.link().name.clone()), INWARD),
+        // What the kernel says about a packet goes back the way that it came.
+        (Selector::Marked(FROM_INSIDE), INWARD),
+        (Selector::Marked(FROM_OUTSIDE), OUTWARD),
+        // BFD and metrics.
+        (Selector::From(internal.ip()), INWARD),
+        (Selector::From(external.ip()), OUTWARD),
+    ]
+    .into_iter()
+    .zip(100..)
+    .map(move |((selector, table), priority)| Rule { family, priority, selector, table })
+}
+
+pub fn routes(wiring: &Wiring) -> impl Iterator<Item = Route> + use<> {
+    table(INWARD, &wiring.internal).into_iter().chain(table(OUTWARD, &wiring.external))
+}
+
+pub fn everywhere(family: Family) -> IpNet {
+    let address: IpAddr = if family == Family::V4 { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    IpNet::new_assert(address, 0)
+}
+
+fn table(table: u8, port: &Port) -> Vec<Route> {
+    // The kernel removes a disabled link's routes, and packets must not fall through to the next rule then.
+    let last_resort =
+        Route { table, destination: everywhere(Family::of(port.ip())), link: None, gateway: None, metric: 200 };
+    if port.link().state == LinkState::Disabled {
+        return vec![last_resort];
+    }
+    let by_link = Route { link: Some(port.link().index), metric: 100, ..last_resort };
+    vec![
+        last_resort,
+        Route { destination: port.side.network.trunc(), ..by_link },
+        Route { gateway: Some(port.side.gateway), ..by_link },
+    ]
+}
