@@ -1,6 +1,6 @@
 //! The state machine of one session. The caller brings the packets, the clock and the randomness.
 //!
-//! It departs from RFC 5880 in two places, both for OVN's sake: see [`Session::receive`] and `detection_time`.
+//! It departs from RFC 5880 only for OVN's sake: see [`Session::receive`], `detection_time` and `reprieve`.
 
 use std::num::{NonZeroU8, NonZeroU32};
 use std::time::{Duration, Instant};
@@ -45,6 +45,9 @@ pub struct Session {
     sequence: Option<PollSequence>,
     /// The peer's latest packet, until the detection time passes.
     heard: Option<(Instant, Packet)>,
+    /// The expiry that held before the peer's Final. OVN confirms a faster rate at once, but takes it up only after the
+    /// periodic packet that it has already scheduled.
+    reprieve: Option<Instant>,
     /// When the latest periodic packet left, and the percentage of the interval to wait. `None`: send at once.
     sent: Option<(Instant, u8)>,
     owes_final: bool,
@@ -60,6 +63,7 @@ impl Session {
             advertised: Intervals { tx: timers.min_tx.max(SLOW_TX), rx: timers.min_rx },
             sequence: None,
             heard: None,
+            reprieve: None,
             sent: None,
             owes_final: false,
         }
@@ -88,6 +92,7 @@ impl Session {
             // OVN ignored all that we sent without its discriminator, so do not make it wait for the slow timer.
             self.sent = None;
         }
+        self.reprieve = self.expiry().filter(|_| packet.is_final);
         self.heard = Some((now, *packet));
         self.owes_final |= packet.poll;
         if packet.is_final {
@@ -180,7 +185,7 @@ impl Session {
     }
 
     fn expiry(&self) -> Option<Instant> {
-        self.heard.map(|(at, peer)| at + self.detection_time(&peer))
+        self.heard.map(|(at, peer)| (at + self.detection_time(&peer)).max(self.reprieve.unwrap_or(at)))
     }
 
     fn peer_discriminator(&self) -> Option<NonZeroU32> {

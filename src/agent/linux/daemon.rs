@@ -59,7 +59,7 @@ pub async fn run(settings: PathBuf, run_dir: &Path, bfd_thread: &Handle) -> anyh
 
         let forwarded = || Counters::read().ok().map(|counters| counters.outbound_packets());
         if drain.as_mut().is_some_and(|drain: &mut Drain| drain.is_over(forwarded(), Instant::now())) {
-            tracing::info!("no more traffic arrives; stopping");
+            tracing::info!("the drain is over; stopping");
             return Ok(());
         }
 

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 /// The controller's time to take the next hop out, even if nothing is being sent just now.
 const AT_LEAST: Duration = Duration::from_secs(2);
 const QUIET: Duration = Duration::from_secs(1);
+/// Ends a drain that no controller answers before the kubelet kills the container, which it does after 30 seconds.
+const AT_MOST: Duration = Duration::from_secs(28);
 
 pub struct Drain {
     began: Instant,
@@ -23,7 +25,7 @@ impl Drain {
             self.packets = packets;
             self.last_packet = now;
         }
-        now >= self.began + AT_LEAST && now >= self.last_packet + QUIET
+        now >= (self.last_packet + QUIET).clamp(self.began + AT_LEAST, self.began + AT_MOST)
     }
 }
 
@@ -35,7 +37,7 @@ mod tests {
     fn end(busy_until: u64) -> Option<u64> {
         let start = Instant::now();
         let mut drain = Drain::begin(start);
-        (0..100).find(|tenth| drain.is_over(Some(busy_until.min(*tenth)), start + Duration::from_millis(tenth * 100)))
+        (0..1000).find(|tenth| drain.is_over(Some(busy_until.min(*tenth)), start + Duration::from_millis(tenth * 100)))
     }
 
     #[test]
@@ -46,6 +48,10 @@ mod tests {
     #[test]
     fn a_busy_pod_waits_for_a_second_of_quiet() {
         assert_eq!(end(50), Some(60));
-        assert_eq!(end(u64::MAX), None);
+    }
+
+    #[test]
+    fn traffic_that_never_stops_does_not_outlast_the_grace_period() {
+        assert_eq!(end(u64::MAX), Some(280));
     }
 }

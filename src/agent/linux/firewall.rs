@@ -93,7 +93,9 @@ fn family_rules(wiring: &Wiring, untranslated: &[IpNet]) -> Vec<String> {
         format!("input iif {outside} {ip} daddr {address} {icmp} type echo-request accept"),
         format!("forward {leaving} meta mark {PLAIN_FROM_INSIDE} counter name {outbound} accept"),
         format!("forward {entering} meta mark {PLAIN_FROM_OUTSIDE} counter name {inbound} accept"),
-        format!("forward {leaving} meta mark {FROM_INSIDE} ct state invalid,untracked counter name {UNTRANSLATABLE} drop"),
+        format!(
+            "forward {leaving} meta mark {FROM_INSIDE} ct state invalid,untracked counter name {UNTRANSLATABLE} drop"
+        ),
         format!("forward {leaving} meta mark {FROM_INSIDE} counter name {outbound} accept"),
         format!(
             "forward {entering} meta mark {FROM_OUTSIDE} ct state established,related ct direction reply \

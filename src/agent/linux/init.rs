@@ -57,7 +57,10 @@ pub async fn run() -> anyhow::Result<()> {
 pub fn check(family: Family) -> anyhow::Result<()> {
     let path = format!("{NET}/{}/conf/all/forwarding", family.label());
     let value = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
-    ensure!(value.trim() != "0", "{family} forwarding is off; run `postern agent init` in a privileged container first");
+    ensure!(
+        value.trim() != "0",
+        "{family} forwarding is off; run `postern agent init` in a privileged container first"
+    );
     Ok(())
 }
 

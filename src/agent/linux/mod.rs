@@ -46,7 +46,8 @@ enum Step {
 /// Runs `postern agent`.
 pub fn run(args: Args) -> anyhow::Result<()> {
     let Args { step, settings, run_dir } = args;
-    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start a runtime");
+    let runtime =
+        || tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start a runtime");
     match step {
         Some(Step::Ready) => readiness::ask(&run_dir),
         Some(Step::Init) => runtime()?.block_on(init::run()),

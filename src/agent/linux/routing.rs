@@ -61,7 +61,8 @@ pub fn routes(wiring: &Wiring) -> impl Iterator<Item = Route> + use<> {
 }
 
 pub fn everywhere(family: Family) -> IpNet {
-    let address: IpAddr = if family == Family::V4 { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let address: IpAddr =
+        if family == Family::V4 { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     IpNet::new_assert(address, 0)
 }
 

@@ -52,8 +52,8 @@ impl Speaker {
     /// Returns when the orders no longer name these endpoints.
     async fn speak(&mut self, endpoints: Endpoints, timers: Timers) -> anyhow::Result<()> {
         let Endpoints { local, peer } = endpoints;
-        let receiver = bind(local, PORT).and_then(|socket| UdpSocket::from_std(socket.into()));
-        let receiver = receiver.with_context(|| format!("cannot listen for BFD on {local}"))?;
+        let listener = bind(local, PORT).and_then(|socket| UdpSocket::from_std(socket.into()));
+        let listener = listener.with_context(|| format!("cannot listen for BFD on {local}"))?;
         let sender = bind_source_port(local).with_context(|| format!("cannot send BFD from {local}"))?;
         let destination = SocketAddr::new(peer, PORT).into();
         let mut session = Session::new(NonZeroU32::MIN.saturating_add(fastrand::u32(..)), timers);
@@ -82,7 +82,7 @@ impl Speaker {
                         _ => return Ok(()),
                     }
                 }
-                received = receiver.recv_from(&mut buffer) => {
+                received = listener.recv_from(&mut buffer) => {
                     if let Ok((length, from)) = received && from.ip() == peer {
                         match Packet::parse(&buffer[..length]) {
                             Ok(packet) => session.receive(&packet, Instant::now()),

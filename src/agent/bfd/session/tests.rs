@@ -126,7 +126,8 @@ fn a_packet_of_another_session_does_not_take_ours_down() {
     let now = Instant::now();
     let mut session = up(now);
     let other = NonZeroU32::MAX;
-    session.receive(&Packet { my_discriminator: other, your_discriminator: Some(other), ..from_peer(State::Down) }, now);
+    session
+        .receive(&Packet { my_discriminator: other, your_discriminator: Some(other), ..from_peer(State::Down) }, now);
     assert_eq!(session.state(), State::Up);
 }
 
@@ -189,6 +190,18 @@ fn run_against(ovn: &mut Ovn, session: &mut Session, now: &mut Instant, random: 
         }
     }
     steady
+}
+
+#[test]
+fn a_much_faster_rate_waits_for_the_packet_that_ovn_has_already_scheduled() {
+    let (slow, fast) = (timers(1000, 1000, 3), timers(20, 20, 3));
+    let (now, random) = (&mut Instant::now(), &mut fastrand::Rng::with_seed(1));
+    let mut ovn = Ovn { timers: slow, state: State::Down, heard: None, expiry: None, next_tx: None };
+    let mut ours = session(OURS, slow);
+    run_against(&mut ovn, &mut ours, now, random);
+    (ovn.timers, ovn.next_tx) = (fast, Some(*now + ms(1000)));
+    ours.set_timers(fast);
+    assert!(run_against(&mut ovn, &mut ours, now, random));
 }
 
 fn any_timers() -> impl Strategy<Value = Timers> {
