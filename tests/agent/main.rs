@@ -1,0 +1,14 @@
+//! `postern agent` on real packets, between network namespaces of the tests' own.
+//!
+//! Needs root, and `ip`, `setpriv`, `nft` and `bird` in `$POSTERN_TOOLS` or on `PATH`.
+
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "helpers fail the test that calls them")]
+
+mod bfd;
+mod bird;
+mod forwarding;
+mod lifecycle;
+mod namespace;
+mod rig;
+mod traffic;
