@@ -1,0 +1,119 @@
+# The chart fills in $release, which is the scrape job's name, and $expiry.
+groups:
+  - name: postern-server
+    rules:
+      - alert: PosternDown
+        expr: absent(up{job="$release"} == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No Postern replica is running.
+          description: Traffic keeps its routes, but gateways cannot be changed and new pods are not routed to them.
+      - alert: PosternWebhookFailing
+        expr: >-
+          sum by (route, result)
+          (rate(postern_admission_requests_total{job="$release", result=~"failed|busy|timeout|too_large"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Requests to {{ $labels.route }} end as {{ $labels.result }}.
+          description: The API server got no review for them. Its errors and docs/limits.md give the cause.
+      - alert: PosternWebhookSlow
+        expr: >-
+          histogram_quantile(0.99, sum by (route, le)
+          (rate(postern_admission_duration_seconds_bucket{job="$release", route!="/convert"}[5m]))) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: One in a hundred requests to {{ $labels.route }} takes over a second.
+          description: The API server gives up after 5 s. Look for CPU throttling and slow SubjectAccessReviews.
+      - alert: PosternCertificateExpiring
+        expr: (postern_certificate_expiry_timestamp_seconds{job="$release"} > 0) - time() < $expiry
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.certificate }} certificate of {{ $labels.pod }} is close to expiry.
+          description: It should have been renewed. The pod's log says why it was not.
+      - alert: PosternWatchStale
+        expr: postern_watch_stale_seconds{job="$release"} > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} has no current view of {{ $labels.kind }}."
+          description: It decides from old data. Check its permissions and its path to the API server.
+      - alert: PosternUndecodableObjects
+        expr: max by (kind) (postern_undecodable_objects{job="$release"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Postern cannot read some objects of kind {{ $labels.kind }}.
+          description: Its log names each object and field.
+  - name: postern-controller
+    rules:
+      - alert: PosternNoLeader
+        expr: sum(postern_leader{job="$release"}) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No Postern replica holds the Lease.
+          description: Nothing is reconciled, so new pods are not routed to their gateways.
+      - alert: PosternOvnUnreachable
+        expr: max(postern_ovn_connected{job="$release"}) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Postern cannot reach OVN's northbound database.
+          description: Routes stay as they are. Check ovn.northbound, ovn.tls and the database.
+      - alert: PosternOvnTransactionsFailing
+        expr: >-
+          sum(rate(postern_ovn_transaction_failures_total{job="$release"}[5m]))
+          / sum(rate(postern_ovn_transactions_total{job="$release"}[5m])) > 0.25
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over a quarter of Postern's OVN transactions fail.
+          description: The leader's log names the operation that the database refused.
+      - alert: PosternReconcilesFailing
+        expr: sum by (module) (rate(postern_reconciles_total{job="$release", result="error"}[10m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Reconciles of the {{ $labels.module }} module keep failing.
+          description: The leader's log names the object.
+      - alert: PosternQueueBacklog
+        expr: max by (module) (postern_queue_depth{job="$release"}) > 100
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.module }} module is behind.
+          description: Changes reach OVN late. Look for CPU throttling and a slow API server or database.
+      - alert: PosternGatewayNotReady
+        expr: max by (namespace, name) (postern_gateway_ready{job="$release"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Gateway {{ $labels.namespace }}/{{ $labels.name }} is not Ready.
+          description: kubectl -n {{ $labels.namespace }} describe pveg {{ $labels.name }} gives the reason.
+  - name: postern-agent
+    rules:
+      - alert: PosternTranslationsFailing
+        expr: >-
+          sum by (namespace, pod, reason) (rate(postern_agent_failed_translations_total{reason!="invalid"}[5m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} drops new connections ({{ $labels.reason }})."
+          description: For no_free_port, add replicas. For table_full, raise the node's nf_conntrack_max.
+      - alert: PosternConnectionTableFilling
+        expr: postern_agent_connections / postern_agent_connections_limit > 0.8
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The connection table of {{ $labels.namespace }}/{{ $labels.pod }} is over 80% full.
+          description: Add replicas, or raise the node's nf_conntrack_max.
+      - alert: PosternBfdFlapping
+        expr: increase(postern_agent_bfd_flaps_total[15m]) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: The BFD session of {{ $labels.namespace }}/{{ $labels.pod }} keeps going down.
+          description: Each time moves connections to another replica. Give the pod more CPU, or slow spec.bfd.

@@ -1,0 +1,433 @@
+# Generated from src/manifests. To rewrite: UPDATE_GENERATED=1 cargo test --test generated
+certificates.injectCABundle:
+  ClusterRole:
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resourceNames:
+    - $release
+    resources:
+    - mutatingwebhookconfigurations
+    verbs:
+    - get
+    - list
+    - watch
+    - patch
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resourceNames:
+    - $release
+    resources:
+    - validatingwebhookconfigurations
+    verbs:
+    - get
+    - list
+    - watch
+    - patch
+  - apiGroups:
+    - apiextensions.k8s.io
+    resourceNames:
+    - vpcegressgateways.postern.dev
+    resources:
+    - customresourcedefinitions
+    verbs:
+    - get
+    - list
+    - watch
+    - patch
+certificates.selfManaged:
+  Role:
+  - apiGroups:
+    - ""
+    resourceNames:
+    - $release-ca
+    resources:
+    - secrets
+    verbs:
+    - get
+    - list
+    - watch
+    - create
+    - patch
+egress.admit:
+  ClusterRole:
+  - apiGroups:
+    - postern.dev
+    resources:
+    - vpcegressgateways
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - vpc-egress-gateways
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - vpcs
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - subnets
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - ippools
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - k8s.cni.cncf.io
+    resources:
+    - network-attachment-definitions
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - namespaces
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - nodes
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.k8s.io
+    resources:
+    - servicecidrs
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.k8s.io
+    resources:
+    - networkpolicies
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - authorization.k8s.io
+    resources:
+    - subjectaccessreviews
+    verbs:
+    - create
+egress.manage:
+  ClusterRole:
+  - apiGroups:
+    - postern.dev
+    resources:
+    - vpcegressgateways
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - vpc-egress-gateways
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - vpcs
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - subnets
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - ippools
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - k8s.cni.cncf.io
+    resources:
+    - network-attachment-definitions
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - namespaces
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - nodes
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.k8s.io
+    resources:
+    - servicecidrs
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.k8s.io
+    resources:
+    - networkpolicies
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - authorization.k8s.io
+    resources:
+    - subjectaccessreviews
+    verbs:
+    - create
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - apps
+    resources:
+    - deployments
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - apps
+    resources:
+    - replicasets
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - policy
+    resources:
+    - poddisruptionbudgets
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - postern.dev
+    resources:
+    - vpcegressgateways
+    verbs:
+    - get
+    - patch
+  - apiGroups:
+    - postern.dev
+    resources:
+    - vpcegressgateways/status
+    verbs:
+    - get
+    - patch
+  - apiGroups:
+    - postern.dev
+    resources:
+    - vpcegressgateways/finalizers
+    verbs:
+    - update
+  - apiGroups:
+    - apps
+    resources:
+    - deployments
+    verbs:
+    - get
+    - create
+    - patch
+  - apiGroups:
+    - policy
+    resources:
+    - poddisruptionbudgets
+    verbs:
+    - get
+    - create
+    - patch
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - patch
+  - apiGroups:
+    - ""
+    resources:
+    - pods/status
+    verbs:
+    - patch
+  - apiGroups:
+    - events.k8s.io
+    resources:
+    - events
+    verbs:
+    - create
+    - patch
+  - apiGroups:
+    - ""
+    resources:
+    - events
+    verbs:
+    - list
+  Role:
+  - apiGroups:
+    - coordination.k8s.io
+    resources:
+    - leases
+    verbs:
+    - create
+  - apiGroups:
+    - coordination.k8s.io
+    resourceNames:
+    - $release
+    resources:
+    - leases
+    verbs:
+    - get
+    - update
+egress.observe:
+  ClusterRole:
+  - apiGroups:
+    - postern.dev
+    resources:
+    - vpcegressgateways
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - vpc-egress-gateways
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - vpcs
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - subnets
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - ippools
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - k8s.cni.cncf.io
+    resources:
+    - network-attachment-definitions
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - namespaces
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - nodes
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.k8s.io
+    resources:
+    - servicecidrs
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.k8s.io
+    resources:
+    - networkpolicies
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - authorization.k8s.io
+    resources:
+    - subjectaccessreviews
+    verbs:
+    - create
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - apps
+    resources:
+    - deployments
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - apps
+    resources:
+    - replicasets
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - policy
+    resources:
+    - poddisruptionbudgets
+    verbs:
+    - list
+    - watch
+  Role:
+  - apiGroups:
+    - coordination.k8s.io
+    resources:
+    - leases
+    verbs:
+    - create
+  - apiGroups:
+    - coordination.k8s.io
+    resourceNames:
+    - $release
+    resources:
+    - leases
+    verbs:
+    - get
+    - update

@@ -1,0 +1,48 @@
+{{/* The flags of `postern serve`, as a YAML list. One whose value is empty is left out. */}}
+{{- define "postern.arguments" -}}
+{{- $flags := dict
+  "namespace" .Release.Namespace
+  "name" .Release.Name
+  "webhook-port" (int .Values.ports.webhook)
+  "metrics-port" (int .Values.ports.metrics)
+  "log-format" .Values.log.format
+  "log-level" .Values.log.level
+  "inject-ca-bundle" .Values.certificates.injectCABundle
+  "egress-mode" .Values.modules.egress.mode
+  "cluster-router" .Values.ovn.clusterRouter
+  "cluster-cidrs" (join "," .Values.clusterCIDRs)
+  "privileged-namespaces" (join "," .Values.tenancy.privilegedNamespaces)
+  "enforce-kube-ovn-tenancy" .Values.tenancy.enforceOnKubeOvn
+  "kube-ovn-users" (join "," .Values.tenancy.kubeOvnUsers)
+}}
+{{- if include "postern.tlsSecret" . }}
+  {{- $_ := set $flags "tls-dir" "/etc/postern/tls" }}
+{{- else }}
+  {{- $_ := set $flags "ca-lifetime-seconds" (int64 .Values.certificates.selfManaged.caLifetimeSeconds) }}
+  {{- $_ = set $flags "leaf-lifetime-seconds" (int64 .Values.certificates.selfManaged.leafLifetimeSeconds) }}
+{{- end }}
+{{- if include "postern.reconciles" . }}
+  {{- $labels := list }}
+  {{- range $key, $value := .Values.agent.labels }}
+    {{- $labels = append $labels (printf "%s=%s" $key $value) }}
+  {{- end }}
+  {{- $_ := set $flags "agent-labels" (join "," $labels) }}
+  {{- $_ = set $flags "agent-image" .Values.agent.image }}
+  {{- $_ = set $flags "agent-pull-secrets" (join "," .Values.agent.imagePullSecrets) }}
+  {{- $_ = set $flags "agent-priority-class" .Values.agent.priorityClassName }}
+  {{- $_ = set $flags "ovn-northbound" (nospace .Values.ovn.northbound) }}
+  {{- if .Values.ovn.tls.secretName }}
+    {{- $_ = set $flags "ovn-ca-file" (print "/etc/postern/ovn/" .Values.ovn.tls.caKey) }}
+    {{- $_ = set $flags "ovn-cert-file" (print "/etc/postern/ovn/" .Values.ovn.tls.certKey) }}
+    {{- $_ = set $flags "ovn-key-file" (print "/etc/postern/ovn/" .Values.ovn.tls.keyKey) }}
+    {{- $_ = set $flags "ovn-verify-name" .Values.ovn.tls.verifyName }}
+  {{- end }}
+{{- end }}
+{{- $arguments := list "serve" }}
+{{- range $flag, $value := $flags }}
+  {{- if and (not (kindIs "invalid" $value)) (toString $value) }}
+    {{- $arguments = append $arguments (printf "--%s=%v" $flag $value) }}
+  {{- end }}
+{{- end }}
+{{- toYaml $arguments }}
+{{- end }}

@@ -1,0 +1,48 @@
+{{- define "postern.selector" -}}
+app.kubernetes.io/name: postern
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "postern.labels" -}}
+{{ include "postern.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* The metadata of a cluster-scoped object that is named after the release. */}}
+{{- define "postern.clusterMetadata" -}}
+name: {{ .Release.Name | quote }}
+labels:
+  {{- include "postern.labels" . | nindent 2 }}
+{{- end }}
+
+{{/* It ends with the labels, so that a caller can add some. */}}
+{{- define "postern.metadata" -}}
+namespace: {{ .Release.Namespace | quote }}
+{{ include "postern.clusterMetadata" . }}
+{{- end }}
+
+{{/* Not empty in the modes that talk to OVN. */}}
+{{- define "postern.reconciles" -}}
+{{ if has .Values.modules.egress.mode (list "observe" "manage") }}true{{ end }}
+{{- end }}
+
+{{/* The Secret that holds the serving certificate, unless Postern makes its own. */}}
+{{- define "postern.tlsSecret" -}}
+{{- if eq .Values.certificates.source "certManager" }}{{ .Release.Name }}-tls{{ end }}
+{{- if eq .Values.certificates.source "secret" }}{{ .Values.certificates.secret.name }}{{ end }}
+{{- end }}
+
+{{/* Empty whenever something in the cluster keeps the bundle: a field that we do not apply survives every apply. */}}
+{{- define "postern.caBundle" -}}
+{{- if and (eq .Values.certificates.source "secret") (not .Values.certificates.injectCABundle) }}
+{{- .Values.certificates.secret.caBundle | b64enc }}
+{{- end }}
+{{- end }}
+
+{{/* The annotation that hands the bundle to cert-manager's injector, where Postern does not keep it. */}}
+{{- define "postern.injectorAnnotation" -}}
+{{- if and (eq .Values.certificates.source "certManager") (not .Values.certificates.injectCABundle) -}}
+cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ .Release.Name }}
+{{- end }}
+{{- end }}

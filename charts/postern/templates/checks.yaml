@@ -1,0 +1,29 @@
+{{- /* What the schema cannot say in words that name the fix. */ -}}
+{{- $mode := .Values.modules.egress.mode }}
+{{- $certificates := .Values.certificates }}
+{{- if not (regexMatch "^[a-z]([-a-z0-9]*[a-z0-9])?$" .Release.Name) }}
+  {{- fail "the release's name also names a Service: start it with a letter, and use only a-z, 0-9 and -" }}
+{{- end }}
+{{- if include "postern.reconciles" . }}
+  {{- if not .Values.ovn.northbound }}
+    {{- fail (printf "ovn.northbound: mode %s needs OVN's northbound database; set it, as in tcp:[10.0.0.1]:6641, or set modules.egress.mode=admit" $mode) }}
+  {{- end }}
+  {{- if not .Values.agent.image }}
+    {{- fail (printf "agent.image: mode %s needs the gateway pods' image; set it, as in %s:%v" $mode .Values.image.repository (.Values.image.tag | default .Chart.AppVersion)) }}
+  {{- end }}
+  {{- if and (regexMatch "(^|, ?)ssl:" .Values.ovn.northbound) (not .Values.ovn.tls.secretName) }}
+    {{- fail "ovn.tls.secretName: an ssl: endpoint needs a client certificate; name the Secret that holds it" }}
+  {{- end }}
+{{- end }}
+{{- if and (eq $certificates.source "secret") (not $certificates.secret.name) }}
+  {{- fail "certificates.secret.name: name the Secret that holds tls.crt and tls.key, or set certificates.source=selfManaged" }}
+{{- end }}
+{{- if and (eq $certificates.source "selfManaged") (not $certificates.injectCABundle) }}
+  {{- fail "certificates.injectCABundle: only Postern can publish a self-managed CA; set it to true, or choose another certificates.source" }}
+{{- end }}
+{{- if and $certificates.secret.caBundle (not (include "postern.caBundle" .)) }}
+  {{- fail "certificates.secret.caBundle: it is used only with certificates.source=secret and certificates.injectCABundle=false; set those, or remove it" }}
+{{- end }}
+{{- if eq (int .Values.ports.webhook) (int .Values.ports.metrics) }}
+  {{- fail "ports.metrics: it is the same as ports.webhook; change one" }}
+{{- end }}

@@ -1,0 +1,23 @@
+{{- /* A template and not a file of crds/, because Helm never upgrades those, and conversion names our Service. */ -}}
+{{- $crd := .Files.Get "generated/crd.yaml" | fromYaml }}
+{{- $client := $crd.spec.conversion.webhook.clientConfig }}
+{{- $_ := set $client.service "namespace" .Release.Namespace }}
+{{- $_ = set $client.service "name" .Release.Name }}
+{{- with include "postern.caBundle" . }}
+  {{- $_ = set $client "caBundle" . }}
+{{- end }}
+apiVersion: {{ $crd.apiVersion }}
+kind: {{ $crd.kind }}
+metadata:
+  name: {{ $crd.metadata.name }}
+  labels:
+    {{- include "postern.labels" . | nindent 4 }}
+  annotations:
+    # Deleting the CRD would delete every gateway.
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    {{- with include "postern.injectorAnnotation" . }}
+    {{ . }}
+    {{- end }}
+spec:
+  {{- toYaml $crd.spec | nindent 2 }}

@@ -1,0 +1,41 @@
+{{- $grants := .Files.Get "generated/rbac.yaml" | replace "$release" .Release.Name | fromYaml }}
+{{- $wanted := list }}
+{{- range $module, $settings := .Values.modules }}
+  {{- $wanted = append $wanted (printf "%s.%s" $module $settings.mode) }}
+{{- end }}
+{{- if .Values.certificates.injectCABundle }}
+  {{- $wanted = append $wanted "certificates.injectCABundle" }}
+{{- end }}
+{{- $wanted = append $wanted (printf "certificates.%s" .Values.certificates.source) -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "postern.metadata" . | nindent 2 }}
+{{- range $kind, $metadata := dict "ClusterRole" "postern.clusterMetadata" "Role" "postern.metadata" }}
+{{- $rules := list }}
+{{- range $wanted }}
+  {{- $rules = concat $rules (dig . $kind list $grants) }}
+{{- end }}
+{{- if $rules }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  {{- include $metadata $ | nindent 2 }}
+rules:
+  {{- toYaml $rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- include $metadata $ | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ $.Release.Name | quote }}
+subjects:
+  - kind: ServiceAccount
+    namespace: {{ $.Release.Namespace | quote }}
+    name: {{ $.Release.Name | quote }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,148 @@
+# Both replicas answer webhooks and one reconciles. With a single one, changes to gateways wait during every rollout.
+# Each needs a node of its own.
+replicas: 2
+
+# The controller's image. No image is published, so build the Dockerfile and name your copy here.
+image:
+  repository: localhost/postern
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets in the release's namespace.
+  pullSecrets: []
+
+modules:
+  egress:
+    # Each mode is granted only the permissions that it needs.
+    #   "off"    nothing (keep the quotes: YAML reads a bare off as false)
+    #   admit    checks and defaults gateways, kube-ovn's own too; needs no access to OVN
+    #   observe  also reports what it would change
+    #   manage   runs the gateways
+    mode: manage
+
+# The gateway pods.
+agent:
+  # Required to observe or manage: a full reference to Postern's image. It never follows image.tag, so that upgrading
+  # the controller restarts no gateway pod.
+  image: ""
+  # Names of Secrets. Gateway pods run in their gateway's namespace, so the Secrets must exist there.
+  imagePullSecrets: []
+  # An evicted gateway pod takes other pods' connections with it, so rank it above them.
+  priorityClassName: ""
+  # Extra labels, for the network policies or cost reports that select on them.
+  labels: {}
+
+ovn:
+  # Required to observe or manage: the northbound database, as in "tcp:[10.0.0.1]:6641,tcp:[10.0.0.2]:6641".
+  # List the members' node addresses: those stay reachable while the pod network is down.
+  northbound: ""
+  # The router of kube-ovn's default VPC, which a gateway without spec.vpc joins.
+  clusterRouter: ovn-cluster
+  tls:
+    # Required for ssl: endpoints. A Secret in the release's namespace; changes to it need no restart.
+    secretName: ""
+    # The keys within that Secret. These are the ones of kube-ovn's own Secret, kube-ovn-tls.
+    caKey: cacert
+    certKey: cert
+    keyKey: key
+    # Also require the server's certificate to name the endpoint. Off because kube-ovn's own clients do not ask for
+    # that, so its certificate may not. The CA is checked either way.
+    verifyName: false
+
+# Destinations that no gateway may capture, such as node-local DNS. Subnets, nodes and ServiceCIDR objects are found
+# unaided. Kubernetes before 1.33 serves no ServiceCIDR objects, so there list the Service ranges too.
+clusterCIDRs: []
+
+tenancy:
+  # If not empty, only gateways in these namespaces may reach beyond their own, whoever asks. Set it when a GitOps
+  # tool applies tenants' manifests as an administrator.
+  privilegedNamespaces: []
+  # Deny a kubeovn.io gateway that oversteps, where the default is to warn. Off so that installing breaks no one.
+  enforceOnKubeOvn: false
+  # The identities of kube-ovn itself, whose updates are never refused.
+  kubeOvnUsers:
+    - system:serviceaccount:kube-system:ovn
+
+# The webhook server's certificate.
+certificates:
+  #   selfManaged  Postern keeps its own CA in the Secret <release>-ca, and needs nothing else installed
+  #   certManager  cert-manager issues it
+  #   secret       you provide it
+  source: selfManaged
+  # Postern adds a new CA to every caBundle before it serves under it, so no request fails. Turn this off only if
+  # Postern may not patch its webhook configurations and its CRD.
+  injectCABundle: true
+  selfManaged:
+    # Both are renewed at two thirds of their life. Ten years, and thirty days.
+    caLifetimeSeconds: 315360000
+    leafLifetimeSeconds: 2592000
+  certManager:
+    # An issuer of yours, as {kind: ClusterIssuer, name: internal}. If empty, the chart makes a private CA.
+    issuerRef: {}
+  secret:
+    # A Secret in the release's namespace with tls.crt, tls.key and ca.crt, valid for <release>.<namespace>.svc.
+    name: ""
+    # The CA as PEM, for when injectCABundle is false.
+    caBundle: ""
+
+# The controller must start while the pod network is down, and the API server must reach it then.
+hostNetwork: true
+# With hostNetwork these are ports of the node, so change them if something else listens there.
+ports:
+  webhook: 9443
+  metrics: 9444
+# The node's resolver, because cluster DNS needs the pod network. Use ClusterFirstWithHostNet if ovn.northbound names
+# a Service.
+dnsPolicy: Default
+# Where to reach the API server, if the address of the Service "kubernetes" works only while the pod network does.
+apiServer:
+  host: ""
+  port: 6443
+
+log:
+  # json for collectors, text for people.
+  format: json
+  level: info
+
+# There is no memory limit by default: use grows with the cluster, and a killed controller refuses gateway changes.
+resources:
+  requests:
+    cpu: 50m
+    memory: 128Mi
+# While no replica runs, new pods are not routed to their gateways.
+priorityClassName: system-cluster-critical
+nodeSelector:
+  kubernetes.io/os: linux
+# A node without a working pod network carries these taints.
+tolerations:
+  - {key: node.kubernetes.io/not-ready, operator: Exists}
+  - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+podLabels: {}
+podAnnotations: {}
+# For what the chart has no value for, such as the host's socket behind a unix: endpoint.
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# All off by default, because each needs something else installed.
+monitoring:
+  # Needs the Prometheus operator. Its selectors usually ask for a label.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  # The same for the gateway pods. Prometheus has no path to those of a custom VPC.
+  podMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+    # Keep this under a third of the certificate's lifetime, or it fires before renewal is due. Seven days.
+    certificateExpirySeconds: 604800
+  # A ConfigMap, with the label that Grafana's sidecar looks for.
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
