@@ -3,4 +3,5 @@
 pub mod agent;
 pub mod api;
 pub mod egress;
+pub mod manifests;
 pub mod webhook;

@@ -1,4 +1,4 @@
-//! Every limit of the server. `docs/install.md` states them for users.
+//! Every limit of the server. `docs/limits.md` states them for users.
 //!
 //! JSON nesting is limited to 128 levels by `serde_json`.
 

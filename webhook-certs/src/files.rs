@@ -50,19 +50,19 @@ impl<'a> Files<'a> {
         futures::stream::unfold((self.directory.to_owned(), None), next).boxed()
     }
 
-    /// Unusable files leave the last good certificate in service.
+    /// Unusable files leave the last good certificate in service, and its CA in the bundles.
     pub(crate) async fn pass(&mut self) -> Result<Option<Duration>, Error> {
         let now = SystemTime::now();
-        let (leaf, authorities) = Pems::read(self.directory).await?.parse(self.directory, now)?;
+        let (leaf, authorities) =
+            match Pems::read(self.directory).await.and_then(|pems| pems.parse(self.directory, now)) {
+                Ok(usable) => usable,
+                Err(unusable) => return self.publish(&self.serving_under, now).await.and(Err(unusable)),
+            };
         let nothing_to_protect = self.resolver.current().is_none_or(|current| current.not_after <= now);
         if nothing_to_protect || authorities.is_empty() || authorities == self.serving_under {
             self.serve(&leaf, &authorities);
         }
-        if !authorities.is_empty() {
-            // Only expired CAs are removed: replicas see new files at different times, and would undo each other.
-            let extended = |present: &[Certificate]| certificate::live([present, &authorities].concat(), now);
-            self.targets.read(self.client).await.write(extended).await?;
-        }
+        self.publish(&authorities, now).await?;
         self.resolver.mark_trusted();
 
         if authorities == self.serving_under {
@@ -73,6 +73,15 @@ impl<'a> Files<'a> {
             self.serve(&leaf, &authorities);
         }
         Ok(remaining)
+    }
+
+    /// Only expired CAs are removed: replicas see new files at different times, and would undo each other.
+    async fn publish(&self, authorities: &[Certificate], now: SystemTime) -> Result<(), Error> {
+        if authorities.is_empty() {
+            return Ok(());
+        }
+        let extended = |present: &[Certificate]| certificate::live([present, authorities].concat(), now);
+        self.targets.read(self.client).await.write(extended).await
     }
 
     fn serve(&mut self, leaf: &Leaf, authorities: &[Certificate]) {

@@ -1,0 +1,16 @@
+//! The files of the chart that are generated from code. `UPDATE_GENERATED=1 cargo test --test generated` rewrites them.
+
+mod rbac;
+
+use serde::Serialize;
+
+const HEADER: &str = "# Generated from src/manifests. To rewrite: UPDATE_GENERATED=1 cargo test --test generated\n";
+
+/// Each file's path within the chart, and its text.
+pub fn files() -> anyhow::Result<Vec<(&'static str, String)>> {
+    Ok(vec![("generated/rbac.yaml", yaml(&rbac::grants())?)])
+}
+
+fn yaml(value: &impl Serialize) -> anyhow::Result<String> {
+    Ok(format!("{HEADER}{}", serde_saphyr::to_string(value)?))
+}

@@ -1,0 +1,117 @@
+//! The permissions that each setting of the chart grants to the controller.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use serde::Serialize;
+
+use crate::api::{View, gateway::v2::Gateway, views};
+
+/// The chart puts the release's name in its place.
+const RELEASE: &str = "$release";
+const WATCH: &[&str] = &["list", "watch"];
+
+#[derive(Clone, Default, Serialize)]
+pub(super) struct Grant {
+    #[serde(rename = "ClusterRole", skip_serializing_if = "Vec::is_empty")]
+    everywhere: Vec<PolicyRule>,
+    #[serde(rename = "Role", skip_serializing_if = "Vec::is_empty")]
+    own_namespace: Vec<PolicyRule>,
+}
+
+/// Keyed as the chart's `rbac.yaml` asks for them. A setting that is not listed grants nothing.
+pub(super) fn grants() -> BTreeMap<&'static str, Grant> {
+    BTreeMap::from([
+        ("certificates.injectCABundle", bundles()),
+        ("certificates.selfManaged", authority()),
+        ("egress.admit", admit()),
+        ("egress.observe", observe()),
+        ("egress.manage", manage()),
+    ])
+}
+
+fn bundles() -> Grant {
+    let verbs = &["get", "list", "watch", "patch"];
+    let everywhere = vec![
+        named(RELEASE, rule("admissionregistration.k8s.io", "mutatingwebhookconfigurations", verbs)),
+        named(RELEASE, rule("admissionregistration.k8s.io", "validatingwebhookconfigurations", verbs)),
+        named(&Gateway::KIND.resource(), rule("apiextensions.k8s.io", "customresourcedefinitions", verbs)),
+    ];
+    Grant { everywhere, ..Grant::default() }
+}
+
+fn authority() -> Grant {
+    let secrets = rule("", "secrets", &["get", "list", "watch", "create", "patch"]);
+    Grant { own_namespace: vec![named(&format!("{RELEASE}-ca"), secrets)], ..Grant::default() }
+}
+
+fn admit() -> Grant {
+    let everywhere = vec![
+        on::<Gateway>(WATCH),
+        rule("kubeovn.io", "vpc-egress-gateways", WATCH),
+        on::<views::Vpc>(WATCH),
+        on::<views::Subnet>(WATCH),
+        on::<views::Pool>(WATCH),
+        on::<views::Attachment>(WATCH),
+        on::<views::Namespace>(WATCH),
+        on::<views::Node>(WATCH),
+        on::<views::ServiceCidr>(WATCH),
+        rule("networking.k8s.io", "networkpolicies", WATCH),
+        rule("authorization.k8s.io", "subjectaccessreviews", &["create"]),
+    ];
+    Grant { everywhere, ..Grant::default() }
+}
+
+fn observe() -> Grant {
+    let mut grant = admit();
+    grant.everywhere.extend([
+        on::<views::Pod>(WATCH),
+        on::<views::Deployment>(WATCH),
+        on::<views::ReplicaSet>(WATCH),
+        on::<views::Budget>(WATCH),
+    ]);
+    grant.own_namespace.extend([
+        // RBAC cannot limit a POST by name.
+        rule("coordination.k8s.io", "leases", &["create"]),
+        named(RELEASE, rule("coordination.k8s.io", "leases", &["get", "update"])),
+    ]);
+    grant
+}
+
+fn manage() -> Grant {
+    let gateways =
+        |subresource, verbs| rule(Gateway::KIND.group, &format!("{}/{subresource}", Gateway::KIND.plural), verbs);
+    let mut grant = observe();
+    grant.everywhere.extend([
+        on::<Gateway>(&["get", "patch"]),
+        gateways("status", &["get", "patch"]),
+        // Some clusters ask this of whoever sets blockOwnerDeletion.
+        gateways("finalizers", &["update"]),
+        on::<views::Deployment>(&["get", "create", "patch"]),
+        on::<views::Budget>(&["get", "create", "patch"]),
+        // The agent's settings are an annotation of its pod.
+        on::<views::Pod>(&["patch"]),
+        rule("", "pods/status", &["patch"]),
+        rule("events.k8s.io", "events", &["create", "patch"]),
+        // Only an event says why a pod's sandbox cannot be made.
+        rule("", "events", &["list"]),
+    ]);
+    grant
+}
+
+fn on<V: View>(verbs: &[&str]) -> PolicyRule {
+    rule(V::KIND.group, V::KIND.plural, verbs)
+}
+
+fn rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
+    PolicyRule {
+        api_groups: Some(vec![group.to_owned()]),
+        resources: Some(vec![resource.to_owned()]),
+        verbs: verbs.iter().map(ToString::to_string).collect(),
+        ..PolicyRule::default()
+    }
+}
+
+fn named(name: &str, rule: PolicyRule) -> PolicyRule {
+    PolicyRule { resource_names: Some(vec![name.to_owned()]), ..rule }
+}

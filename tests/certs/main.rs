@@ -1,0 +1,15 @@
+//! The chart and the webhook certificates against a real API server. Each test starts its own, on loopback.
+//!
+//! Needs `etcd`, `kube-apiserver`, `kubectl` and `helm` in `$POSTERN_TOOLS` or on `PATH`.
+
+#![cfg(unix)]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "helpers fail the test that calls them")]
+
+mod chart;
+mod cluster;
+mod files;
+mod managed;
+mod release;
+mod replica;
+mod tools;
+mod values;

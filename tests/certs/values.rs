@@ -1,0 +1,113 @@
+//! What the chart renders and refuses. These need only Helm.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Value, json};
+
+use crate::{release::SERVER_NAME, tools::render};
+
+struct Rendered(Vec<Value>);
+
+impl Rendered {
+    async fn with(values: &str) -> Self {
+        let text = render(&[values]).await.unwrap();
+        let documents = text.split("\n---\n").map(|document| serde_saphyr::from_str(document).unwrap());
+        Self(documents.collect())
+    }
+
+    fn get(&self, kind: &str) -> &Value {
+        let found = self.0.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == "postern");
+        found.unwrap_or_else(|| panic!("no {kind} was rendered"))
+    }
+
+    fn pod(&self) -> &Value {
+        &self.get("Deployment")["spec"]["template"]["spec"]
+    }
+
+    fn assert_flags(&self, flags: &[&str]) {
+        let arguments = self.pod()["containers"][0]["args"].as_array().unwrap();
+        for flag in flags {
+            assert!(arguments.contains(&json!(flag)), "{flag} is not among {arguments:?}");
+        }
+    }
+
+    fn count(&self, text: &str) -> usize {
+        self.0.iter().map(|object| object.to_string().matches(text).count()).sum()
+    }
+}
+
+#[tokio::test]
+async fn wrong_values_are_refused_by_name() {
+    for (values, reason) in [
+        ("agent.image=", "agent.image: mode manage needs the gateway pods' image"),
+        ("ovn.northbound=", "ovn.northbound: mode manage needs OVN's northbound database"),
+        ("ovn.northbound=127.0.0.1:6641", "northbound"),
+        ("ovn.northbound=ssl:127.0.0.1:6641", "ovn.tls.secretName: an ssl: endpoint needs a client certificate"),
+        ("modules.egress.mode=on", "observe"),
+        ("replica=2", "replica"),
+        ("certificates.source=secret", "certificates.secret.name: name the Secret"),
+        ("certificates.injectCABundle=false", "only Postern can publish a self-managed CA"),
+        ("ports.metrics=9443", "ports.metrics: it is the same as ports.webhook"),
+    ] {
+        let error = render(&[values]).await.unwrap_err();
+        assert!(error.contains(reason), "{values}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn values_become_flags() {
+    let values = "agent.imagePullSecrets={a,b},agent.priorityClassName=high,agent.labels.x=y,agent.labels.z=w,\
+                  ovn.tls.secretName=kube-ovn-tls,clusterCIDRs={169.254.20.10/32},tenancy.privilegedNamespaces={net}";
+    Rendered::with(values).await.assert_flags(&[
+        "--agent-pull-secrets=a,b",
+        "--agent-priority-class=high",
+        "--agent-labels=x=y,z=w",
+        "--ovn-ca-file=/etc/postern/ovn/cacert",
+        "--ovn-verify-name=false",
+        "--cluster-cidrs=169.254.20.10/32",
+        "--privileged-namespaces=net",
+        "--ca-lifetime-seconds=315360000",
+    ]);
+}
+
+#[tokio::test]
+async fn admitting_needs_nothing_of_ovn() {
+    let chart = Rendered::with("modules.egress.mode=admit,agent.image=,ovn.northbound=").await;
+    chart.assert_flags(&["--egress-mode=admit"]);
+    assert_eq!(chart.count("--ovn-") + chart.count("--agent-"), 0);
+}
+
+#[tokio::test]
+async fn cert_manager_issues_the_secret_that_is_mounted() {
+    let chart = Rendered::with("certificates.source=certManager,certificates.injectCABundle=false").await;
+    let certificate = &chart.get("Certificate")["spec"];
+    assert_eq!(certificate["dnsNames"], json!([SERVER_NAME]));
+    assert_eq!(certificate["secretName"], chart.pod()["volumes"][0]["secret"]["secretName"]);
+    assert_eq!(certificate["issuerRef"]["name"], chart.get("Issuer")["metadata"]["name"]);
+    chart.assert_flags(&["--tls-dir=/etc/postern/tls", "--inject-ca-bundle=false"]);
+    assert_eq!(chart.count(r#""cert-manager.io/inject-ca-from":"postern-system/postern""#), 3);
+    assert_eq!(chart.count(r#""secrets""#) + chart.count(r#""customresourcedefinitions""#), 0);
+}
+
+#[tokio::test]
+async fn a_fixed_bundle_reaches_every_webhook() {
+    let pem = rcgen::generate_simple_self_signed([SERVER_NAME.to_owned()]).unwrap().cert.pem();
+    let values = "certificates.source=secret,certificates.secret.name=own,certificates.injectCABundle=false";
+    let chart = Rendered::with(&format!("{values},certificates.secret.caBundle={pem}")).await;
+    assert_eq!(chart.count(&format!(r#""caBundle":"{}""#, STANDARD.encode(pem))), 5);
+}
+
+#[tokio::test]
+async fn monitoring_follows_the_release_and_its_mode() {
+    let all = "monitoring.alerts.enabled=true,monitoring.dashboard.enabled=true,\
+               monitoring.serviceMonitor.enabled=true,monitoring.podMonitor.enabled=true";
+    let chart = Rendered::with(all).await;
+    let rules = chart.get("PrometheusRule").to_string();
+    assert!(rules.contains("PosternOvnUnreachable") && rules.contains("< 604800") && !rules.contains("$release"));
+    let selector = chart.get("ServiceMonitor")["spec"]["selector"]["matchLabels"].as_object().unwrap();
+    assert!(selector.iter().all(|(key, value)| chart.get("Service")["metadata"]["labels"][key] == *value));
+    let dashboard: Value = chart.get("ConfigMap")["data"]["postern.json"].as_str().unwrap().parse().unwrap();
+    assert_eq!(dashboard["title"], "Postern");
+
+    let chart = Rendered::with(&format!("{all},modules.egress.mode=admit")).await;
+    assert_eq!((chart.count("PosternDown"), chart.count("PosternOvnUnreachable")), (1, 0));
+}
