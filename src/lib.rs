@@ -4,4 +4,6 @@ pub mod agent;
 pub mod api;
 pub mod egress;
 pub mod manifests;
+pub mod ovn;
+pub mod ovsdb;
 pub mod webhook;

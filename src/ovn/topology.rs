@@ -1,0 +1,199 @@
+//! Switches, routers and their ports, which we read and others write.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use super::records::toggle;
+use crate::ovsdb::{Change, Datum, Row, Uuid};
+
+/// A logical switch port.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Port {
+    /// Static and dynamic addresses.
+    pub addresses: Vec<IpAddr>,
+    pub switch: String,
+    /// The `namespace/name` of the pod that the port was made for.
+    pub pod: Option<String>,
+}
+
+/// The references in one column of a table, as (child, parent) pairs.
+#[derive(Debug, Default)]
+pub(super) struct References(BTreeSet<(Uuid, Uuid)>);
+
+impl References {
+    pub fn parents(&self, child: Uuid) -> impl Iterator<Item = Uuid> {
+        self.0.range((child, Uuid::MIN)..=(child, Uuid::MAX)).map(|(_, parent)| *parent)
+    }
+
+    /// This looks at every pair, so it is for rare events.
+    pub fn children(&self, parent: Uuid) -> Vec<Uuid> {
+        self.0.iter().filter(|pair| pair.1 == parent).map(|(child, _)| *child).collect()
+    }
+
+    /// Follows a change to the parent's `column`, and returns the children that came or went.
+    fn apply(&mut self, parent: Uuid, column: &str, change: &mut Change) -> Vec<Uuid> {
+        let children = match change {
+            Change::Insert(row) | Change::Modify(row) => {
+                row.remove(column).into_iter().flat_map(Datum::uuids).collect()
+            }
+            Change::Delete => self.children(parent),
+        };
+        toggle(&mut self.0, children.iter().map(|child| (*child, parent)));
+        children
+    }
+}
+
+/// The `name` column of a table, in both directions. Names need not be unique.
+#[derive(Debug, Default)]
+pub(super) struct Names {
+    by_row: HashMap<Uuid, Arc<str>>,
+    by_name: HashMap<Arc<str>, Vec<Uuid>>,
+}
+
+impl Names {
+    pub fn name(&self, uuid: Uuid) -> Option<&str> {
+        self.by_row.get(&uuid).map(Arc::as_ref)
+    }
+
+    pub fn rows(&self, name: &str) -> &[Uuid] {
+        self.by_name.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// Follows a change, and returns the names that the row lost or gained.
+    fn apply(&mut self, uuid: Uuid, change: &mut Change) -> Vec<String> {
+        let new: Option<Arc<str>> = match change {
+            Change::Modify(row) if !row.contains_key("name") => return Vec::new(),
+            Change::Insert(row) | Change::Modify(row) => {
+                Some(row.remove("name").and_then(Datum::string).unwrap_or_default().into())
+            }
+            Change::Delete => None,
+        };
+        let old = self.by_row.remove(&uuid);
+        if let Some((name, mut rows)) = old.as_ref().and_then(|old| self.by_name.remove_entry(old)) {
+            rows.retain(|row| *row != uuid);
+            if !rows.is_empty() {
+                self.by_name.insert(name, rows);
+            }
+        }
+        if let Some(name) = &new {
+            self.by_row.insert(uuid, name.clone());
+            self.by_name.entry(name.clone()).or_insert_with(|| Vec::with_capacity(1)).push(uuid);
+        }
+        old.iter().chain(&new).map(ToString::to_string).collect()
+    }
+}
+
+/// What is kept of a switch port besides its name.
+#[derive(Debug, Default)]
+struct Details {
+    addresses: Box<[String]>,
+    dynamic_addresses: Option<Box<str>>,
+    pod: Option<Box<str>>,
+}
+
+impl Details {
+    /// Returns whether anything that is kept has changed.
+    fn patch(&mut self, mut row: Row) -> bool {
+        let pod = row.remove("external_ids").and_then(|ids| ids.string_pairs().find(|(key, _)| key == "pod"));
+        let changed = pod.is_some() || !row.is_empty();
+        if let Some((_, pod)) = pod {
+            self.pod = (self.pod.as_deref() != Some(&pod)).then(|| pod.into());
+        }
+        if let Some(difference) = row.remove("addresses") {
+            let mut addresses = std::mem::take(&mut self.addresses).into_iter().collect();
+            toggle(&mut addresses, difference.strings());
+            self.addresses = addresses.into_iter().collect();
+        }
+        if let Some(value) = row.remove("dynamic_addresses") {
+            self.dynamic_addresses = value.string().map(Into::into);
+        }
+        changed
+    }
+
+    /// An entry is a MAC followed by addresses, or a keyword such as `router` or `dynamic`.
+    fn addresses(&self) -> Vec<IpAddr> {
+        let entries = self.addresses.iter().map(String::as_str).chain(self.dynamic_addresses.as_deref());
+        let words = entries.flat_map(str::split_whitespace);
+        let addresses: BTreeSet<_> = words.filter_map(|word| word.split('/').next()?.parse().ok()).collect();
+        addresses.into_iter().collect()
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Switching {
+    pub ports: Names,
+    details: HashMap<Uuid, Details>,
+    switches: Names,
+    membership: References,
+}
+
+impl Switching {
+    pub fn port(&self, uuid: Uuid) -> Option<Port> {
+        let details = self.details.get(&uuid)?;
+        let switch = self.membership.parents(uuid).find_map(|switch| self.switches.name(switch));
+        Some(Port {
+            addresses: details.addresses(),
+            switch: switch.unwrap_or_default().to_owned(),
+            pod: details.pod.as_deref().map(str::to_owned),
+        })
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&str, Port)> {
+        self.ports.by_row.iter().filter_map(|(uuid, name)| Some((&**name, self.port(*uuid)?)))
+    }
+
+    /// Returns the names of the ports that changed.
+    pub fn apply_port(&mut self, uuid: Uuid, mut change: Change) -> Vec<String> {
+        let mut names = self.ports.apply(uuid, &mut change);
+        match change {
+            Change::Insert(row) | Change::Modify(row) => {
+                if self.details.entry(uuid).or_default().patch(row) && names.is_empty() {
+                    names.extend(self.ports.name(uuid).map(str::to_owned));
+                }
+            }
+            Change::Delete => drop(self.details.remove(&uuid)),
+        }
+        names
+    }
+
+    /// Returns the names of the ports that changed.
+    pub fn apply_switch(&mut self, uuid: Uuid, mut change: Change) -> Vec<String> {
+        let mut ports = self.membership.apply(uuid, "ports", &mut change);
+        if !self.switches.apply(uuid, &mut change).is_empty() && matches!(change, Change::Modify(_)) {
+            ports.extend(self.membership.children(uuid));
+        }
+        ports.into_iter().filter_map(|port| self.ports.name(port)).map(str::to_owned).collect()
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Routing {
+    pub routers: Names,
+    pub ports: Names,
+    pub policies: References,
+    membership: References,
+}
+
+impl Routing {
+    /// Returns the names of the routers that changed.
+    pub fn apply_port(&mut self, uuid: Uuid, mut change: Change) -> Vec<String> {
+        self.ports.apply(uuid, &mut change);
+        self.membership.parents(uuid).filter_map(|router| self.routers.name(router)).map(str::to_owned).collect()
+    }
+
+    /// Returns the names of the routers that changed, and the policies whose router did.
+    pub fn apply_router(&mut self, uuid: Uuid, mut change: Change) -> (Vec<String>, Vec<Uuid>) {
+        let mut policies = self.policies.apply(uuid, "policies", &mut change);
+        let mut names = self.routers.apply(uuid, &mut change);
+        if !names.is_empty() && matches!(change, Change::Modify(_)) {
+            policies.extend(self.policies.children(uuid));
+        }
+        if !self.membership.apply(uuid, "ports", &mut change).is_empty() {
+            names.extend(self.routers.name(uuid).map(str::to_owned));
+        }
+        (names, policies)
+    }
+}
