@@ -157,6 +157,8 @@ impl Rig {
         let mut agent = command("setpriv");
         agent.args(["--no-new-privs", "--inh-caps=-all", "--bounding-set=-all,+net_admin,+net_raw", POSTERN, "agent"]);
         agent.env("POSTERN_AGENT_SETTINGS", self.file("settings.json")).env("POSTERN_AGENT_RUN_DIR", self.file("run"));
+        // A pod inherits nothing from a developer's shell, and the log's last line must be the cause of an exit.
+        agent.env_remove("RUST_BACKTRACE").env_remove("RUST_LIB_BACKTRACE").env_remove("RUST_LOG");
         agent
     }
 
