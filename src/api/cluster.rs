@@ -124,6 +124,7 @@ macro_rules! tables {
 
 tables! {
     gateways: v2::Gateway = "postern.dev", "v2", "VpcEgressGateway", "vpcegressgateways";
+    kube_ovn_gateways: views::KubeOvnGateway = "kubeovn.io", "v1", "VpcEgressGateway", "vpc-egress-gateways";
     vpcs: views::Vpc = "kubeovn.io", "v1", "Vpc", "vpcs";
     subnets: views::Subnet = "kubeovn.io", "v1", "Subnet", "subnets";
     pools: views::Pool = "kubeovn.io", "v1", "IPPool", "ippools";
@@ -132,6 +133,7 @@ tables! {
     nodes: views::Node = "", "v1", "Node", "nodes";
     pods: views::Pod = "", "v1", "Pod", "pods";
     service_cidrs: views::ServiceCidr = "networking.k8s.io", "v1", "ServiceCIDR", "servicecidrs";
+    network_policies: views::NetworkPolicy = "networking.k8s.io", "v1", "NetworkPolicy", "networkpolicies";
     deployments: views::Deployment = "apps", "v1", "Deployment", "deployments";
     replica_sets: views::ReplicaSet = "apps", "v1", "ReplicaSet", "replicasets";
     budgets: views::Budget = "policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets";

@@ -1,6 +1,7 @@
 //! Postern's own kind in both versions, and slim views of other projects' kinds. No I/O.
 
 mod cluster;
+pub mod crd;
 mod finding;
 pub mod gateway;
 mod meta;

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+
 use super::Labels;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,5 +35,30 @@ impl Selector {
                 Operator::DoesNotExist => value.is_none(),
             }
         })
+    }
+}
+
+impl Operator {
+    /// An operator that Kubernetes does not know matches nothing.
+    pub fn new(name: &str, values: &[String]) -> Self {
+        match name {
+            "In" => Self::In(values.iter().cloned().collect()),
+            "NotIn" => Self::NotIn(values.iter().cloned().collect()),
+            "Exists" => Self::Exists,
+            "DoesNotExist" => Self::DoesNotExist,
+            _ => Self::In(BTreeSet::new()),
+        }
+    }
+}
+
+impl From<&LabelSelector> for Selector {
+    fn from(selector: &LabelSelector) -> Self {
+        let labels = (selector.match_labels.iter().flatten())
+            .map(|(key, value)| Requirement { key: key.clone(), operator: Operator::In([value.clone()].into()) });
+        let expressions = selector.match_expressions.iter().flatten().map(|expression| Requirement {
+            key: expression.key.clone(),
+            operator: Operator::new(&expression.operator, expression.values.as_deref().unwrap_or_default()),
+        });
+        Self(labels.chain(expressions).collect())
     }
 }

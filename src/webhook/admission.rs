@@ -81,17 +81,21 @@ pub(super) async fn validate(rules: &dyn Admission, body: Vec<u8>, mut charge: C
     charge.set(body.len() + parsed_size(&body))?;
     let (uid, request) = parse(&body)?;
     drop(body);
-    let findings = rules.validate(&request).await;
+    verdict(uid, &request, &rules.validate(&request).await, charge)
+}
+
+fn verdict(uid: String, request: &Request, findings: &[Finding], charge: Charge) -> Result<Answer, Refusal> {
     let (errors, warnings): (Vec<_>, Vec<_>) = findings.iter().partition(|found| found.severity == Severity::Error);
     let allowed = errors.is_empty();
-    let status = (!allowed).then(|| denial(&request, &errors));
+    let status = (!allowed).then(|| denial(request, &errors));
     let response = Response { uid, allowed, status, warnings: warning_lines(&warnings), ..Response::default() };
     answer(if allowed { "allowed" } else { "denied" }, response, charge)
 }
 
-pub(super) fn mutate(rules: &dyn Admission, body: &[u8], mut charge: Charge) -> Result<Answer, Refusal> {
-    charge.set(body.len() + 2 * parsed_size(body))?;
-    let (uid, request) = parse(body)?;
+pub(super) async fn mutate(rules: &dyn Admission, body: Vec<u8>, mut charge: Charge) -> Result<Answer, Refusal> {
+    charge.set(body.len() + 2 * parsed_size(&body))?;
+    let (uid, mut request) = parse(&body)?;
+    drop(body);
     let mut response = Response { uid, allowed: true, ..Response::default() };
     if request.object.is_object() {
         let mut object = request.object.clone();
@@ -100,6 +104,11 @@ pub(super) fn mutate(rules: &dyn Admission, body: &[u8], mut charge: Charge) -> 
             let patch = serde_json::to_vec(&json_patch::diff(&request.object, &object)).map_err(Refusal::internal)?;
             response.patch_type = Some("JSONPatch");
             response.patch = Some(STANDARD.encode(patch));
+        }
+        request.object = object;
+        let findings = rules.screen(&request).await;
+        if findings.has_errors() {
+            return verdict(response.uid, &request, &findings, charge);
         }
     }
     answer(if response.patch.is_some() { "patched" } else { "allowed" }, response, charge)

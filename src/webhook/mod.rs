@@ -64,6 +64,12 @@ pub trait Admission: Send + Sync + 'static {
 
     /// Edits `object`, a copy of the request's. The difference is sent as a JSON patch.
     fn mutate(&self, request: &Request, object: &mut Value);
+
+    /// Judges the request as [`mutate`](Self::mutate) left it. An error denies it there and then, with every finding,
+    /// before the API server's schema can deny it with only some. Without an error the findings are dropped.
+    fn screen<'a>(&'a self, _request: &'a Request) -> BoxFuture<'a, Findings> {
+        Box::pin(async { Findings::default() })
+    }
 }
 
 /// Conversion between the versions of a custom resource.

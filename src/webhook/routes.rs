@@ -48,7 +48,7 @@ impl Routes {
         })
         .route(&format!("/mutate/{module}"), size, time, move |body, charge| {
             let rules = Arc::clone(&rules);
-            compute(body, move |body| admission::mutate(&*rules, body, charge))
+            async move { admission::mutate(&*rules, body, charge).await }
         })
     }
 

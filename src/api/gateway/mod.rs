@@ -1,8 +1,21 @@
 //! `VpcEgressGateway`, in the group `postern.dev`.
 
+mod convert;
+pub mod limits;
+pub mod schema;
 pub mod status;
+pub mod v1;
 pub mod v2;
 
+pub use convert::{UnknownVersion, convert, note};
+
+pub const V1: &str = "postern.dev/v1";
+pub const V2: &str = "postern.dev/v2";
+/// The version of kube-ovn's own gateways, whose layout is that of [`V1`].
+pub const KUBE_OVN: &str = "kubeovn.io/v1";
+
+/// Holds, as JSON, the parts of the spec that the version in which a gateway is shown has no field for.
+pub const CONVERSION: &str = "postern.dev/conversion";
 /// Holds a gateway until its rows have left OVN.
 pub const FINALIZER: &str = "postern.dev/ovn-rows";
 /// On a gateway's Deployment, budget and pods. The value is the gateway's name, shortened where needed.

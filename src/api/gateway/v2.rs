@@ -1,4 +1,4 @@
-//! `postern.dev/v2`, the stored version.
+//! `postern.dev/v2`, the stored version. [`schema`](super::schema) describes each field.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,6 @@ use k8s_openapi::{
         util::intstr::IntOrString,
     },
 };
-use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::status::Status;
@@ -33,7 +32,7 @@ fn slim<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Err
     Ok(metadata)
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     pub vpc: Option<String>,
@@ -50,7 +49,7 @@ pub struct Spec {
     pub workload: Workload,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Side {
     pub subnet: String,
@@ -58,7 +57,7 @@ pub struct Side {
     pub ip_pool: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Source {
     pub pods: Option<Pods>,
@@ -67,21 +66,21 @@ pub struct Source {
     pub snat: Option<bool>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Pods {
     pub namespace_selector: Option<LabelSelector>,
     pub pod_selector: Option<LabelSelector>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Destinations {
     pub include: Vec<String>,
     pub exclude: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Balancing {
     #[default]
     PerSource,
@@ -89,14 +88,14 @@ pub enum Balancing {
     Ecmp,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub enum TrafficPolicy {
     #[default]
     Cluster,
     Local,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub enum WhenUnavailable {
     #[default]
     Drop,
@@ -104,14 +103,14 @@ pub enum WhenUnavailable {
     Bypass,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub enum AntiAffinity {
     #[default]
     Required,
     Preferred,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Bfd {
     pub enabled: bool,
@@ -122,7 +121,7 @@ pub struct Bfd {
     pub multiplier: Option<i32>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Workload {
     pub prefix: String,
@@ -134,7 +133,7 @@ pub struct Workload {
     pub bandwidth: Bandwidth,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeSelector {
     pub match_labels: BTreeMap<String, String>,
@@ -142,7 +141,7 @@ pub struct NodeSelector {
     pub match_fields: Vec<NodeSelectorRequirement>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Bandwidth {
     pub ingress: Option<IntOrString>,

@@ -6,7 +6,11 @@ use ipnet::IpNet;
 use serde::Deserialize;
 
 use super::{Condition, comma_list, condition, nullable};
-use crate::api::{Key, net::Family};
+use crate::api::{
+    Key,
+    gateway::{v1, v2},
+    net::Family,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(from = "RawVpc")]
@@ -184,3 +188,24 @@ impl Pool {
 /// A NetworkAttachmentDefinition. Only its existence matters.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 pub struct Attachment {}
+
+/// One of kube-ovn's own gateways, with its spec as v2 would say it and no metadata or status.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(try_from = "RawGateway")]
+pub struct KubeOvnGateway {
+    pub spec: v2::Spec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawGateway {
+    spec: v1::Object,
+}
+
+impl TryFrom<RawGateway> for KubeOvnGateway {
+    type Error = serde_json::Error;
+
+    fn try_from(raw: RawGateway) -> Result<Self, Self::Error> {
+        Ok(Self { spec: serde_json::from_value(v1::up(raw.spec, v1::Object::new()).0.into())? })
+    }
+}

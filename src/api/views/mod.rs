@@ -3,12 +3,14 @@
 
 mod core;
 mod kube_ovn;
+mod network_policy;
 mod pod;
 mod workload;
 
 pub use core::{Namespace, Node, ServiceCidr};
 
-pub use kube_ovn::{Attachment, BfdPort, Block, Pool, Provider, Subnet, Vpc};
+pub use kube_ovn::{Attachment, BfdPort, Block, KubeOvnGateway, Pool, Provider, Subnet, Vpc};
+pub use network_policy::{NetworkPolicy, Passage};
 pub use pod::{GatewayPod, Pod};
 use serde::{Deserialize, Deserializer};
 pub use workload::{Budget, Deployment, ReplicaSet};

@@ -1,0 +1,92 @@
+//! The `CustomResourceDefinition` of `VpcEgressGateway`.
+
+use k8s_openapi::{
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+        CustomResourceColumnDefinition, CustomResourceConversion, CustomResourceDefinition,
+        CustomResourceDefinitionNames, CustomResourceDefinitionSpec, CustomResourceDefinitionVersion,
+        CustomResourceSubresourceScale, CustomResourceSubresourceStatus, CustomResourceSubresources,
+        CustomResourceValidation, JSONSchemaProps, ServiceReference, WebhookClientConfig, WebhookConversion,
+    },
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+
+use super::{
+    View,
+    gateway::{schema, v2::Gateway},
+};
+
+/// The definition, with conversion served on port 443 of the given Service. The CA bundle is added at run time.
+pub fn definition(namespace: &str, service: &str) -> CustomResourceDefinition {
+    let kind = Gateway::KIND;
+    let service = ServiceReference {
+        namespace: namespace.into(),
+        name: service.into(),
+        path: Some("/convert".into()),
+        port: Some(443),
+    };
+    let webhook = WebhookConversion {
+        client_config: Some(WebhookClientConfig { service: Some(service), ..WebhookClientConfig::default() }),
+        conversion_review_versions: vec!["v1".into()],
+    };
+    CustomResourceDefinition {
+        metadata: ObjectMeta { name: Some(kind.resource()), ..ObjectMeta::default() },
+        spec: CustomResourceDefinitionSpec {
+            group: kind.group.into(),
+            names: CustomResourceDefinitionNames {
+                kind: kind.name.into(),
+                list_kind: Some(format!("{}List", kind.name)),
+                plural: kind.plural.into(),
+                singular: Some(kind.name.to_lowercase()),
+                short_names: Some(vec!["pveg".into()]),
+                categories: None,
+            },
+            scope: "Namespaced".into(),
+            versions: vec![
+                version("v2", &schema::V2_SPEC, ".spec.external.subnet"),
+                version("v1", &schema::V1_SPEC, ".spec.externalSubnet"),
+            ],
+            conversion: Some(CustomResourceConversion { strategy: "Webhook".into(), webhook: Some(webhook) }),
+            preserve_unknown_fields: None,
+        },
+        status: None,
+    }
+}
+
+fn version(name: &str, spec: &JSONSchemaProps, external_subnet: &str) -> CustomResourceDefinitionVersion {
+    let column = |name: &str, kind: &str, path: &str, wide: bool| CustomResourceColumnDefinition {
+        name: name.into(),
+        type_: kind.into(),
+        json_path: path.into(),
+        priority: wide.then_some(1),
+        ..CustomResourceColumnDefinition::default()
+    };
+    CustomResourceDefinitionVersion {
+        name: name.into(),
+        served: true,
+        storage: name == Gateway::KIND.version,
+        schema: Some(CustomResourceValidation { open_api_v3_schema: Some(schema::gateway(spec)) }),
+        subresources: Some(CustomResourceSubresources {
+            status: Some(CustomResourceSubresourceStatus(serde_json::json!({}))),
+            scale: Some(CustomResourceSubresourceScale {
+                spec_replicas_path: ".spec.replicas".into(),
+                status_replicas_path: ".status.replicas".into(),
+                label_selector_path: Some(".status.labelSelector".into()),
+            }),
+        }),
+        additional_printer_columns: Some(vec![
+            column("VPC", "string", ".spec.vpc", false),
+            column("Replicas", "integer", ".spec.replicas", false),
+            column("External IPs", "string", ".status.externalIPs", false),
+            column("Ready", "boolean", ".status.ready", false),
+            column("Reason", "string", r#".status.conditions[?(@.type=="Ready")].reason"#, false),
+            column("Age", "date", ".metadata.creationTimestamp", false),
+            column("Phase", "string", ".status.phase", true),
+            column("BFD", "boolean", ".spec.bfd.enabled", true),
+            column("Pods", "integer", ".status.selectedPods", true),
+            column("External Subnet", "string", external_subnet, true),
+            column("Internal IPs", "string", ".status.internalIPs", true),
+            column("Nodes", "string", ".status.workload.nodes", true),
+        ]),
+        ..CustomResourceDefinitionVersion::default()
+    }
+}

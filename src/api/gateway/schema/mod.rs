@@ -1,0 +1,208 @@
+//! The OpenAPI schemas of both versions. Their descriptions are what `kubectl explain` prints.
+
+mod builder;
+mod workload;
+
+use std::sync::LazyLock;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::JSONSchemaProps;
+use schemars::{generate::SchemaSettings, transform::RecursiveTransform};
+use serde_json::json;
+
+use self::builder::{Schema, between, boolean, choice, integer, list, map, object, opaque, string};
+use super::{limits, status::Status, v1};
+
+pub static V1_SPEC: LazyLock<JSONSchemaProps> = LazyLock::new(|| v1_spec().0);
+pub static V2_SPEC: LazyLock<JSONSchemaProps> = LazyLock::new(|| v2_spec().0);
+
+/// The schema of a whole gateway that has the given spec.
+pub fn gateway(spec: &JSONSchemaProps) -> JSONSchemaProps {
+    let mut root = object()
+        .field("spec", Schema(spec.clone()), "Which traffic the gateway takes, and where it leaves.")
+        .field("status", status(), "What Postern last observed.")
+        .required("spec");
+    root.0.description =
+        Some("Sends chosen pods' traffic out of the cluster through pods with known addresses.".into());
+    root.0
+}
+
+fn status() -> Schema {
+    let without_defaults = RecursiveTransform(|schema: &mut schemars::Schema| drop(schema.remove("default")));
+    let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true);
+    let mut schema = settings.with_transform(without_defaults).into_generator().into_root_schema_for::<Status>();
+    schema.remove("$schema");
+    schema.remove("title");
+    Schema(serde_json::from_value(schema.to_value()).unwrap_or_else(|_| opaque().0))
+}
+
+fn name() -> Schema {
+    string().at_most(limits::NAME)
+}
+
+fn cidrs(most: usize) -> Schema {
+    list(string().pattern("^[0-9A-Fa-f:.]+(/[0-9]{1,3})?$")).at_most(most)
+}
+
+fn requirement(operators: &str) -> Schema {
+    object()
+        .field("key", string(), "The name to look up.")
+        .field("operator", string(), operators)
+        .field("values", list(string()), "The values to compare with. Empty for Exists and DoesNotExist.")
+        .required("key")
+        .required("operator")
+}
+
+fn pods() -> Schema {
+    let mut selector = object().field("matchLabels", map(string()), "Labels that must all be present.").field(
+        "matchExpressions",
+        list(requirement("In, NotIn, Exists or DoesNotExist.")),
+        "Requirements that must all hold.",
+    );
+    selector.0.x_kubernetes_map_type = Some("atomic".into());
+    object().field("namespaceSelector", selector.clone(), "The pods' namespaces. If omitted, every namespace.").field(
+        "podSelector",
+        selector,
+        "The pods within those namespaces. If omitted, every pod.",
+    )
+}
+
+/// Adds the subnet, addresses and pool of one side, under the given names.
+fn side(parent: Schema, side: &str, [subnet, ips, pool]: [&str; 3]) -> Schema {
+    let entry = string().at_most(limits::ADDRESS_TEXT).rule(
+        "",
+        "self.split(',', 2).all(address, isIP(address.trim()))",
+        "must be an address, or an IPv4 and an IPv6 address joined by a comma",
+    );
+    let parent = if side == "external" {
+        let about = "The kube-ovn Subnet through which traffic leaves. Its provider must name a \
+                     NetworkAttachmentDefinition, as <name>.<namespace> with an optional .ovn.";
+        parent.field(subnet, name().not_empty(), about).required(subnet)
+    } else {
+        parent.field(subnet, name(), "The VPC's Subnet that holds the gateway pods. Defaults to its default subnet.")
+    };
+    let about_ips = format!(
+        "Static addresses in the {side} subnet, at least one for each replica in each family used. An entry is one \
+         address, or an IPv4 and an IPv6 address joined by a comma. Cannot be set with {pool}."
+    );
+    parent
+        .field(ips, list(entry).at_most(limits::ADDRESSES), &about_ips)
+        .field(pool, name(), &format!("A kube-ovn IPPool of the {side} subnet to take addresses from."))
+        .rule(
+            pool,
+            &format!("!has(self.{ips}) || size(self.{ips}) == 0 || !has(self.{pool}) || size(self.{pool}) == 0"),
+            &format!("cannot be set together with {ips}"),
+        )
+}
+
+/// A CEL expression for the string or list at `path` below `root`, or `empty` if it is not set.
+fn cel_or(root: &str, path: &str, empty: &str) -> String {
+    format!("{root}.?{}.orValue({empty})", path.replace('.', ".?"))
+}
+
+/// The fields and rules that both versions have. The arguments are paths below the spec.
+fn shared(address_lists: [&str; 2], prefix: &str) -> Schema {
+    let interval = || between(1, limits::BFD_INTERVAL_MS).or(1000);
+    let bfd = object()
+        .field("enabled", boolean().or(false), "Whether to use BFD. The VPC needs a BFD port.")
+        .field("minRX", interval(), "The shortest interval at which a gateway pod accepts packets, in milliseconds.")
+        .field("minTX", interval(), "The shortest interval at which a gateway pod sends packets, in milliseconds.")
+        .field("multiplier", between(1, u8::MAX).or(3), "How many packets in a row are missed before failover.");
+    let mut spec = object()
+        .field("vpc", name(), "The kube-ovn Vpc whose traffic is taken. Defaults to the cluster's own. Immutable.")
+        .field("replicas", between(0, limits::REPLICAS).or(1), "The number of gateway pods.")
+        .field(
+            "trafficPolicy",
+            choice(["Cluster", "Local"]),
+            "Cluster uses any replica. Local prefers one on the pod's own node, and needs the default VPC.",
+        )
+        .field("bfd", bfd.or(json!({})), "Lets OVN itself notice a dead replica and stop using it.")
+        .rule(
+            "vpc",
+            &format!("{0} == '' || {0} == {1}", cel_or("oldSelf", "vpc", "''"), cel_or("self", "vpc", "''")),
+            "is immutable",
+        )
+        .rule(
+            prefix,
+            &format!("{} == {}", cel_or("oldSelf", prefix, "''"), cel_or("self", prefix, "''")),
+            "is immutable",
+        );
+    for path in address_lists {
+        let rule = format!("size({0}) == 0 || size({0}) >= self.replicas", cel_or("self", path, "[]"));
+        spec = spec.rule(path, &rule, "must list an address for each replica");
+    }
+    spec
+}
+
+/// Adds the subnets and CIDRs of a source entry. Returns a CEL expression for whether it has any, too.
+fn ranges(entry: Schema, field: &str) -> (Schema, String) {
+    let entry = entry
+        .field("subnets", list(name().not_empty()).at_most(limits::RANGES), "Subnets of the VPC, taken whole.")
+        .field(field, cidrs(limits::RANGES), "Source networks or single addresses.");
+    (entry, format!("(has(self.subnets) && size(self.subnets) > 0 || has(self.{field}) && size(self.{field}) > 0)"))
+}
+
+const SNAT: &str = "Whether these sources leave with the gateway's address. With false they keep their own, and false \
+                    wins where entries overlap.";
+
+fn v2_spec() -> Schema {
+    let (source, has_ranges) = ranges(object(), "cidrs");
+    let source = source
+        .field("pods", pods(), "Pods, chosen by label. Cannot be set with subnets or cidrs.")
+        .field("snat", boolean().or(true), &format!("{SNAT} Always true for pods."))
+        .rule("", &format!("has(self.pods) != {has_ranges}"), "must have either pods, or subnets or cidrs")
+        .rule("snat", "!has(self.pods) || self.snat", "must be true for pods");
+    let destinations = object()
+        .field("include", cidrs(limits::DESTINATIONS), "Networks or addresses. If empty, everything.")
+        .field("exclude", cidrs(limits::DESTINATIONS), "Networks or addresses to leave out of include.");
+    let names = ["subnet", "ips", "ipPool"];
+    shared(["internal.ips", "external.ips"], "workload.prefix")
+        .field("internal", side(object(), "internal", names).or(json!({})), "The gateway pods' side in the VPC.")
+        .field("external", side(object(), "external", names), "The gateway pods' side that faces out.")
+        .field("sources", list(source).not_empty().at_most(limits::SOURCES), "Whose traffic the gateway takes.")
+        .field("destinations", destinations, "Which destinations it serves. Cluster traffic is never taken.")
+        .field(
+            "precedence",
+            integer("int32").or(0),
+            "Where gateways overlap, the higher wins. A tie goes to one that reaches beyond its own namespace, then \
+             to the older, then by name.",
+        )
+        .field(
+            "balancing",
+            choice(["PerSource", "ECMP"]),
+            "PerSource gives each source one replica, so losing a replica breaks only its own connections. ECMP \
+             lets OVN spread connections, and moves some of them whenever the replicas change.",
+        )
+        .field(
+            "whenUnavailable",
+            choice(["Drop", "DropFromCreation", "Bypass"]),
+            "What happens to traffic while no replica serves. Drop drops it once a replica has served. \
+             DropFromCreation drops it before that too. Bypass leaves it to the next gateway, or the usual way out.",
+        )
+        .field("workload", workload::fields(object()).or(json!({})), "The gateway pods.")
+        .required("external")
+        .required("sources")
+}
+
+fn v1_spec() -> Schema {
+    let (policy, has_ranges) = ranges(object(), "ipBlocks");
+    let policy = policy.field("snat", boolean().or(false), SNAT).rule("", &has_ranges, "must have subnets or ipBlocks");
+    let mut spec = workload::fields(shared(["internalIPs", "externalIPs"], "prefix"))
+        .field("selectors", list(pods()).at_most(limits::SOURCES), "Pods whose traffic is taken, always with SNAT.")
+        .field("policies", list(policy).at_most(limits::SOURCES), "Subnets and networks whose traffic is taken.")
+        .rule(
+            "policies",
+            "has(self.policies) && size(self.policies) > 0 || has(self.selectors) && size(self.selectors) > 0",
+            "at least one policy or selector is required",
+        );
+    spec = side(spec, "internal", ["internalSubnet", "internalIPs", "internalIPPool"]);
+    spec = side(spec, "external", ["externalSubnet", "externalIPs", "externalIPPool"]);
+    for field in v1::UNSUPPORTED {
+        let (schema, unset) = match field {
+            "observability" => (opaque(), format!("!has(self.{field})")),
+            _ => (string(), format!("!has(self.{field}) || size(self.{field}) == 0")),
+        };
+        let about = "A field of kube-ovn's that Postern does not support. Setting it is refused.";
+        spec = spec.field(field, schema, about).rule(field, &unset, "is not supported by Postern");
+    }
+    spec
+}

@@ -1,0 +1,241 @@
+//! The rules that compare a gateway with the others of both groups: shared addresses and overlapping sources.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use ipnet::IpNet;
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
+
+use super::{
+    Subject,
+    read::Group,
+    report::{Report, sides},
+    sides::listed,
+    syntax, traffic,
+};
+use crate::{
+    api::{
+        Key, Labels, Selector, Severity,
+        gateway::v2,
+        net::{Family, NetSet},
+    },
+    egress::spec::{PodSource, Rank, Spec},
+};
+
+/// Overlapping gateways that one review names.
+const NAMED: usize = 8;
+/// Selector comparisons that one review spends looking for shared pods. They decide only a warning.
+const COMPARISONS: usize = 500_000;
+
+struct Other<'a> {
+    key: &'a Key,
+    spec: &'a v2::Spec,
+    /// None for one of kube-ovn's.
+    metadata: Option<&'a ObjectMeta>,
+}
+
+impl Other<'_> {
+    fn group(&self) -> Group {
+        if self.metadata.is_some() { Group::Postern } else { Group::KubeOvn }
+    }
+
+    fn title(&self, subject: &Subject) -> String {
+        let owner = match self.group() {
+            group if group == subject.group => "",
+            Group::Postern => "Postern's ",
+            Group::KubeOvn => "kube-ovn's ",
+        };
+        format!("{owner}gateway {}", self.key)
+    }
+}
+
+fn others<'a>(subject: &'a Subject) -> impl Iterator<Item = Other<'a>> {
+    let ours =
+        subject.cluster.gateways.iter().map(|(key, it)| Other { key, spec: &it.spec, metadata: Some(&it.metadata) });
+    let theirs =
+        subject.cluster.kube_ovn_gateways.iter().map(|(key, it)| Other { key, spec: &it.spec, metadata: None });
+    ours.chain(theirs).filter(|other| *other.key != subject.key || other.group() != subject.group)
+}
+
+/// With `elder_keeps`, a clash with a younger gateway is only a warning, so that a newcomer breaks nothing that works.
+pub(super) fn check_addresses(subject: &Subject, elder_keeps: bool, report: &mut Report) {
+    let subnets = [subject.internal_subnet(), &subject.spec.external.subnet];
+    let own: BTreeMap<(&str, IpAddr), (&str, usize)> = (subnets.into_iter().zip(sides(subject.spec)))
+        .filter(|(subnet, _)| !subnet.is_empty())
+        .flat_map(|(subnet, (path, side))| listed(side).map(move |(index, address)| ((subnet, address), (path, index))))
+        .collect();
+    if own.is_empty() {
+        return;
+    }
+    let born = |metadata: &ObjectMeta| metadata.creation_timestamp.as_ref().map_or(Timestamp::MAX, |time| time.0);
+    for other in
+        others(subject).filter(|other| !other.spec.internal.ips.is_empty() || !other.spec.external.ips.is_empty())
+    {
+        let internal = super::internal_subnet(other.spec, subject.cluster, subject.config);
+        for (subnet, side) in [(internal, &other.spec.internal), (&other.spec.external.subnet, &other.spec.external)] {
+            for (_, address) in listed(side).take_while(|_| subnets.contains(&subnet)) {
+                let Some((path, index)) = own.get(&(subnet, address)) else { continue };
+                let elder =
+                    other.metadata.is_some_and(|it| (born(subject.metadata), &subject.key) < (born(it), other.key));
+                let (severity, advice) = if other.group() != subject.group {
+                    (Severity::Warning, "only one pod can hold it, so the later one waits until the other lets go")
+                } else if elder_keeps && elder {
+                    (Severity::Warning, "this gateway is older and keeps it")
+                } else {
+                    (Severity::Error, "choose another, or remove it there first")
+                };
+                let message = format!("{address} is also listed by {}; {advice}", other.title(subject));
+                report.add(severity, format_args!("{path}.ips[{index}]"), message);
+            }
+        }
+    }
+}
+
+pub(super) fn check_overlaps(subject: &Subject, spec: &Spec, report: &mut Report) {
+    let mut own = Footprint::new(subject, spec);
+    let mut named = 0;
+    for other in others(subject).filter(|other| super::vpc(other.spec, subject.config) == spec.vpc) {
+        let theirs = traffic::parse(other.spec);
+        if !Family::ALL.into_iter().any(|family| spec.destinations.intersects(&theirs.destinations, family)) {
+            continue;
+        }
+        let Some((field, shared)) = own.overlap(&theirs) else { continue };
+        if named == NAMED {
+            return report.warn("spec.sources", "overlaps still more gateways, which are not listed");
+        }
+        named += 1;
+        let outcome = match (subject.group, other.metadata) {
+            (Group::Postern, Some(metadata)) => {
+                let (mine, theirs) = (Rank::new(subject.metadata, spec), Rank::new(metadata, &theirs));
+                if mine < theirs {
+                    format!("this gateway wins, because {}", mine.advantage(&theirs))
+                } else {
+                    format!("that gateway wins, because {}", theirs.advantage(&mine))
+                }
+            }
+            (Group::Postern, None) => "that gateway wins, because kube-ovn's come before Postern's".into(),
+            (Group::KubeOvn, Some(_)) => "this gateway wins, because kube-ovn's come before Postern's".into(),
+            (Group::KubeOvn, None) => "kube-ovn does not define which one wins".into(),
+        };
+        report.warn(field, format_args!("overlaps {} in {shared}; {outcome}", other.title(subject)));
+    }
+}
+
+/// A gateway's sources, arranged for comparing with many others.
+struct Footprint<'a> {
+    subject: &'a Subject<'a>,
+    networks: NetSet,
+    spec: &'a Spec,
+    /// Each `pods` entry with its index.
+    selectors: Vec<(usize, &'a PodSource)>,
+    /// For each namespace that holds selected pods: its labels, and those pods with the entry that selects each.
+    selected: Vec<(&'a Labels, Vec<(usize, &'a Key, &'a Labels)>)>,
+    budget: usize,
+}
+
+fn spend(budget: &mut usize) -> bool {
+    *budget = budget.saturating_sub(1);
+    *budget > 0
+}
+
+fn networks_of<'a>(subject: &'a Subject, subnet: &str) -> impl Iterator<Item = IpNet> + use<'a> {
+    subject.cluster.subnets.named(subnet).into_iter().flat_map(|subnet| &subnet.blocks).map(|block| block.network)
+}
+
+fn all_networks(subject: &Subject, spec: &Spec) -> NetSet {
+    let subnets = spec.ranges.subnets.iter().flat_map(|name| networks_of(subject, name));
+    subnets.chain(spec.ranges.cidrs.networks().iter().copied()).collect()
+}
+
+/// Whether everything that one selector matches, the other does too.
+fn nested(a: &Selector, b: &Selector, budget: &mut usize) -> bool {
+    let mut within = |a: &Selector, b: &Selector| a.0.iter().all(|it| b.0.iter().any(|own| spend(budget) && own == it));
+    within(a, b) || within(b, a)
+}
+
+impl<'a> Footprint<'a> {
+    fn new(subject: &'a Subject, spec: &'a Spec) -> Self {
+        let indexes = subject.spec.sources.iter().enumerate().filter(|(_, source)| source.pods.is_some());
+        let selectors: Vec<_> = indexes.map(|(index, _)| index).zip(&spec.pods).collect();
+        let (mut selected, mut budget) = (Vec::new(), COMPARISONS);
+        for (key, namespace) in subject.cluster.namespaces.iter() {
+            let here: Vec<_> = selectors
+                .iter()
+                .filter(|(_, it)| spend(&mut budget) && it.namespaces.matches(&namespace.labels))
+                .collect();
+            let pods: Vec<_> = (subject.cluster.pods.in_namespace(&key.name).take_while(|_| !here.is_empty()))
+                .filter(|(_, pod)| pod.live && pod.gateway.is_none())
+                .filter_map(|(key, pod)| {
+                    let (index, _) = here.iter().find(|(_, it)| spend(&mut budget) && it.pods.matches(&pod.labels))?;
+                    Some((*index, key, &pod.labels))
+                })
+                .collect();
+            if !pods.is_empty() {
+                selected.push((&namespace.labels, pods));
+            }
+        }
+        Self { subject, networks: all_networks(subject, spec), spec, selectors, selected, budget: COMPARISONS }
+    }
+
+    /// The first of this gateway's fields that overlaps `theirs`, and what the two share.
+    fn overlap(&mut self, theirs: &Spec) -> Option<(String, String)> {
+        let subject = self.subject;
+        if let Some(name) = theirs.ranges.subnets.intersection(&self.spec.ranges.subnets).next() {
+            return Some((self.field(|subnet| subnet == name, |_| false)?, format!("subnet {name}")));
+        }
+        let networks = all_networks(subject, theirs);
+        if let Some((field, shared)) = networks.networks().iter().find_map(|net| self.range_touching(*net)) {
+            return Some((field, shared.to_string()));
+        }
+        if let Some((index, shared)) = theirs.pods.iter().find_map(|source| self.shared_pods(source)) {
+            return Some((format!("spec.sources[{index}].pods"), shared));
+        }
+        // Pods' addresses are not known here, but a pod is in the default subnet unless it asks for another.
+        let default = subject.cluster.vpcs.named(&self.spec.vpc)?.default_subnet.as_deref()?;
+        let field = networks_of(subject, default).find_map(|net| match self.selectors.first() {
+            Some((index, _)) if networks.touching(net).iter().any(|range| range.contains(&net)) => {
+                Some(format!("spec.sources[{index}].pods"))
+            }
+            _ if theirs.pods.is_empty() => None,
+            _ => self.range_touching(net).filter(|(_, shared)| *shared == net).map(|(field, _)| field),
+        })?;
+        Some((field, format!("any selected pod of subnet {default}")))
+    }
+
+    fn range_touching(&self, net: IpNet) -> Option<(String, IpNet)> {
+        let own = *self.networks.touching(net).first()?;
+        let shared = if own.contains(&net) { net } else { own };
+        let touches = |it: IpNet| it.contains(&shared) || shared.contains(&it);
+        Some((self.field(|name| networks_of(self.subject, name).any(touches), touches)?, shared))
+    }
+
+    fn field(&self, subnet: impl Fn(&str) -> bool, cidr: impl Fn(IpNet) -> bool) -> Option<String> {
+        self.subject.spec.sources.iter().enumerate().find_map(|(index, source)| {
+            let (list, at) = match source.subnets.iter().position(|name| subnet(name)) {
+                Some(at) => ("subnets", at),
+                None => ("cidrs", source.cidrs.iter().position(|text| syntax::network(text).is_ok_and(&cidr))?),
+            };
+            Some(format!("spec.sources[{index}].{list}[{at}]"))
+        })
+    }
+
+    /// Selectors overlap if a pod matches both, or if they are nested, so that one soon will.
+    fn shared_pods(&mut self, theirs: &PodSource) -> Option<(usize, String)> {
+        let budget = &mut self.budget;
+        for (namespace, pods) in &self.selected {
+            if !spend(budget) {
+                return None;
+            }
+            if theirs.namespaces.matches(namespace)
+                && let Some((index, key, _)) = pods.iter().find(|(.., it)| spend(budget) && theirs.pods.matches(it))
+            {
+                return Some((*index, format!("pod {key}")));
+            }
+        }
+        let (index, _) = self.selectors.iter().find(|(_, own)| {
+            spend(budget)
+                && nested(&own.namespaces, &theirs.namespaces, budget)
+                && nested(&own.pods, &theirs.pods, budget)
+        })?;
+        Some((*index, "the pods that both select".into()))
+    }
+}

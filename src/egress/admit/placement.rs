@@ -1,0 +1,123 @@
+//! Warnings about what would keep the gateway's pods from running or from passing traffic.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration};
+
+use super::{
+    Subject,
+    report::{Report, counted},
+};
+use crate::{
+    api::{
+        Labels,
+        gateway::{self, v2::AntiAffinity},
+        views::{NetworkPolicy, Node, Passage},
+    },
+    egress::spec::{Spec, Workload},
+};
+
+pub(super) fn check_nodes(subject: &Subject, spec: &Spec, report: &mut Report) {
+    let nodes = &subject.cluster.nodes;
+    let room = if nodes.whole {
+        let fitting = nodes.iter().filter(|(key, node)| fits(&spec.workload, &key.name, node));
+        Some(fitting.take(spec.replicas.into()).count())
+    } else {
+        pinned(&spec.workload.nodes)
+    };
+    let replicas = usize::from(spec.replicas);
+    match room {
+        Some(0) if replicas > 0 => {
+            report.warn("spec.replicas", "no node can hold a replica; check the node selector and the tolerations");
+        }
+        Some(room) if room < replicas && spec.workload.anti_affinity == AntiAffinity::Required => {
+            let (room, field) = (counted(room, "node", "nodes"), report.name("spec.workload.podAntiAffinity"));
+            let message = format!(
+                "{replicas} replicas need a node each, and only {room} can hold one; allow more nodes, or set {field} \
+                 to Preferred"
+            );
+            report.warn("spec.replicas", message);
+        }
+        _ => {}
+    }
+}
+
+/// The number of nodes that the terms name, if each of them names its nodes.
+fn pinned(terms: &[NodeSelectorTerm]) -> Option<usize> {
+    let mut names = BTreeSet::new();
+    for term in terms {
+        let mut requirements = term.match_expressions.iter().chain(&term.match_fields).flatten();
+        let pin = requirements
+            .find(|it| it.operator == "In" && (it.key == "kubernetes.io/hostname" || it.key == "metadata.name"))?;
+        names.extend(pin.values.iter().flatten());
+    }
+    (!terms.is_empty()).then_some(names.len())
+}
+
+fn fits(workload: &Workload, name: &str, node: &Node) -> bool {
+    let matches = |term: &NodeSelectorTerm| {
+        *term != NodeSelectorTerm::default()
+            && term.match_expressions.iter().flatten().all(|it| holds(it, node.labels.get(&it.key)))
+            && term.match_fields.iter().flatten().all(|it| holds(it, Some(name)))
+    };
+    let mut barriers = node.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule");
+    (workload.nodes.is_empty() || workload.nodes.iter().any(matches))
+        && barriers.all(|taint| workload.tolerations.iter().any(|toleration| tolerates(toleration, taint)))
+}
+
+fn holds(requirement: &NodeSelectorRequirement, value: Option<&str>) -> bool {
+    let values = requirement.values.as_deref().unwrap_or_default();
+    let listed = || values.iter().any(|listed| Some(listed.as_str()) == value);
+    let order = || Some(value?.parse::<i64>().ok()?.cmp(&values.first()?.parse().ok()?));
+    match requirement.operator.as_str() {
+        "In" => listed(),
+        "NotIn" => !listed(),
+        "Exists" => value.is_some(),
+        "DoesNotExist" => value.is_none(),
+        "Gt" => order().is_some_and(std::cmp::Ordering::is_gt),
+        "Lt" => order().is_some_and(std::cmp::Ordering::is_lt),
+        _ => false,
+    }
+}
+
+fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+    let [key, operator, value, effect, tainted] =
+        [&toleration.key, &toleration.operator, &toleration.value, &toleration.effect, &taint.value]
+            .map(|text| text.as_deref().unwrap_or_default());
+    (effect.is_empty() || effect == taint.effect)
+        && (key.is_empty() || key == taint.key)
+        && (operator == "Exists" || value == tainted)
+}
+
+pub(super) fn check_namespace(subject: &Subject, report: &mut Report) {
+    const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
+    let (namespace, name) = (&subject.key.namespace, subject.key.name.as_str());
+    let level = subject.cluster.namespaces.named(namespace).and_then(|namespace| namespace.labels.get(ENFORCE));
+    if let Some(level) = level.filter(|level| *level != "privileged") {
+        let message = format!(
+            "namespace {namespace} enforces the Pod Security level {level}, which refuses gateway pods; label it \
+             {ENFORCE}=privileged, or use another"
+        );
+        report.warn("metadata.namespace", message);
+    }
+
+    let labels: Labels = if subject.is_ours() {
+        [(gateway::LABEL, name)].into_iter().collect()
+    } else {
+        [("app", "vpc-egress-gateway"), ("ovn.kubernetes.io/vpc-egress-gateway", name)].into_iter().collect()
+    };
+    let selecting =
+        || subject.cluster.network_policies.in_namespace(namespace).filter(|(_, it)| it.pods.matches(&labels));
+    let directions: [(&str, fn(&NetworkPolicy) -> Passage); 2] =
+        [("ingress", |it| it.ingress), ("egress", |it| it.egress)];
+    for (direction, passage) in directions {
+        if let Some((Passage::Restricted, key)) = selecting().map(|(key, policy)| (passage(policy), key)).max() {
+            let message = format!(
+                "NetworkPolicy {} restricts the {direction} of the gateway's pods, and so the traffic that they \
+                 forward; add a policy that allows them all {direction}",
+                key.name
+            );
+            report.warn("metadata.namespace", message);
+        }
+    }
+}

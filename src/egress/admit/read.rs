@@ -1,0 +1,116 @@
+//! A manifest of any of the three API versions, read into the v2 form that the rules judge.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::JSONSchemaProps;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    report::{Layout, Quoted, Report, annotation},
+    shape::{self, Repair},
+};
+use crate::api::{
+    Findings,
+    gateway::{
+        self, KUBE_OVN, V1, V2, limits,
+        schema::{V1_SPEC, V2_SPEC},
+        v1::{self, Object},
+        v2::Gateway,
+    },
+};
+
+/// Whose gateway it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Group {
+    #[default]
+    Postern,
+    KubeOvn,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Manifest {
+    pub gateway: Gateway,
+    pub group: Group,
+    pub layout: Layout,
+    /// What was wrong with the form of the manifest. Those parts are missing from `gateway`.
+    pub misfits: Findings,
+    /// Whether `gateway` has a spec at all.
+    pub readable: bool,
+}
+
+impl Manifest {
+    pub fn read(object: &Value) -> Self {
+        let mut manifest = Self::default();
+        manifest.gateway.metadata = Deserialize::deserialize(&object["metadata"]).unwrap_or_default();
+        let version = object["apiVersion"].as_str().unwrap_or_default();
+        if ![V1, V2, KUBE_OVN].contains(&version) {
+            manifest.misfits.error("apiVersion", format!("must be {V2}, {V1} or {KUBE_OVN}, not {}", Quoted(version)));
+            return manifest;
+        }
+        manifest.group = if version == KUBE_OVN { Group::KubeOvn } else { Group::Postern };
+        let ours = manifest.group == Group::Postern;
+
+        let mut report = Report::default();
+        let note = if ours { note(object, &mut report) } else { Object::new() };
+        let spec = if object["spec"].is_null() { json!({}) } else { object["spec"].clone() };
+        let spec = if version == V2 {
+            unsupported(&note, |_| annotation(), &mut report);
+            fit(spec, &V2_SPEC, ours, &mut report)
+        } else {
+            fit(spec, &V1_SPEC, ours, &mut report).and_then(|spec| {
+                if ours {
+                    unsupported(&spec, |field| format!("spec.{field}"), &mut report);
+                }
+                let spec = Value::from(v1::up(spec, note).0);
+                let sources = spec["sources"].as_array().into_iter().flatten();
+                report.layout = Layout::v1(sources.map(|source| source.get("pods").is_some()));
+                // What the annotation added has passed no schema yet.
+                fit(spec, &V2_SPEC, ours, &mut report)
+            })
+        };
+        match spec.map(|spec| serde_path_to_error::deserialize(Value::from(spec))) {
+            Some(Ok(spec)) => (manifest.gateway.spec, manifest.readable) = (spec, true),
+            Some(Err(error)) => report.error(format_args!("spec.{}", error.path()), error.inner()),
+            None => {}
+        }
+        if ours {
+            annotation_size(object, &mut report);
+        }
+        Self { layout: report.layout, misfits: report.findings, ..manifest }
+    }
+}
+
+fn fit(mut spec: Value, schema: &JSONSchemaProps, strict: bool, report: &mut Report) -> Option<Object> {
+    Repair { report, strict }.value(&mut spec, schema, "spec");
+    shape::fill(&mut spec, schema);
+    if let Value::Object(spec) = spec { Some(spec) } else { None }
+}
+
+fn note(object: &Value, report: &mut Report) -> Object {
+    gateway::note(object).unwrap_or_else(|_| {
+        report.error(annotation(), "is not the JSON object that Postern wrote; restore it or remove it");
+        Object::new()
+    })
+}
+
+pub(super) fn unsupported(fields: &Object, path: impl Fn(&str) -> String, report: &mut Report) {
+    for field in v1::UNSUPPORTED.into_iter().filter(|field| fields.get(*field).is_some_and(|value| value != "")) {
+        report.error(path(field), format_args!("Postern does not support {field}; remove it, or stay on {KUBE_OVN}"));
+    }
+}
+
+/// The API server refuses a converted object whose annotations are too large, and with it every list that holds it.
+fn annotation_size(object: &Value, report: &mut Report) {
+    let slim = json!({
+        "apiVersion": object["apiVersion"],
+        "metadata": {"annotations": object["metadata"]["annotations"]},
+        "spec": object["spec"],
+    });
+    let Ok(other) = gateway::convert(slim, if object["apiVersion"] == V1 { V2 } else { V1 }) else { return };
+    let annotations = other["metadata"]["annotations"].as_object().into_iter().flatten();
+    let size: usize = annotations.map(|(key, value)| key.len() + value.as_str().map_or(0, str::len)).sum();
+    if size > limits::ANNOTATION_BYTES {
+        let message = "with the fields that conversion keeps there, the annotations would pass 256 KiB; \
+                       shorten them, or use kubectl apply --server-side, which stores no copy of the manifest";
+        report.error("metadata.annotations", message);
+    }
+}

@@ -1,0 +1,98 @@
+//! Label and node selectors, held to Kubernetes' own rules.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::{
+    api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm},
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
+};
+
+use super::{
+    report::{Quoted, Report},
+    syntax,
+};
+use crate::api::gateway::v2;
+
+const ON_LABELS: [&str; 4] = ["In", "NotIn", "Exists", "DoesNotExist"];
+const ON_NODE_LABELS: [&str; 6] = ["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"];
+
+pub(super) fn check_label_selector(selector: &LabelSelector, path: &str, report: &mut Report) {
+    if let Some(labels) = &selector.match_labels {
+        check_labels(labels, path, report);
+    }
+    for (index, it) in selector.match_expressions.iter().flatten().enumerate() {
+        let path = format!("{path}.matchExpressions[{index}]");
+        check_expression(&it.key, &it.operator, it.values.as_deref().unwrap_or_default(), &ON_LABELS, &path, report);
+    }
+}
+
+fn check_labels(labels: &BTreeMap<String, String>, path: &str, report: &mut Report) {
+    for (key, value) in labels {
+        if let Err(reason) = syntax::label_key(key) {
+            report.error(format_args!("{path}.matchLabels"), reason);
+        } else if let Err(reason) = syntax::label_value(value) {
+            report.error(format_args!("{path}.matchLabels[{key}]"), reason);
+        }
+    }
+}
+
+fn check_expression(key: &str, operator: &str, values: &[String], known: &[&str], path: &str, report: &mut Report) {
+    if let Err(reason) = syntax::label_key(key) {
+        report.error(format_args!("{path}.key"), reason);
+    }
+    if !known.contains(&operator) {
+        let message = format!("must be one of {}, not {}", known.join(", "), Quoted(operator));
+        return report.error(format_args!("{path}.operator"), message);
+    }
+    let (fits, needs) = match operator {
+        "In" | "NotIn" => (!values.is_empty(), "needs at least one value"),
+        "Gt" | "Lt" => (matches!(values, [only] if only.parse::<i64>().is_ok()), "needs exactly one whole number"),
+        _ => (values.is_empty(), "takes no values"),
+    };
+    if !fits {
+        report.error(format_args!("{path}.values"), format_args!("the operator {operator} {needs}"));
+    }
+    for (index, value) in values.iter().enumerate() {
+        if let Err(reason) = syntax::label_value(value) {
+            report.error(format_args!("{path}.values[{index}]"), reason);
+        }
+    }
+}
+
+fn check_field(requirement: &NodeSelectorRequirement, path: &str, report: &mut Report) {
+    let NodeSelectorRequirement { key, operator, values } = requirement;
+    if key != "metadata.name" {
+        report.error(format_args!("{path}.key"), format_args!("must be metadata.name, not {}", Quoted(key)));
+    }
+    if operator != "In" && operator != "NotIn" {
+        report.error(format_args!("{path}.operator"), format_args!("must be In or NotIn, not {}", Quoted(operator)));
+    }
+    match values.as_deref() {
+        Some([name]) => syntax::name(name).unwrap_or_else(|why| report.error(format_args!("{path}.values[0]"), why)),
+        _ => report.error(format_args!("{path}.values"), "must hold exactly one node's name"),
+    }
+}
+
+pub(super) fn node_term(selector: &v2::NodeSelector, path: &str, report: &mut Report) -> NodeSelectorTerm {
+    check_labels(&selector.match_labels, path, report);
+    for (index, it) in selector.match_expressions.iter().enumerate() {
+        let (path, values) = (format!("{path}.matchExpressions[{index}]"), it.values.as_deref().unwrap_or_default());
+        check_expression(&it.key, &it.operator, values, &ON_NODE_LABELS, &path, report);
+    }
+    for (index, requirement) in selector.match_fields.iter().enumerate() {
+        check_field(requirement, &format!("{path}.matchFields[{index}]"), report);
+    }
+    if *selector == v2::NodeSelector::default() {
+        report.warn(path, "an empty entry matches no node; fill it in or remove it");
+    }
+    let labels = selector.match_labels.iter().map(|(key, value)| NodeSelectorRequirement {
+        key: key.clone(),
+        operator: "In".into(),
+        values: Some(vec![value.clone()]),
+    });
+    let unless_empty = |list: Vec<_>| (!list.is_empty()).then_some(list);
+    NodeSelectorTerm {
+        match_expressions: unless_empty(labels.chain(selector.match_expressions.iter().cloned()).collect()),
+        match_fields: unless_empty(selector.match_fields.clone()),
+    }
+}

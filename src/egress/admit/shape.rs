@@ -1,0 +1,104 @@
+//! Raw JSON against the CRD's schema: types, choices, unknown fields and defaults.
+//!
+//! A value that does not fit is reported and taken out, so that the rules can still judge everything else.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    JSONSchemaProps as Schema, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
+};
+use serde_json::{Value, json};
+
+use super::report::{Quoted, Report};
+
+fn items(schema: &Schema) -> Option<&Schema> {
+    if let Some(JSONSchemaPropsOrArray::Schema(items)) = &schema.items { Some(items) } else { None }
+}
+
+/// Writes the schema's defaults, as the API server does.
+pub(super) fn fill(value: &mut Value, schema: &Schema) {
+    match (value, items(schema)) {
+        (Value::Object(fields), _) => {
+            for (name, schema) in schema.properties.iter().flatten() {
+                if let Some(default) = schema.default.as_ref().filter(|_| fields.get(name).is_none_or(Value::is_null)) {
+                    fields.insert(name.clone(), default.0.clone());
+                }
+                if let Some(field) = fields.get_mut(name) {
+                    fill(field, schema);
+                }
+            }
+        }
+        (Value::Array(list), Some(schema)) => list.iter_mut().for_each(|item| fill(item, schema)),
+        _ => {}
+    }
+}
+
+/// What `value` should have been, if it is not what the schema asks for.
+fn misfit(value: &Value, schema: &Schema) -> Option<String> {
+    if let Some(choices) = schema.enum_.as_ref().filter(|choices| choices.iter().all(|choice| choice.0 != *value)) {
+        let words: Vec<_> = choices.iter().filter_map(|choice| choice.0.as_str()).collect();
+        return Some(format!("one of {}", words.join(", ")));
+    }
+    let is_int32 = value.as_i64().is_some_and(|number| i32::try_from(number).is_ok());
+    let (fits, wanted) = match schema.type_.as_deref() {
+        Some("object") => (value.is_object(), "an object"),
+        Some("array") => (value.is_array(), "a list"),
+        Some("string") => (value.is_string(), "a string"),
+        Some("boolean") => (value.is_boolean(), "true or false"),
+        Some(_) if schema.format.as_deref() == Some("int32") => (is_int32, "a whole number of 32 bits"),
+        Some(_) => (value.is_i64(), "a whole number"),
+        None => (value.is_i64() || value.is_string(), "a whole number or a quoted string"),
+    };
+    (!fits).then(|| wanted.into())
+}
+
+pub(super) struct Repair<'a> {
+    pub report: &'a mut Report,
+    /// Whether an unknown field is a mistake. Another project may have added it to its own kind.
+    pub strict: bool,
+}
+
+impl Repair<'_> {
+    /// Returns whether `value` itself fits. What does not fit below it is removed, or in a list emptied.
+    pub fn value(&mut self, value: &mut Value, schema: &Schema, path: &str) -> bool {
+        if let Some(wanted) = misfit(value, schema) {
+            let found = match &*value {
+                Value::Object(_) => "an object".into(),
+                Value::Array(_) => "a list".into(),
+                Value::String(text) => Quoted(text).to_string(),
+                other => other.to_string(),
+            };
+            self.report.error(path, format_args!("must be {wanted}, not {found}"));
+            return false;
+        }
+        match (value, items(schema)) {
+            (Value::Object(fields), _) if schema.x_kubernetes_preserve_unknown_fields.is_none() => {
+                fields.retain(|name, field| !field.is_null() && self.field(name, field, schema, path));
+            }
+            (Value::Array(list), Some(schema)) => {
+                for (index, item) in list.iter_mut().enumerate() {
+                    if !self.value(item, schema, &format!("{path}[{index}]")) {
+                        *item = if schema.properties.is_some() { json!({}) } else { json!("") };
+                    }
+                }
+            }
+            _ => {}
+        }
+        true
+    }
+
+    fn field(&mut self, name: &str, value: &mut Value, parent: &Schema, path: &str) -> bool {
+        if let Some(JSONSchemaPropsOrBool::Schema(schema)) = &parent.additional_properties {
+            return self.value(value, schema, &format!("{path}[{name}]"));
+        }
+        if let Some(schema) = parent.properties.as_ref().and_then(|known| known.get(name)) {
+            return self.value(value, schema, &format!("{path}.{name}"));
+        }
+        if self.strict {
+            let name: String = name.chars().take(80).collect();
+            let known = parent.properties.iter().flatten().map(|(known, _)| known);
+            let nearest = known.map(|known| (strsim::levenshtein(known, &name), known)).min();
+            let hint = nearest.filter(|(edits, _)| *edits <= 3).map(|(_, known)| format!("; did you mean {known}?"));
+            self.report.error(format_args!("{path}.{name}"), format_args!("unknown field{}", hint.unwrap_or_default()));
+        }
+        false
+    }
+}

@@ -1,0 +1,149 @@
+//! The rules for which traffic a gateway takes: its sources and destinations.
+
+use std::{collections::BTreeSet, fmt::Display};
+
+use ipnet::IpNet;
+
+use super::{Subject, report::Report, selectors, syntax};
+use crate::{
+    api::{
+        Selector,
+        gateway::{limits, v2},
+        net::{Family, NetSet},
+    },
+    egress::spec::{PodSource, Ranges, Spec},
+};
+
+pub(super) fn pod_source(pods: &v2::Pods) -> PodSource {
+    let parse = |selector: &Option<_>| selector.as_ref().map(Selector::from).unwrap_or_default();
+    PodSource { namespaces: parse(&pods.namespace_selector), pods: parse(&pods.pod_selector) }
+}
+
+fn ranges<'a>(sources: impl Iterator<Item = &'a v2::Source> + Clone) -> Ranges {
+    Ranges {
+        subnets: sources.clone().flat_map(|source| source.subnets.iter().cloned()).collect(),
+        cidrs: sources.flat_map(|source| syntax::networks(&source.cidrs)).collect(),
+    }
+}
+
+fn untranslated(spec: &v2::Spec) -> impl Iterator<Item = &v2::Source> + Clone {
+    spec.sources.iter().filter(|source| source.snat == Some(false))
+}
+
+/// The parts of a spec that say which traffic it takes, without the entries that [`check`] refuses.
+pub(super) fn parse(spec: &v2::Spec) -> Spec {
+    let set = |list: &[String]| syntax::networks(list).take(limits::DESTINATIONS).collect::<NetSet>();
+    let v2::Destinations { include, exclude } = &spec.destinations;
+    Spec {
+        pods: spec.sources.iter().filter_map(|source| source.pods.as_ref()).map(pod_source).collect(),
+        ranges: ranges(spec.sources.iter()),
+        untranslated: ranges(untranslated(spec)),
+        destinations: if include.is_empty() { NetSet::everything() } else { set(include) }.without(&set(exclude)),
+        precedence: spec.precedence,
+        ..Spec::default()
+    }
+}
+
+pub(super) fn check(subject: &Subject, parsed: &Spec, report: &mut Report) {
+    let spec = subject.spec;
+    if spec.sources.is_empty() {
+        let entry = if report.is_v1() { "policy or selector" } else { "entry" };
+        report.error("spec.sources", format_args!("the gateway has no sources; add at least one {entry}"));
+    }
+    if subject.is_ours() {
+        let size = |source: &v2::Source| source.subnets.len() + source.cidrs.len();
+        let (all, kept) = (spec.sources.iter().map(size).sum(), untranslated(spec).map(size).sum());
+        report.at_most("spec.sources", spec.sources.len(), limits::SOURCES, "source entries");
+        report.at_most("spec.sources", all, limits::RANGES, "subnets and CIDRs");
+        report.at_most("spec.sources", kept, limits::UNTRANSLATED, "subnets and CIDRs with snat: false");
+    }
+
+    let mut rules = Rules { subject, report, warned: BTreeSet::new() };
+    for (index, source) in spec.sources.iter().enumerate() {
+        rules.source(source, &format!("spec.sources[{index}]"));
+    }
+    let v2::Destinations { include, exclude } = &spec.destinations;
+    for (name, list) in [("include", include), ("exclude", exclude)] {
+        let path = format!("spec.destinations.{name}");
+        rules.report.at_most(&path, list.len(), limits::DESTINATIONS, "entries");
+        rules.cidrs(list, &path, name == "include");
+    }
+    if parsed.destinations.is_empty() && (include.is_empty() || syntax::networks(include).next().is_some()) {
+        report.error("spec.destinations.exclude", "leaves no destination; exclude less, or include more");
+    }
+}
+
+struct Rules<'a, 'b> {
+    subject: &'a Subject<'a>,
+    report: &'b mut Report,
+    /// Families that are known not to be carried. One warning for each is enough.
+    warned: BTreeSet<Family>,
+}
+
+impl Rules<'_, '_> {
+    fn source(&mut self, source: &v2::Source, path: &str) {
+        let has_ranges = !source.subnets.is_empty() || !source.cidrs.is_empty();
+        if let Some(pods) = &source.pods {
+            if has_ranges {
+                self.report.error(path, "has pods as well as subnets or cidrs; split it into two entries");
+            }
+            if source.snat == Some(false) {
+                let message = "pods are always translated; to keep their addresses, list their subnets or cidrs";
+                self.report.error(format_args!("{path}.snat"), message);
+            }
+            self.pods(pods, path);
+        } else if !has_ranges {
+            let fields = if self.report.is_v1() { "subnets or ipBlocks" } else { "pods, subnets or cidrs" };
+            self.report.error(path, format_args!("the entry is empty; give it {fields}"));
+        }
+        for (index, name) in source.subnets.iter().enumerate() {
+            let field = format!("{path}.subnets[{index}]");
+            if let Some(subnet) = self.subject.subnet(name, &field, self.report) {
+                self.subject.check_in_vpc(name, subnet, &field, self.report);
+                subnet.blocks.iter().for_each(|block| self.carried(block.network, &field));
+            }
+        }
+        self.cidrs(&source.cidrs, &format!("{path}.cidrs"), true);
+    }
+
+    fn pods(&mut self, pods: &v2::Pods, path: &str) {
+        for (name, selector) in [("namespaceSelector", &pods.namespace_selector), ("podSelector", &pods.pod_selector)] {
+            let (Some(selector), path) = (selector, format!("{path}.pods.{name}")) else { continue };
+            selectors::check_label_selector(selector, &path, self.report);
+            if !self.subject.is_ours() && selector.match_labels.is_none() && selector.match_expressions.is_none() {
+                self.report.error(path, "kube-ovn takes no empty selector; omit it to select everything");
+            }
+        }
+    }
+
+    fn cidrs(&mut self, list: &[String], path: &str, carried: bool) {
+        for (index, text) in list.iter().enumerate() {
+            let field = format_args!("{path}[{index}]");
+            match syntax::network(text) {
+                Ok(net) => {
+                    if net != net.trunc() {
+                        self.report
+                            .warn(field, format_args!("{net} has host bits set, and is taken as {}", net.trunc()));
+                    }
+                    if carried {
+                        self.carried(net, field);
+                    }
+                }
+                Err(reason) => self.report.error(field, reason),
+            }
+        }
+    }
+
+    fn carried(&mut self, net: IpNet, field: impl Display) {
+        let (subject, family) = (self.subject, Family::of(net.addr()));
+        if !self.warned.insert(family) {
+            return;
+        }
+        let lacks = |name: &str| subject.cluster.subnets.named(name).is_some_and(|it| it.block(family).is_none());
+        let sides = [("external", subject.spec.external.subnet.as_str()), ("internal", subject.internal_subnet())];
+        if let Some((side, name)) = sides.into_iter().find(|(_, name)| lacks(name)) {
+            let message = format!("the {side} subnet {name} has no {family}, so the gateway cannot carry {net}");
+            self.report.warn(field, message);
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Connects the rules of [`admit`] to the webhook server, and asks the API server what they cannot know.
+
+mod rights;
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use kube::{
+    Api, Client,
+    api::{ApiResource, DynamicObject},
+};
+use parking_lot::RwLock;
+use serde_json::{Value, json};
+
+pub use self::rights::Tenancy;
+use super::admit;
+use crate::{
+    api::{
+        Cluster, Findings, View,
+        gateway::{self, v2::Gateway},
+        views::KubeOvnGateway,
+    },
+    webhook::{Admission, Conversion, Operation, Request},
+};
+
+/// For each of up to three rounds of questions to the API server, which waits 5 s for the webhook.
+const PATIENCE: Duration = Duration::from_millis(1500);
+
+/// Converts gateways between v1 and v2.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Converter;
+
+impl Conversion for Converter {
+    fn convert(&self, object: Value, api_version: &str) -> Result<Value, String> {
+        gateway::convert(object, api_version).map_err(|error| error.to_string())
+    }
+}
+
+/// Admits gateways of both groups, and their `scale` subresource.
+pub struct Admitter {
+    cluster: Arc<RwLock<Cluster>>,
+    client: Client,
+    config: admit::Config,
+    tenancy: Tenancy,
+}
+
+fn is_kube_ovn(request: &Request) -> bool {
+    request.group == KubeOvnGateway::KIND.group
+}
+
+fn old_object(request: &Request) -> Option<&Value> {
+    Some(&request.old_object).filter(|old| old.is_object())
+}
+
+async fn patiently<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, String> {
+    match tokio::time::timeout(PATIENCE, call).await {
+        Ok(result) => result.map_err(|error| error.to_string()),
+        Err(_) => Err("the API server did not answer in time".into()),
+    }
+}
+
+impl Admitter {
+    pub fn new(cluster: Arc<RwLock<Cluster>>, client: Client, config: admit::Config, tenancy: Tenancy) -> Self {
+        Self { cluster, client, config, tenancy }
+    }
+
+    fn is_exempt(&self, request: &Request) -> bool {
+        let is_its_controller =
+            || request.user.username.as_ref().is_some_and(|it| self.tenancy.kube_ovn_users.contains(it));
+        !matches!(request.operation, Operation::Create | Operation::Update)
+            || request.sub_resource.as_deref().is_some_and(|name| name != "scale")
+            || is_kube_ovn(request) && is_its_controller()
+    }
+
+    fn rules(&self, object: &Value, old: Option<&Value>) -> Findings {
+        let cluster = self.cluster.read();
+        let mut findings = admit::review(object, old, &cluster, &self.config);
+        if !(cluster.subnets.whole && cluster.vpcs.whole) {
+            findings.warn(
+                "spec",
+                "Postern has not listed kube-ovn's VPCs and subnets yet, so it did not check against them",
+            );
+        }
+        findings
+    }
+
+    async fn rights(&self, request: &Request, object: &Value, old: Option<&Value>) -> Findings {
+        let demands = admit::demands(object, old, &self.cluster.read(), &self.config);
+        match demands {
+            Some(demands) => self.tenancy.check(&self.client, request, demands).await,
+            None => Findings::default(),
+        }
+    }
+
+    async fn judge(&self, request: &Request, object: &Value, old: Option<&Value>) -> Findings {
+        let mut findings = self.rules(object, old);
+        findings.extend(self.rights(request, object, old).await);
+        findings
+    }
+
+    /// A `Scale` holds only the count. The gateway is read afresh, because addresses are often added just before.
+    async fn scale(&self, request: &Request) -> Findings {
+        let kind = if is_kube_ovn(request) { KubeOvnGateway::KIND } else { Gateway::KIND };
+        let resource = ApiResource {
+            group: kind.group.into(),
+            version: kind.version.into(),
+            api_version: kind.api_version(),
+            kind: kind.name.into(),
+            plural: kind.plural.into(),
+        };
+        let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), &request.namespace, &resource);
+        let old = patiently(api.get(&request.name)).await.and_then(|gateway| {
+            let (gateway, version) = (json!(gateway), format!("{}/{}", request.group, request.version));
+            if is_kube_ovn(request) { Ok(gateway) } else { Converter.convert(gateway, &version) }
+        });
+        match old {
+            Ok(old) => {
+                let mut new = old.clone();
+                // A count of zero is left out of a `Scale`.
+                let replicas = request.object["spec"].get("replicas").cloned().unwrap_or(json!(0));
+                json_patch::merge(&mut new, &json!({"spec": {"replicas": replicas}}));
+                self.judge(request, &new, Some(&old)).await
+            }
+            Err(reason) => {
+                let (mut findings, message) =
+                    (Findings::default(), format!("cannot read the gateway to check it: {reason}"));
+                if is_kube_ovn(request) {
+                    findings.warn("spec.replicas", message)
+                } else {
+                    findings.error("spec.replicas", message)
+                }
+                findings
+            }
+        }
+    }
+}
+
+impl Admission for Admitter {
+    fn validate<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Findings> {
+        if self.is_exempt(request) {
+            async { Findings::default() }.boxed()
+        } else if request.sub_resource.is_some() {
+            self.scale(request).boxed()
+        } else {
+            self.judge(request, &request.object, old_object(request)).boxed()
+        }
+    }
+
+    fn mutate(&self, request: &Request, object: &mut Value) {
+        if !self.is_exempt(request) && request.sub_resource.is_none() {
+            admit::defaults(object, old_object(request), &self.cluster.read(), &self.config);
+        }
+    }
+
+    fn screen<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Findings> {
+        async move {
+            if self.is_exempt(request) {
+                Findings::default()
+            } else if request.sub_resource.is_some() {
+                self.scale(request).await
+            } else {
+                let mut findings = self.rules(&request.object, old_object(request));
+                // A request that passes is asked about its rights once, by `validate`.
+                if findings.has_errors() {
+                    findings.extend(self.rights(request, &request.object, old_object(request)).await);
+                }
+                findings
+            }
+        }
+        .boxed()
+    }
+}

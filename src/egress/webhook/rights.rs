@@ -1,0 +1,113 @@
+//! Tenancy: holds what a gateway demands against what the API server says that the requester may do.
+
+use futures::future::{join, join_all};
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use kube::{Api, Client, api::PostParams};
+
+use super::{is_kube_ovn, patiently};
+use crate::{
+    api::{Finding, Findings, Severity, View, views::Subnet},
+    egress::admit::Demands,
+    webhook::Request,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tenancy {
+    /// If not empty, only gateways in these namespaces may use an administrator's powers, whoever asks.
+    pub privileged_namespaces: Vec<String>,
+    /// Whether tenancy refuses kube-ovn's own gateways, and not only warns of them.
+    pub enforce_on_kube_ovn: bool,
+    /// The user names of kube-ovn's controller, whose requests for its own gateways pass untouched.
+    pub kube_ovn_users: Vec<String>,
+}
+
+impl Tenancy {
+    pub(super) async fn check(&self, client: &Client, request: &Request, demands: Demands) -> Findings {
+        let findings = self.refusals(&Requester { client, request }, demands).await.unwrap_or_else(|reason| {
+            let mut findings = Findings::default();
+            findings.error("spec", format!("cannot check your rights; try again: {reason}"));
+            findings
+        });
+        if is_kube_ovn(request) && !self.enforce_on_kube_ovn {
+            return findings.into_iter().map(|finding| Finding { severity: Severity::Warning, ..finding }).collect();
+        }
+        findings
+    }
+
+    async fn refusals(&self, requester: &Requester<'_>, demands: Demands) -> Result<Findings, String> {
+        let listed = &self.privileged_namespaces;
+        let is_admin = requester.is_admin().await?;
+        let only = if !listed.is_empty() && !listed.contains(&requester.request.namespace) {
+            Some(format!("only gateways in these namespaces may do that: {}", listed.join(", ")))
+        } else {
+            (!is_admin).then(|| "only someone who may create gateways in every namespace may do that".to_owned())
+        };
+        let Some(only) = only else { return Ok(Findings::default()) };
+        let explain = |power: Finding| Finding { message: format!("{}; {only}", power.message), ..power };
+        let mut findings: Findings = demands.powers.into_iter().map(explain).collect();
+        if !is_admin {
+            let answers = join_all(demands.subnets.iter().map(|(_, name)| requester.may_use(name))).await;
+            for ((field, name), allowed) in demands.subnets.iter().zip(answers) {
+                if !allowed? {
+                    let resource = Subnet::KIND.resource();
+                    findings.error(
+                        field,
+                        format!("you may not use subnet {name}; ask for the verb use on it in {resource}"),
+                    );
+                }
+            }
+        }
+        Ok(findings)
+    }
+}
+
+struct Requester<'a> {
+    client: &'a Client,
+    request: &'a Request,
+}
+
+impl Requester<'_> {
+    /// For scaling it is enough to be allowed that everywhere, as the pod autoscaler is.
+    async fn is_admin(&self) -> Result<bool, String> {
+        let everywhere = |verb: &str, subresource: Option<&String>| {
+            self.may(ResourceAttributes {
+                verb: Some(verb.into()),
+                group: Some(self.request.group.clone()),
+                resource: Some(self.request.resource.clone()),
+                subresource: subresource.cloned(),
+                ..ResourceAttributes::default()
+            })
+        };
+        let Some(scale) = &self.request.sub_resource else { return everywhere("create", None).await };
+        let (creates, scales) = join(everywhere("create", None), everywhere("update", Some(scale))).await;
+        Ok(creates? || scales?)
+    }
+
+    /// Asked within the gateway's namespace, so that a role binding there can grant it.
+    async fn may_use(&self, subnet: &str) -> Result<bool, String> {
+        self.may(ResourceAttributes {
+            verb: Some("use".into()),
+            group: Some(Subnet::KIND.group.into()),
+            resource: Some(Subnet::KIND.plural.into()),
+            name: Some(subnet.into()),
+            namespace: Some(self.request.namespace.clone()),
+            ..ResourceAttributes::default()
+        })
+        .await
+    }
+
+    async fn may(&self, attributes: ResourceAttributes) -> Result<bool, String> {
+        let user = self.request.user.clone();
+        let spec = SubjectAccessReviewSpec {
+            user: user.username,
+            uid: user.uid,
+            groups: user.groups,
+            extra: user.extra,
+            resource_attributes: Some(attributes),
+            non_resource_attributes: None,
+        };
+        let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
+        let answer = patiently(Api::all(self.client.clone()).create(&PostParams::default(), &review)).await?;
+        Ok(answer.status.is_some_and(|status| status.allowed))
+    }
+}
