@@ -1,1 +1,54 @@
-//! The lab.
+//! A real Kubernetes and OVN cluster in Linux namespaces, and what a test needs to use it. See `docs/lab.md`.
+//!
+//! ```no_run
+//! use lab::{Lab, OUTSIDE_V4};
+//!
+//! # fn main() -> anyhow::Result<()> {
+//! let lab = Lab::attach()?;
+//! let scope = lab.scope("example")?;
+//! let pod = scope.pod("client").label("app", "api").start()?;
+//! scope.gateway("exit", "
+//!     external: {subnet: external, ips: [198.51.100.10]}
+//!     sources: [{pods: {podSelector: {matchLabels: {app: api}}}}]")?.ready()?;
+//! pod.until_seen_as(OUTSIDE_V4, "198.51.100.10".parse()?)?;
+//! # Ok(())
+//! # }
+//! ```
+#![cfg(target_os = "linux")]
+
+mod addresses;
+mod api;
+mod cache;
+pub mod cli;
+mod component;
+mod credentials;
+mod demo;
+mod echo;
+mod faults;
+mod gateway;
+mod handle;
+mod image;
+mod install;
+mod lifecycle;
+mod machine;
+mod net;
+mod northbound;
+mod pod;
+mod process;
+mod scope;
+mod standin;
+mod state;
+mod wait;
+mod wiring;
+
+pub use addresses::*;
+pub use api::{Api, Json, Kind};
+pub use echo::{Connection, Server};
+pub use faults::{Leaks, Link, Undo};
+pub use gateway::Gateway;
+pub use handle::Lab;
+pub use net::Net;
+pub use pod::{Pod, PodBuilder};
+pub use process::Run;
+pub use scope::Scope;
+pub use wait::{PATIENCE, eventually, throughout, within};

@@ -1,0 +1,2 @@
+//! End-to-end suites, one module each. They share one running lab, so they run on one thread: see `make e2e`.
+#![cfg(target_os = "linux")]

@@ -1,0 +1,20 @@
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+# Only the lab can reach a kubelet.
+authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
+authorization: {mode: AlwaysAllow}
+# The nodes share one kernel, so none of them manages its resources.
+cgroupDriver: cgroupfs
+cgroupsPerQOS: false
+enforceNodeAllocatable: []
+failSwapOn: false
+oomScoreAdj: 0
+evictionHard: {memory.available: 1Mi}
+imageGCHighThresholdPercent: 100
+makeIPTablesUtilChains: false
+resolvConf: ""
+maxPods: 250
+# Renewed every 4 s; the controller manager waits 16 s before it calls the node NotReady.
+nodeLeaseDurationSeconds: 16
+nodeStatusUpdateFrequency: 4s

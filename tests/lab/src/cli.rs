@@ -1,0 +1,131 @@
+//! The `lab` command.
+
+use std::ffi::{OsStr, OsString};
+use std::net::IpAddr;
+use std::os::unix::process::CommandExt;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser};
+
+use crate::addresses::{CONTROL, ELSEWHERE_V4, ELSEWHERE_V6, OUTSIDE_V4, OUTSIDE_V6};
+use crate::handle::Lab;
+use crate::{cache, demo, echo, lifecycle, standin};
+
+/// A real Kubernetes and OVN cluster in Linux namespaces
+#[derive(Parser)]
+#[command(name = "lab")]
+enum Command {
+    /// Start whatever is not running, and install Postern
+    Up {
+        /// Leave Postern out
+        #[arg(long, conflicts_with = "set")]
+        bare: bool,
+        #[command(flatten)]
+        values: Values,
+    },
+    /// Remove every trace of the lab but its cache
+    Down,
+    /// Install or upgrade Postern from the chart and the built binary
+    Install(Values),
+    /// Start the lab, and show what Postern does
+    Demo,
+    /// Kill a daemon (apiserver, ovn-nb, node1/kubelet…), or cut a node's power (node1)
+    Stop { component: String },
+    /// Start what was stopped
+    Start { component: String },
+    /// Stop, then start
+    Restart { component: String },
+    /// Run a program of the host in the network of outside, control, a node, or the pod namespace/name
+    Exec {
+        target: String,
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+    /// Run a machine's own program (ovs-vsctl, ctr…) inside that machine
+    Enter {
+        machine: String,
+        #[arg(last = true, required = true)]
+        command: Vec<String>,
+    },
+    /// Print the address with which a node or the pod namespace/name reaches the outside host
+    Seen {
+        target: String,
+        #[arg(default_value_t = OUTSIDE_V4)]
+        server: IpAddr,
+    },
+    /// Print a folder of the cache's programs, installing them if need be
+    Tools,
+    #[command(hide = true, disable_help_flag = true)]
+    Postern {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    #[command(hide = true)]
+    Echo,
+    #[command(hide = true)]
+    StandIn,
+    #[command(hide = true)]
+    Cni,
+}
+
+#[derive(Args)]
+struct Values {
+    /// A value of the chart
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+pub fn main() -> ExitCode {
+    match run(Command::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("lab: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Up { bare, values } => {
+            let lab = lifecycle::up()?;
+            if !bare {
+                install(&lab, &values)?;
+            }
+            eprintln!("The lab is up. To use it: . {}", lab.folder().join("env").display());
+            Ok(())
+        }
+        Command::Down => lifecycle::down(),
+        Command::Install(values) => install(&Lab::attach()?, &values),
+        Command::Demo => {
+            let lab = lifecycle::up()?;
+            install(&lab, &Values { set: Vec::new() })?;
+            demo::show(&lab)
+        }
+        Command::Stop { component } => Lab::attach()?.stop(&component),
+        Command::Start { component } => Lab::attach()?.start(&component),
+        Command::Restart { component } => Lab::attach()?.restart(&component),
+        Command::Exec { target, command } => exec(&target, &command[0], &command[1..]),
+        Command::Postern { arguments } => exec(CONTROL.name, Lab::postern().as_os_str(), &arguments),
+        Command::Enter { machine, command } => {
+            Err(Lab::attach()?.state.machine(&machine).command(&command[0])?.args(&command[1..]).exec().into())
+        }
+        Command::Seen { target, server } => Lab::attach()?.net(&target)?.seen_as(server).map(|seen| println!("{seen}")),
+        Command::Tools => cache::ensure().map(|cache| println!("{}", cache.join("tools").display())),
+        Command::Echo => echo::serve(&[OUTSIDE_V4, OUTSIDE_V6, ELSEWHERE_V4, ELSEWHERE_V6]),
+        Command::StandIn => standin::controller::run(),
+        Command::Cni => standin::cni::run(),
+    }
+}
+
+fn install(lab: &Lab, values: &Values) -> Result<()> {
+    eprintln!("Installing Postern with Helm");
+    lab.install(&values.set.iter().map(String::as_str).collect::<Vec<_>>()).map(drop)
+}
+
+fn exec(target: &str, program: &OsStr, arguments: &[OsString]) -> Result<()> {
+    let lab = Lab::attach()?;
+    lab.net(target)?.join()?;
+    Err(lab.command(program).args(arguments).exec()).with_context(|| format!("cannot run {}", program.display()))
+}

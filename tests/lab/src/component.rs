@@ -1,0 +1,193 @@
+//! The daemons of each machine.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::addresses::{CONTROL, Host, NODES};
+use crate::api::{Json, Kind};
+use crate::handle::Lab;
+use crate::machine::{Machine, OUTSIDE};
+use crate::process::Run;
+use crate::wait::eventually;
+
+/// A daemon's name, its command (`$ADDRESSES` is the node's), and a command that succeeds once it serves.
+#[derive(Clone, Copy)]
+pub struct Daemon(pub &'static str, &'static str, &'static str);
+
+pub const ECHO: &[Daemon] = &[Daemon("echo", "/lab/libexec/lab echo", "ss -Htln | grep -q :8080")];
+
+pub const KUBERNETES: &[Daemon] = &[
+    Daemon("etcd", "etcd --data-dir=/var/lib/etcd --unsafe-no-fsync --log-level=warn", "ss -Htln | grep -q :2379"),
+    Daemon(
+        "apiserver",
+        "kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address=192.0.2.10 \
+         --tls-cert-file=/lab/pki/server.crt --tls-private-key-file=/lab/pki/server.key \
+         --token-auth-file=/lab/pki/tokens.csv --authorization-mode=RBAC --allow-privileged \
+         --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=/lab/pki/accounts.pub \
+         --service-account-signing-key-file=/lab/pki/accounts.key \
+         --service-cluster-ip-range=10.96.0.0/16,fd00:10:96::/112 \
+         --kubelet-preferred-address-types=InternalIP --enable-aggregator-routing",
+        "kubectl --kubeconfig=/lab/kubeconfig get --raw=/readyz",
+    ),
+    Daemon(
+        "controller-manager",
+        "kube-controller-manager --kubeconfig=/lab/kubeconfig --leader-elect=false --secure-port=0 \
+         --root-ca-file=/lab/pki/ca.crt --service-account-private-key-file=/lab/pki/accounts.key \
+         --node-monitor-period=2s --node-monitor-grace-period=16s --kube-api-qps=200 --kube-api-burst=400",
+        "true",
+    ),
+    Daemon("scheduler", "kube-scheduler --kubeconfig=/lab/kubeconfig --leader-elect=false --secure-port=0", "true"),
+];
+
+pub const OVN: &[Daemon] = &[
+    Daemon(
+        "ovn-nb",
+        "ovsdb-server /var/lib/nb.db --remote=ptcp:6641 --remote=punix:/run/ovn/ovnnb_db.sock --unixctl=/run/ovn/nb.ctl",
+        "ovn-nbctl --timeout=5 init",
+    ),
+    Daemon(
+        "ovn-sb",
+        "ovsdb-server /var/lib/sb.db --remote=ptcp:6642 --remote=punix:/run/ovn/ovnsb_db.sock --unixctl=/run/ovn/sb.ctl",
+        "ovn-sbctl --timeout=5 init",
+    ),
+    Daemon("ovn-northd", "ovn-northd", "true"),
+];
+
+pub const STAND_IN: &[Daemon] = &[Daemon("kube-ovn", "/lab/libexec/lab stand-in", "true")];
+
+pub const SWITCH: &[Daemon] = &[
+    Daemon(
+        "ovsdb-server",
+        "ovsdb-server /run/openvswitch/conf.db --remote=punix:/run/openvswitch/db.sock",
+        "ovs-vsctl --timeout=5 --no-wait init",
+    ),
+    Daemon("ovs-vswitchd", "ovs-vswitchd --disable-system --pidfile", "ovs-appctl version"),
+];
+
+pub const CHASSIS: &[Daemon] = &[Daemon("ovn-controller", "ovn-controller --pidfile", "true")];
+
+pub const RUNTIME: &[Daemon] =
+    &[Daemon("containerd", "containerd --config=/lab/config/containerd.toml", "ctr --connect-timeout=1s version")];
+
+pub const KUBELET: &[Daemon] = &[
+    Daemon(
+        "kubelet",
+        "kubelet --config=/lab/config/kubelet.yaml --kubeconfig=/lab/kubeconfig --node-ip=$ADDRESSES \
+         --housekeeping-interval=60s",
+        "true",
+    ),
+    Daemon(
+        "kube-proxy",
+        "kube-proxy --kubeconfig=/lab/kubeconfig --proxy-mode=nftables --masquerade-all --oom-score-adj=0 \
+         --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0",
+        "true",
+    ),
+];
+
+impl Daemon {
+    fn control(self, machine: Machine, action: &str) -> Result<std::process::Command> {
+        let mut command = machine.command("start-stop-daemon")?;
+        command.args(action.split(' ')).arg(format!("--pidfile=/run/lab/{}.pid", self.0));
+        Ok(command)
+    }
+
+    /// Does nothing to a daemon that is running.
+    fn start(self, machine: Machine) -> Result<()> {
+        let Self(name, line, probe) = self;
+        let addresses = Host::node(machine.name).map(|node| format!("{},{}", node.v4(), node.v6()));
+        let line = line.replace("$ADDRESSES", &addresses.unwrap_or_default());
+        let log = format!("logs/{}.{name}.log", machine.name);
+        let mut start = self.control(machine, "--start --oknodo --background --make-pidfile --startas=/usr/bin/env")?;
+        start.arg(format!("--output=/lab/{log}")).arg("--").args(line.split_whitespace()).run()?;
+        let serves = eventually(&format!("{name} serves"), || match machine.shell(probe) {
+            Err(_) if self.control(machine, "--status")?.run().is_err() => Ok(false),
+            result => result.map(|_| true),
+        });
+        let failure = || format!("{name} did not start; see {}", machine.state.path(&log).display());
+        ensure!(serves.with_context(failure)?, failure());
+        Ok(())
+    }
+
+    fn stop(self, machine: Machine) -> Result<()> {
+        self.control(machine, "--stop --oknodo --remove-pidfile --retry=KILL/30")?.run().map(drop)
+    }
+}
+
+impl Machine<'_> {
+    pub fn start(self, daemons: &[Daemon]) -> Result<()> {
+        daemons.iter().try_for_each(|daemon| daemon.start(self))
+    }
+}
+
+fn find(component: &str) -> Result<(&str, Daemon)> {
+    let (machine, name) = match component.split_once('/') {
+        Some(parts) => parts,
+        None if component == "echo" => (OUTSIDE, component),
+        None => (CONTROL.name, component),
+    };
+    let (central, nodal) = ([ECHO, KUBERNETES, OVN, STAND_IN].concat(), [SWITCH, CHASSIS, RUNTIME, KUBELET].concat());
+    let daemons = match machine {
+        _ if !component.contains('/') => central.clone(),
+        _ if machine == CONTROL.name => [SWITCH, CHASSIS].concat(),
+        _ if Host::node(machine).is_some() => nodal.clone(),
+        _ => Vec::new(),
+    };
+    if let Some(daemon) = daemons.into_iter().find(|daemon| daemon.0 == name) {
+        return Ok((machine, daemon));
+    }
+    let names = |daemons: Vec<Daemon>| daemons.iter().map(|daemon| daemon.0).collect::<Vec<_>>().join(", ");
+    bail!("there is no {component}; name one of {}, a node, or NODE/ and one of {}", names(central), names(nodal))
+}
+
+impl Lab {
+    /// Kills a daemon (`apiserver`, `ovn-nb`, `kube-ovn`, `node1/kubelet`…), or cuts a node's power (`node1`).
+    pub fn stop(&self, component: &str) -> Result<()> {
+        if Host::node(component).is_some() {
+            return self.state.machine(component).halt();
+        }
+        let (machine, daemon) = find(component)?;
+        daemon.stop(self.state.machine(machine))
+    }
+
+    /// Starts what [`Lab::stop`] stopped, and waits until it serves.
+    pub fn start(&self, component: &str) -> Result<()> {
+        if let Some(node) = Host::node(component) {
+            crate::lifecycle::prepare_node(&self.state, node)?;
+            self.state.machine(node.name).start(KUBELET)?;
+            return self.until_ready(&[node]);
+        }
+        let (machine, daemon) = find(component)?;
+        daemon.start(self.state.machine(machine))
+    }
+
+    pub fn restart(&self, component: &str) -> Result<()> {
+        self.stop(component)?;
+        self.start(component)
+    }
+
+    pub(crate) fn until_ready(&self, nodes: &[Host]) -> Result<()> {
+        eventually("the nodes are Ready", || {
+            for node in nodes {
+                let object = self.api().get(Kind::NODE, "", node.name)?;
+                ensure!(
+                    object.condition("Ready")["status"] == "True",
+                    "{} is {}",
+                    node.name,
+                    object.condition("Ready")
+                );
+                let taints = object["spec"]["taints"].items();
+                let held = taints.iter().any(|taint| {
+                    taint["key"].text().ends_with("/not-ready") || taint["key"].text().ends_with("/unreachable")
+                });
+                ensure!(!held, "{} has the taints {taints:?}", node.name);
+                self.state.machine(node.name).shell(
+                    "nft list table ip kube-proxy; ovs-vsctl get interface ovn0-ovs external_ids:ovn-installed",
+                )?;
+            }
+            Ok(())
+        })
+    }
+
+    pub(crate) fn running_nodes(&self) -> impl Iterator<Item = Machine<'_>> {
+        NODES.iter().map(|node| self.state.machine(node.name)).filter(|machine| machine.is_running())
+    }
+}

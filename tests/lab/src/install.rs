@@ -1,0 +1,80 @@
+//! Postern in the lab, through its Helm chart.
+
+use std::env;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use crate::addresses::{NORTHBOUND, RELEASE, RELEASE_NAMESPACE};
+use crate::api::{Json, Kind};
+use crate::gateway::Gateway;
+use crate::handle::Lab;
+use crate::image;
+use crate::process::each;
+use crate::state::checkout;
+use crate::wait::eventually;
+
+impl Lab {
+    /// Installs or upgrades the checkout's chart with [`Lab::postern`], and waits until only the new pods run.
+    /// `settings` are Helm's `key=value`; those of an earlier call are forgotten. Returns the image.
+    pub fn install(&self, settings: &[&str]) -> Result<String> {
+        let tag = image::build_postern(&self.state, &Self::postern())?;
+        each(self.running_nodes(), image::load)?;
+        let image = format!("{}:{tag}", image::POSTERN);
+        let chart = checkout().join("charts/postern");
+        let mut values = json!({
+            "image": {"repository": image::POSTERN, "tag": tag},
+            "agent": {"image": image},
+            "ovn": {"northbound": NORTHBOUND},
+            "replicas": 2,
+        });
+        if env::var("MODULES").is_ok_and(|modules| modules == "all") {
+            for module in modules(&std::fs::read_to_string(chart.join("values.yaml"))?) {
+                values["modules"][module]["mode"] = "manage".into();
+            }
+        }
+        self.state.write("values.json", values.to_string())?;
+        let mut helm = self.command("helm");
+        helm.args(["upgrade", "--install", "--create-namespace", "--reset-values", "--namespace", RELEASE_NAMESPACE]);
+        helm.arg(RELEASE).arg(chart).arg("--values").arg(self.state.path("values.json"));
+        self.control().run(helm.args(settings.iter().flat_map(|setting| ["--set", setting])))?;
+        self.until_rolled_out().context("see `kubectl --namespace postern-system logs deployment/postern`")?;
+        Ok(image)
+    }
+
+    fn until_rolled_out(&self) -> Result<()> {
+        let replicas = eventually("Postern's pods are Ready", || {
+            let deployment = self.api().get(Kind::DEPLOYMENT, RELEASE_NAMESPACE, RELEASE)?;
+            let (status, wanted) = (&deployment["status"], deployment["spec"]["replicas"].as_u64().unwrap_or_default());
+            let pods = self.api().list(Kind::POD, RELEASE_NAMESPACE, "")?;
+            let counts = ["updatedReplicas", "readyReplicas"].map(|count| status[count].as_u64().unwrap_or_default());
+            let current = status["observedGeneration"] == deployment["metadata"]["generation"];
+            let leaving = pods.iter().any(|pod| !pod["metadata"]["deletionTimestamp"].is_null());
+            let states =
+                pods.iter().map(|pod| format!("{}: {}", pod.name(), pod["status"]["containerStatuses"][0]["state"]));
+            let whole = counts == [wanted; 2] && status["replicas"].as_u64().unwrap_or_default() == wanted;
+            anyhow::ensure!(current && whole && !leaving, "{}", states.collect::<Vec<_>>().join("; "));
+            Ok(wanted)
+        })?;
+        if replicas == 0 {
+            return Ok(());
+        }
+        // Ready pods are not enough: the API server must also have seen their endpoints and their CA.
+        let probe = Gateway::manifest("probe", "{external: {subnet: external}, sources: [{cidrs: [10.255.0.0/24]}]}");
+        eventually("the API server reaches the webhooks", || {
+            match self.kubectl_with(&["create", "--dry-run=server", "-f", "-"], &probe) {
+                Err(error) if error.to_string().contains("failed calling webhook") => Err(error),
+                _ => Ok(()),
+            }
+        })
+    }
+}
+
+/// The keys under `modules` in the chart's values.
+fn modules(values: &str) -> impl Iterator<Item = &str> {
+    let section = values.lines().skip_while(|line| *line != "modules:").skip(1);
+    let section = section.take_while(|line| !line.starts_with(char::is_alphabetic));
+    section
+        .filter_map(|line| line.strip_prefix("  ")?.strip_suffix(':'))
+        .filter(|key| key.chars().all(char::is_alphanumeric))
+}

@@ -1,0 +1,223 @@
+//! Pods' addresses. Annotations are the record, so a restart loses nothing that a pod holds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::ops::RangeInclusive;
+
+use anyhow::{Context, Result, ensure};
+use ipnet::IpNet;
+use serde_json::{Map, Value};
+
+use super::topology::{Subnet, Topology};
+use super::{OVN, addresses, attachments, joined, key, mac};
+use crate::addresses::DEFAULT_SUBNET;
+use crate::api::Json;
+
+/// The addresses of one interface.
+#[derive(Clone, Debug)]
+pub struct Lease {
+    pub subnet: String,
+    pub addresses: Vec<IpAddr>,
+    pub mac: String,
+    pub namespace: String,
+    /// The name of the pod, or of its virtual machine.
+    pub holder: String,
+    /// The pod's UID, or `None` for a virtual machine, whose lease outlives its pods.
+    pub uid: Option<String>,
+    /// `None` while no pod holds it, and empty until that pod is scheduled.
+    pub node: Option<String>,
+}
+
+pub struct Cluster<'a> {
+    pub topology: &'a Topology,
+    pub pools: &'a [Value],
+    pub namespaces: &'a [Value],
+}
+
+#[derive(Default)]
+pub struct Ipam {
+    /// By the name of the switch port.
+    pub leases: BTreeMap<String, Lease>,
+    /// The last address that was chosen in each network. Like kube-ovn, it reuses a released one last.
+    cursors: BTreeMap<IpNet, IpAddr>,
+}
+
+type Annotations = Map<String, Value>;
+
+impl Ipam {
+    /// Releases and allocates, and returns the annotations that each pod should have.
+    pub fn update<'a>(&mut self, cluster: &Cluster, pods: &'a [Value]) -> Vec<(&'a Value, Result<Annotations>)> {
+        let finished = |pod: &Value| matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed");
+        let mut pods: Vec<&Value> =
+            pods.iter().filter(|pod| pod["spec"]["hostNetwork"] != true && !finished(pod)).collect();
+        let uids: BTreeSet<&str> = pods.iter().map(|pod| pod["metadata"]["uid"].text()).collect();
+        self.leases.retain(|_, lease| {
+            lease.node = None;
+            cluster.topology.subnets.contains_key(&lease.subnet)
+                && match &lease.uid {
+                    Some(uid) => uids.contains(uid.as_str()),
+                    None => cluster.namespaces.iter().any(|namespace| namespace.name() == lease.namespace),
+                }
+        });
+        pods.sort_by_key(|pod| pod.annotation(&key(OVN, "allocated")).is_empty());
+        pods.into_iter().map(|pod| (pod, self.serve(cluster, pod))).collect()
+    }
+
+    fn serve(&mut self, cluster: &Cluster, pod: &Value) -> Result<Annotations> {
+        let namespace = pod["metadata"]["namespace"].text();
+        let machine = virtual_machine(pod);
+        let holder = machine.unwrap_or(pod.name());
+        let node = pod["spec"]["nodeName"].text();
+        let mut annotations = Annotations::new();
+        for subnet in cluster.subnets_for(pod)? {
+            let provider = subnet.provider.as_str();
+            let port = if provider == OVN {
+                format!("{holder}.{namespace}")
+            } else {
+                format!("{holder}.{namespace}.{provider}")
+            };
+            let mut lease = match self.leases.remove(&port) {
+                Some(lease) => lease,
+                None => Lease {
+                    subnet: subnet.name.clone(),
+                    addresses: self.choose(cluster, subnet, pod)?,
+                    mac: mac(&format!("{port} {}", machine.unwrap_or(pod["metadata"]["uid"].text()))),
+                    namespace: namespace.into(),
+                    holder: holder.into(),
+                    uid: machine.is_none().then(|| pod["metadata"]["uid"].text().into()),
+                    node: None,
+                },
+            };
+            lease.node = Some(node.into());
+            let values = [
+                ("allocated", Some("true".into())),
+                ("ip_address", Some(joined(&lease.addresses, ","))),
+                ("mac_address", Some(lease.mac.clone())),
+                ("cidr", Some(subnet.cidrs())),
+                ("gateway", Some(subnet.gateways())),
+                ("logical_switch", Some(subnet.name.clone())),
+                ("logical_router", subnet.vpc.clone()),
+                ("routed", (!node.is_empty()).then(|| "true".into())),
+                ("virtualmachine", machine.map(String::from)),
+            ];
+            annotations
+                .extend(values.into_iter().filter_map(|(name, value)| Some((key(provider, name), value?.into()))));
+            self.leases.insert(port, lease);
+        }
+        Ok(annotations)
+    }
+
+    /// One address for each family: the stated one, or a free one of the named pool, or else of the subnet.
+    fn choose(&mut self, cluster: &Cluster, subnet: &Subnet, pod: &Value) -> Result<Vec<IpAddr>> {
+        let leases = self.leases.values().filter(|lease| lease.subnet == subnet.name);
+        let mut used: BTreeSet<IpAddr> = leases.flat_map(|lease| lease.addresses.iter().copied()).collect();
+        used.extend(subnet.blocks.iter().map(|block| block.1));
+        let [fixed, choices] = ["ip_address", "ip_pool"].map(|name| pod.annotation(&key(&subnet.provider, name)));
+        let pool = cluster.pool(choices);
+        let stated = match (fixed, choices) {
+            ("", "") => Vec::new(),
+            ("", _) if pool.is_some() => Vec::new(),
+            ("", _) => first_free(choices, &used)?,
+            _ => first_free(&format!("{fixed};"), &used)?,
+        };
+        for address in &stated {
+            ensure!(subnet.blocks.iter().any(|block| block.0.contains(address)), "{address} is not in {}", subnet.name);
+        }
+        let pools = cluster.pools.iter().filter(|pool| pool["spec"]["subnet"] == subnet.name);
+        let mut reserved = ranges(&subnet.spec["excludeIps"]);
+        reserved.extend(pools.flat_map(|pool| ranges(&pool["spec"]["ips"])));
+        let pooled = pool.map(|pool| ranges(&pool["spec"]["ips"])).unwrap_or_default();
+
+        let mut pick = |network: IpNet| {
+            if let Some(address) = stated.iter().find(|address| network.contains(*address)) {
+                return Some(*address);
+            }
+            let free = |address: &IpAddr| {
+                network.contains(address)
+                    && ![network.network(), network.broadcast()].contains(address)
+                    && !used.contains(address)
+            };
+            if pooled.iter().any(|range| network.contains(range.start())) {
+                return pooled.iter().cloned().flat_map(walk).find(free);
+            }
+            let cursor = self.cursors.get(&network).copied().unwrap_or(network.network());
+            let mut candidates = walk(cursor..=network.broadcast()).skip(1).chain(walk(network.network()..=cursor));
+            let address =
+                candidates.find(|address| free(address) && !reserved.iter().any(|range| range.contains(address)))?;
+            self.cursors.insert(network, address);
+            Some(address)
+        };
+        subnet
+            .blocks
+            .iter()
+            .map(|(network, _)| pick(*network).with_context(|| format!("no free address in {network}")))
+            .collect()
+    }
+}
+
+impl Cluster<'_> {
+    fn pool(&self, name: &str) -> Option<&Value> {
+        self.pools.iter().find(|pool| pool.name() == name)
+    }
+
+    /// The pod network's subnet, then that of each attachment that kube-ovn provides for.
+    fn subnets_for(&self, pod: &Value) -> Result<Vec<&Subnet>> {
+        let subnets = &self.topology.subnets;
+        let namespace = pod["metadata"]["namespace"].text();
+        let asked = |provider: &str| {
+            let pooled = self.pool(pod.annotation(&key(provider, "ip_pool"))).map(|pool| pool["spec"]["subnet"].text());
+            Some(pod.annotation(&key(provider, "logical_switch"))).filter(|name| !name.is_empty()).or(pooled)
+        };
+        let bound = subnets.values().find(|subnet| subnet.spec["namespaces"].items().contains(&namespace.into()));
+        let name = asked(OVN).or(bound.map(|subnet| subnet.name.as_str())).unwrap_or(DEFAULT_SUBNET);
+        let primary = subnets.get(name).filter(|subnet| subnet.provider == OVN);
+        let mut found = vec![primary.with_context(|| format!("the pod network has no valid Subnet {name}"))?];
+        for (namespace, name) in attachments(pod) {
+            let providers = [format!("{name}.{namespace}"), format!("{name}.{namespace}.{OVN}")];
+            let fits = |subnet: &&Subnet| {
+                providers.contains(&subnet.provider) && asked(&subnet.provider).is_none_or(|name| name == subnet.name)
+            };
+            found.push(
+                subnets.values().find(fits).with_context(|| format!("no Subnet provides for {namespace}/{name}"))?,
+            );
+        }
+        Ok(found)
+    }
+}
+
+fn virtual_machine(pod: &Value) -> Option<&str> {
+    let owner =
+        pod["metadata"]["ownerReferences"].items().iter().find(|owner| owner["kind"] == "VirtualMachineInstance");
+    let name = owner.map_or_else(|| pod.annotation(&key(OVN, "virtualmachine")), |owner| owner["name"].text());
+    (!name.is_empty()).then_some(name)
+}
+
+/// Entries are parted by `;`. Without one, commas part them, unless they join one address of each family.
+fn first_free(choices: &str, used: &BTreeSet<IpAddr>) -> Result<Vec<IpAddr>> {
+    let pair = matches!(addresses(choices).as_deref(), Ok([a, b]) if a.is_ipv4() != b.is_ipv4());
+    let entries =
+        choices.split(if choices.contains(';') || pair { ';' } else { ',' }).filter(|entry| !entry.is_empty());
+    let entries: Vec<Vec<IpAddr>> = entries.map(addresses).collect::<Result<_>>()?;
+    let free = entries.into_iter().find(|entry| !entry.iter().any(|address| used.contains(address)));
+    free.with_context(|| format!("every address of {choices} is in use"))
+}
+
+/// Reads a list of addresses, CIDRs and `first..last` ranges.
+fn ranges(list: &Value) -> Vec<RangeInclusive<IpAddr>> {
+    let range = |text: &str| {
+        if let Ok(network) = text.parse::<IpNet>() {
+            return Some(network.network()..=network.broadcast());
+        }
+        let (first, last) = text.split_once("..").unwrap_or((text, text));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    list.items().iter().filter_map(|item| range(item.text())).collect()
+}
+
+fn walk(range: RangeInclusive<IpAddr>) -> impl Iterator<Item = IpAddr> {
+    let next = |address: &IpAddr| match address {
+        IpAddr::V4(v4) => v4.to_bits().checked_add(1).map(|bits| Ipv4Addr::from_bits(bits).into()),
+        IpAddr::V6(v6) => v6.to_bits().checked_add(1).map(|bits| Ipv6Addr::from_bits(bits).into()),
+    };
+    std::iter::successors(Some(*range.start()), next).take_while(move |address| range.contains(address))
+}

@@ -1,0 +1,107 @@
+//! A stand-in for the part of kube-ovn and Multus that Postern relies on. It knows nothing of Postern.
+//!
+//! ```text
+//!   watches -> topology (Vpcs, Subnets) -> ipam (pods' addresses) -> rows -> OVN, then statuses and annotations
+//!   containerd -> cni: waits for those annotations, and plugs the pod in
+//! ```
+
+pub mod cni;
+pub mod controller;
+mod ipam;
+mod rows;
+mod topology;
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use crate::api::Json;
+use crate::handle::Lab;
+use crate::state::setting;
+
+const KUBECONFIG: &str = "/lab/kubeconfig";
+/// The provider of the pod network.
+const OVN: &str = "ovn";
+
+/// Group, kind, plural, scope and short name.
+const KINDS: [[&str; 5]; 5] = [
+    ["kubeovn.io", "Vpc", "vpcs", "Cluster", "vpc"],
+    ["kubeovn.io", "Subnet", "subnets", "Cluster", "subnet"],
+    ["kubeovn.io", "IPPool", "ippools", "Cluster", "ippool"],
+    ["kubeovn.io", "VpcEgressGateway", "vpc-egress-gateways", "Namespaced", "veg"],
+    [
+        "k8s.cni.cncf.io",
+        "NetworkAttachmentDefinition",
+        "network-attachment-definitions",
+        "Namespaced",
+        "net-attach-def",
+    ],
+];
+
+/// Installs other projects' own CRDs from `$POSTERN_UPSTREAM`, or else ones that accept any fields.
+pub fn install_kinds(lab: &Lab) -> Result<()> {
+    if let Some(upstream) = setting("POSTERN_UPSTREAM") {
+        let folder = upstream.join("crds").display().to_string();
+        return lab.kubectl(&["create", "-f", &folder]).map(drop).context("cannot install $POSTERN_UPSTREAM/crds");
+    }
+    let items = KINDS.map(|[group, kind, plural, scope, short]| {
+        let mut version = json!({
+            "name": "v1", "served": true, "storage": true, "subresources": {"status": {}},
+            "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
+        });
+        if kind == "VpcEgressGateway" {
+            version["subresources"]["scale"] =
+                json!({"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"});
+        }
+        json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": format!("{plural}.{group}")},
+            "spec": {
+                "group": group, "scope": scope, "versions": [version],
+                "names": {"kind": kind, "plural": plural, "shortNames": [short]},
+            },
+        })
+    });
+    lab.apply(&json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string()).map(drop)
+}
+
+/// The key of one of a provider's pod annotations.
+fn key(provider: &str, name: &str) -> String {
+    format!("{provider}.kubernetes.io/{name}")
+}
+
+fn list(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+fn addresses(text: &str) -> Result<Vec<IpAddr>> {
+    list(text).map(|item| item.parse().with_context(|| format!("{item} is not an address"))).collect()
+}
+
+fn joined<T: ToString>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+/// A MAC address that follows from a name.
+fn mac(name: &str) -> String {
+    let digest = crate::state::sha256(name.as_bytes());
+    format!("02:{}", joined((0..5).map(|index| &digest[index * 2..][..2]), ":"))
+}
+
+/// The namespace and name of each attachment that a pod asks Multus for.
+fn attachments(pod: &Value) -> Vec<(String, String)> {
+    let text = pod.annotation("k8s.v1.cni.cncf.io/networks");
+    let named = |namespace: &str, name: &str| {
+        let namespace = if namespace.is_empty() { pod["metadata"]["namespace"].text() } else { namespace };
+        (namespace.to_owned(), name.to_owned())
+    };
+    if let Ok(entries) = serde_json::from_str::<Vec<Value>>(text) {
+        return entries.iter().map(|entry| named(entry["namespace"].text(), entry["name"].text())).collect();
+    }
+    list(text)
+        .map(|entry| entry.split_once('/').unwrap_or(("", entry)))
+        .map(|(space, name)| named(space, name))
+        .collect()
+}
