@@ -35,7 +35,7 @@ groups:
           summary: The {{ $labels.certificate }} certificate of {{ $labels.pod }} is close to expiry.
           description: It should have been renewed. The pod's log says why it was not.
       - alert: PosternWatchStale
-        expr: postern_watch_stale_seconds{job="$release"} > 600
+        expr: postern_watch_stale_seconds{job="$release"} > 60
         for: 5m
         labels: {severity: warning}
         annotations:
