@@ -4,11 +4,15 @@ mod rbac;
 
 use serde::Serialize;
 
+use crate::api::crd;
+
 const HEADER: &str = "# Generated from src/manifests. To rewrite: UPDATE_GENERATED=1 cargo test --test generated\n";
 
 /// Each file's path within the chart, and its text.
 pub fn files() -> anyhow::Result<Vec<(&'static str, String)>> {
-    Ok(vec![("generated/rbac.yaml", yaml(&rbac::grants())?)])
+    // The chart puts the release's namespace and name in the place of these.
+    let definition = crd::definition("postern-system", "postern");
+    Ok(vec![("generated/crd.yaml", yaml(&definition)?), ("generated/rbac.yaml", yaml(&rbac::grants())?)])
 }
 
 fn yaml(value: &impl Serialize) -> anyhow::Result<String> {

@@ -4,10 +4,11 @@ use std::{fs, os::unix::fs::symlink};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::pki_types::CertificateDer;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{
-    release::{Release, SERVER_NAME, VALIDATING, bundles},
+    release::{CRD, Release, SERVER_NAME, VALIDATING, bundles},
     replica::Replica,
     tools::until,
 };
@@ -70,6 +71,29 @@ async fn files_that_change_are_served_and_no_request_fails() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_new_ca_is_not_served_until_it_is_in_every_bundle() {
+    const ROLE: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles/postern";
+    let release = Release::install(&["certificates.source=secret", "certificates.secret.name=own"]).await;
+    let (cluster, mount) = (&release.cluster, Mount::new());
+    let old = mount.issue(&authority("first"), true);
+    let replicas = release.start(|| release.files(mount.0.path())).await;
+
+    let rules = cluster.get(ROLE).await.unwrap()["rules"].take();
+    let others = rules.as_array().unwrap().iter().filter(|rule| rule["resources"][0] != "customresourcedefinitions");
+    cluster.send("PATCH", ROLE, &json!({"rules": others.collect::<Vec<_>>()})).await.unwrap();
+    let read = || axum::http::Request::get(CRD).body(Vec::new()).unwrap();
+    until("the CRD is out of reach", async || cluster.postern.request_text(read()).await.is_err()).await;
+
+    let new = mount.issue(&authority("second"), true);
+    let sizes = async || bundles(cluster).await.map(|bundle| bundle.len());
+    release.keep_calling_until("all bundles but the CRD's have it", async || sizes().await == [1, 2, 2, 2, 2]).await;
+    assert!(all_show(&replicas, &old));
+
+    cluster.send("PATCH", ROLE, &json!({"rules": rules})).await.unwrap();
+    release.keep_calling_until("the new one is served", async || all_show(&replicas, &new)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn unusable_files_leave_the_last_good_certificate_in_service_and_trusted() {
     let release = Release::install(&["certificates.source=secret", "certificates.secret.name=own"]).await;
     let (mount, authority) = (Mount::new(), authority("only"));
@@ -79,7 +103,7 @@ async fn unusable_files_leave_the_last_good_certificate_in_service_and_trusted()
 
     mount.issue(&authority, false);
     // The bundle's return shows that a pass has run since the files went bad.
-    release.cluster.send("DELETE", VALIDATING, &serde_json::Value::Null).await.unwrap();
+    release.cluster.send("DELETE", VALIDATING, &Value::Null).await.unwrap();
     release.cluster.apply(&release.manifests).await;
     until("the bundle is back", async || bundles(&release.cluster).await == before).await;
     release.wait_for_webhooks().await;

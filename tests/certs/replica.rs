@@ -11,7 +11,8 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use postern::{
     api::Findings,
-    webhook::{self, Admission, Conversion, Request, Routes},
+    egress::webhook::Converter,
+    webhook::{self, Admission, Request, Routes},
 };
 use prometheus_client::registry::Registry;
 use rustls::{
@@ -43,7 +44,7 @@ impl Replica {
             response
         });
         let routes = Routes::new(&mut Registry::default()).admission("egress", Arc::new(Allow));
-        let router = routes.conversion(Arc::new(Allow)).into_router().layer(close);
+        let router = routes.conversion(Arc::new(Converter)).into_router().layer(close);
         tokio::spawn(webhook::serve(listener, recorder.clone(), router, stop.clone()));
         tokio::spawn(stop.clone().run_until_cancelled_owned(Arc::clone(&certificates).run()));
         Self { certificates, address, recorder, _running: stop.drop_guard() }
@@ -80,11 +81,4 @@ impl Admission for Allow {
     }
 
     fn mutate(&self, _: &Request, _: &mut Value) {}
-}
-
-impl Conversion for Allow {
-    fn convert(&self, mut object: Value, api_version: &str) -> Result<Value, String> {
-        object["apiVersion"] = api_version.into();
-        Ok(object)
-    }
 }

@@ -1,9 +1,13 @@
 //! What the chart renders and refuses. These need only Helm.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::{Value, json};
 
-use crate::{release::SERVER_NAME, tools::render};
+use crate::{
+    release::SERVER_NAME,
+    tools::{NAMESPACE, render},
+};
 
 struct Rendered(Vec<Value>);
 
@@ -51,6 +55,14 @@ async fn wrong_values_are_refused_by_name() {
         let error = render(&[values]).await.unwrap_err();
         assert!(error.contains(reason), "{values}: {error}");
     }
+}
+
+#[tokio::test]
+async fn the_crd_passes_through_helm_unchanged() {
+    let rendered = Rendered::with("replicas=2").await.0;
+    let crd = rendered.into_iter().find(|object| object["kind"] == "CustomResourceDefinition").unwrap();
+    let crd: CustomResourceDefinition = serde_json::from_value(crd).unwrap();
+    assert!(crd.spec == postern::api::crd::definition(NAMESPACE, "postern").spec);
 }
 
 #[tokio::test]

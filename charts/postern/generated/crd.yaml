@@ -1,39 +1,1185 @@
+# Generated from src/manifests. To rewrite: UPDATE_GENERATED=1 cargo test --test generated
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: vpcegressgateways.postern.dev
 spec:
-  group: postern.dev
-  scope: Namespaced
-  names: {kind: VpcEgressGateway, plural: vpcegressgateways, singular: vpcegressgateway, shortNames: [pveg]}
   conversion:
     strategy: Webhook
     webhook:
-      conversionReviewVersions: [v1]
       clientConfig:
-        service: {namespace: postern-system, name: postern, path: /convert, port: 443}
+        service:
+          name: postern
+          namespace: postern-system
+          path: /convert
+          port: 443
+      conversionReviewVersions:
+      - v1
+  group: postern.dev
+  names:
+    kind: VpcEgressGateway
+    listKind: VpcEgressGatewayList
+    plural: vpcegressgateways
+    shortNames:
+    - pveg
+    singular: vpcegressgateway
+  scope: Namespaced
   versions:
-  - name: v2
+  - additionalPrinterColumns:
+    - jsonPath: .spec.vpc
+      name: VPC
+      type: string
+    - jsonPath: .spec.replicas
+      name: Replicas
+      type: integer
+    - jsonPath: .status.externalIPs
+      name: External IPs
+      type: string
+    - jsonPath: .status.ready
+      name: Ready
+      type: boolean
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.phase
+      name: Phase
+      priority: 1
+      type: string
+    - jsonPath: .spec.bfd.enabled
+      name: BFD
+      priority: 1
+      type: boolean
+    - jsonPath: .status.selectedPods
+      name: Pods
+      priority: 1
+      type: integer
+    - jsonPath: .spec.external.subnet
+      name: External Subnet
+      priority: 1
+      type: string
+    - jsonPath: .status.internalIPs
+      name: Internal IPs
+      priority: 1
+      type: string
+    - jsonPath: .status.workload.nodes
+      name: Nodes
+      priority: 1
+      type: string
+    name: v2
+    schema:
+      openAPIV3Schema:
+        description: Sends chosen pods' traffic out of the cluster through pods with known addresses.
+        properties:
+          spec:
+            description: Which traffic the gateway takes, and where it leaves.
+            properties:
+              balancing:
+                default: PerSource
+                description: >-
+                  PerSource gives each source one replica, so losing a replica breaks only its
+                  own connections. ECMP lets OVN spread connections, and moves some of them whenever
+                  the replicas change.
+                enum:
+                - PerSource
+                - ECMP
+                type: string
+              bfd:
+                default: {}
+                description: Lets OVN itself notice a dead replica and stop using it.
+                properties:
+                  enabled:
+                    default: false
+                    description: Whether to use BFD. The VPC needs a BFD port.
+                    type: boolean
+                  minRX:
+                    default: 1000
+                    description: The shortest interval at which a gateway pod accepts packets, in milliseconds.
+                    format: int32
+                    maximum: 3600000.0
+                    minimum: 1.0
+                    type: integer
+                  minTX:
+                    default: 1000
+                    description: The shortest interval at which a gateway pod sends packets, in milliseconds.
+                    format: int32
+                    maximum: 3600000.0
+                    minimum: 1.0
+                    type: integer
+                  multiplier:
+                    default: 3
+                    description: How many packets in a row are missed before failover.
+                    format: int32
+                    maximum: 255.0
+                    minimum: 1.0
+                    type: integer
+                type: object
+              destinations:
+                description: Which destinations it serves. Cluster traffic is never taken.
+                properties:
+                  exclude:
+                    description: Networks or addresses to leave out of include.
+                    items:
+                      pattern: ^[0-9A-Fa-f:.]+(/[0-9]{1,3})?$
+                      type: string
+                    maxItems: 1000
+                    type: array
+                  include:
+                    description: Networks or addresses. If empty, everything.
+                    items:
+                      pattern: ^[0-9A-Fa-f:.]+(/[0-9]{1,3})?$
+                      type: string
+                    maxItems: 1000
+                    type: array
+                type: object
+              external:
+                description: The gateway pods' side that faces out.
+                properties:
+                  ipPool:
+                    description: A kube-ovn IPPool of the external subnet to take addresses from.
+                    maxLength: 253
+                    type: string
+                  ips:
+                    description: >-
+                      Static addresses in the external subnet, at least one for each replica in each
+                      family used. An entry is one address, or an IPv4 and an IPv6 address joined by a
+                      comma. Cannot be set with ipPool.
+                    items:
+                      maxLength: 100
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be an address, or an IPv4 and an IPv6 address joined by a comma
+                        rule: self.split(',', 2).all(address, isIP(address.trim()))
+                    maxItems: 256
+                    type: array
+                  subnet:
+                    description: >-
+                      The kube-ovn Subnet through which traffic leaves. Its provider must name a
+                      NetworkAttachmentDefinition, as <name>.<namespace> with an optional .ovn.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - subnet
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .ipPool
+                  message: cannot be set together with ips
+                  rule: "!has(self.ips) || size(self.ips) == 0 || !has(self.ipPool) || size(self.ipPool) == 0"
+              internal:
+                default: {}
+                description: The gateway pods' side in the VPC.
+                properties:
+                  ipPool:
+                    description: A kube-ovn IPPool of the internal subnet to take addresses from.
+                    maxLength: 253
+                    type: string
+                  ips:
+                    description: >-
+                      Static addresses in the internal subnet, at least one for each replica in each
+                      family used. An entry is one address, or an IPv4 and an IPv6 address joined by a
+                      comma. Cannot be set with ipPool.
+                    items:
+                      maxLength: 100
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be an address, or an IPv4 and an IPv6 address joined by a comma
+                        rule: self.split(',', 2).all(address, isIP(address.trim()))
+                    maxItems: 256
+                    type: array
+                  subnet:
+                    description: The VPC's Subnet that holds the gateway pods. Defaults to its default subnet.
+                    maxLength: 253
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .ipPool
+                  message: cannot be set together with ips
+                  rule: "!has(self.ips) || size(self.ips) == 0 || !has(self.ipPool) || size(self.ipPool) == 0"
+              precedence:
+                default: 0
+                description: >-
+                  Where gateways overlap, the higher wins. A tie goes to one that reaches beyond
+                  its own namespace, then to the older, then by name.
+                format: int32
+                type: integer
+              replicas:
+                default: 1
+                description: The number of gateway pods.
+                format: int32
+                maximum: 10.0
+                minimum: 0.0
+                type: integer
+              sources:
+                description: Whose traffic the gateway takes.
+                items:
+                  properties:
+                    cidrs:
+                      description: Source networks or single addresses.
+                      items:
+                        pattern: ^[0-9A-Fa-f:.]+(/[0-9]{1,3})?$
+                        type: string
+                      maxItems: 20000
+                      type: array
+                    pods:
+                      description: Pods, chosen by label. Cannot be set with subnets or cidrs.
+                      properties:
+                        namespaceSelector:
+                          description: The pods' namespaces. If omitted, every namespace.
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    description: The name to look up.
+                                    type: string
+                                  operator:
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: The values to compare with. Empty for Exists and DoesNotExist.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present.
+                              type: object
+                          type: object
+                          x-kubernetes-map-type: atomic
+                        podSelector:
+                          description: The pods within those namespaces. If omitted, every pod.
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    description: The name to look up.
+                                    type: string
+                                  operator:
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: The values to compare with. Empty for Exists and DoesNotExist.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present.
+                              type: object
+                          type: object
+                          x-kubernetes-map-type: atomic
+                      type: object
+                    snat:
+                      default: true
+                      description: >-
+                        Whether these sources leave with the gateway's address. With false they keep
+                        their own, and false wins where entries overlap. Always true for pods.
+                      type: boolean
+                    subnets:
+                      description: Subnets of the VPC, taken whole.
+                      items:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      maxItems: 20000
+                      type: array
+                  type: object
+                  x-kubernetes-validations:
+                  - message: must have either pods, or subnets or cidrs
+                    rule: >-
+                      has(self.pods) != (has(self.subnets) && size(self.subnets) > 0 ||
+                      has(self.cidrs) && size(self.cidrs) > 0)
+                  - fieldPath: .snat
+                    message: must be true for pods
+                    rule: "!has(self.pods) || self.snat"
+                maxItems: 1000
+                minItems: 1
+                type: array
+              trafficPolicy:
+                default: Cluster
+                description: >-
+                  Cluster uses any replica. Local prefers one on the pod's own node, and needs
+                  the default VPC.
+                enum:
+                - Cluster
+                - Local
+                type: string
+              vpc:
+                description: >-
+                  The kube-ovn Vpc whose traffic is taken. Defaults to the cluster's own.
+                  Immutable.
+                maxLength: 253
+                type: string
+              whenUnavailable:
+                default: Drop
+                description: >-
+                  What happens to traffic while no replica serves. Drop drops it once a replica
+                  has served. DropFromCreation drops it before that too. Bypass leaves it to the
+                  next gateway, or the usual way out.
+                enum:
+                - Drop
+                - DropFromCreation
+                - Bypass
+                type: string
+              workload:
+                default: {}
+                description: The gateway pods.
+                properties:
+                  bandwidth:
+                    description: Limits the traffic of each replica.
+                    properties:
+                      egress:
+                        description: >-
+                          Traffic that leaves the cluster. A number of Mbit/s, or bit/s with the suffix
+                          M, Mi, G or Gi. 0 is no limit.
+                        pattern: ^([0-9]+|([0-9]+(\.[0-9]+)?|\.[0-9]+)(M|Mi|G|Gi))$
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be from 0 to 2147483647
+                          rule: type(self) != int || self >= 0 && self <= 2147483647
+                      ingress:
+                        description: >-
+                          Traffic that comes in from outside. A number of Mbit/s, or bit/s with the
+                          suffix M, Mi, G or Gi. 0 is no limit.
+                        pattern: ^([0-9]+|([0-9]+(\.[0-9]+)?|\.[0-9]+)(M|Mi|G|Gi))$
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be from 0 to 2147483647
+                          rule: type(self) != int || self >= 0 && self <= 2147483647
+                    type: object
+                  image:
+                    description: An image that holds `postern agent`. Defaults to the one that the chart sets.
+                    type: string
+                  nodeSelector:
+                    description: Where the pods may run. A node must match one entry.
+                    items:
+                      properties:
+                        matchExpressions:
+                          description: Requirements on the node's labels.
+                          items:
+                            properties:
+                              key:
+                                description: The name to look up.
+                                type: string
+                              operator:
+                                description: In, NotIn, Exists, DoesNotExist, Gt or Lt.
+                                type: string
+                              values:
+                                description: The values to compare with. Empty for Exists and DoesNotExist.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchFields:
+                          description: Requirements on the node's metadata.name.
+                          items:
+                            properties:
+                              key:
+                                description: The name to look up.
+                                type: string
+                              operator:
+                                description: In or NotIn.
+                                type: string
+                              values:
+                                description: The values to compare with. Empty for Exists and DoesNotExist.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that the node must have.
+                          type: object
+                      type: object
+                    type: array
+                  podAntiAffinity:
+                    default: Required
+                    description: >-
+                      Required gives each replica a node of its own. Preferred lets them share when
+                      nodes are short.
+                    enum:
+                    - Required
+                    - Preferred
+                    type: string
+                  prefix:
+                    description: Put before the name of the Deployment. Immutable.
+                    maxLength: 253
+                    pattern: ^$|^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*[-.]?$
+                    type: string
+                  resources:
+                    description: Replaces the default requests and limits of the gateway container.
+                    properties:
+                      claims:
+                        description: Refused, because a gateway pod has no resource claims.
+                        items:
+                          properties:
+                            name:
+                              description: The claim's name.
+                              type: string
+                            request:
+                              description: A request within the claim.
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 0
+                        type: array
+                      limits:
+                        additionalProperties:
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                          x-kubernetes-int-or-string: true
+                        description: The most that the container may use, by resource name.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                          x-kubernetes-int-or-string: true
+                        description: What the container is guaranteed, by resource name.
+                        type: object
+                    type: object
+                  tolerations:
+                    description: The taints that the pods tolerate.
+                    items:
+                      properties:
+                        effect:
+                          description: NoSchedule, PreferNoSchedule or NoExecute. Empty for all three.
+                          type: string
+                        key:
+                          description: The taint's key. Empty, with the operator Exists, for every taint.
+                          type: string
+                        operator:
+                          description: Equal, the default, or Exists.
+                          type: string
+                        tolerationSeconds:
+                          description: How long a pod stays after a NoExecute taint appears.
+                          format: int64
+                          type: integer
+                        value:
+                          description: The taint's value, for Equal.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+            required:
+            - external
+            - sources
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .vpc
+              message: is immutable
+              rule: >-
+                oldSelf.?vpc.orValue('') == '' || oldSelf.?vpc.orValue('') ==
+                self.?vpc.orValue('')
+            - fieldPath: .workload.prefix
+              message: is immutable
+              rule: oldSelf.?workload.?prefix.orValue('') == self.?workload.?prefix.orValue('')
+            - fieldPath: .internal.ips
+              message: must list an address for each replica
+              rule: >-
+                size(self.?internal.?ips.orValue([])) == 0 ||
+                size(self.?internal.?ips.orValue([])) >= self.replicas
+            - fieldPath: .external.ips
+              message: must list an address for each replica
+              rule: >-
+                size(self.?external.?ips.orValue([])) == 0 ||
+                size(self.?external.?ips.orValue([])) >= self.replicas
+          status:
+            description: What Postern last observed.
+            properties:
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      type: string
+                    lastUpdateTime:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  type: object
+                type: array
+              externalIPs:
+                description: The external addresses of each pod that carries traffic, joined by a comma.
+                items:
+                  type: string
+                type: array
+              internalIPs:
+                description: The internal addresses of each pod that carries traffic, joined by a comma.
+                items:
+                  type: string
+                type: array
+              labelSelector:
+                description: Selects the gateway pods, for the scale subresource.
+                type: string
+              members:
+                description: One entry for each gateway pod.
+                items:
+                  properties:
+                    bfd:
+                      description: "`Starting` is a replica that carried traffic before BFD was turned on, and whose session has not yet come up."
+                      enum:
+                      - Disabled
+                      - Starting
+                      - Up
+                      - Down
+                      type: string
+                    externalIPs:
+                      items:
+                        type: string
+                      type: array
+                    internalIPs:
+                      items:
+                        type: string
+                      type: array
+                    node:
+                      type: string
+                    pod:
+                      type: string
+                    serving:
+                      description: Whether OVN sends it traffic.
+                      type: boolean
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              phase:
+                enum:
+                - Pending
+                - Processing
+                - Completed
+                type: string
+              ready:
+                description: True when the rows are committed in OVN and every replica carries traffic.
+                type: boolean
+              replicas:
+                description: The number of gateway pods, for the scale subresource.
+                format: int32
+                type: integer
+              selectedPods:
+                description: The number of pods that `pods` sources select.
+                format: int64
+                type: integer
+              served:
+                description: "True once a replica has carried traffic. From then on `whenUnavailable: Drop` drops."
+                type: boolean
+              workload:
+                description: The Deployment that runs the gateway.
+                properties:
+                  apiVersion:
+                    type: string
+                  kind:
+                    type: string
+                  name:
+                    type: string
+                  nodes:
+                    items:
+                      type: string
+                    type: array
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
     served: true
     storage: true
     subresources:
+      scale:
+        labelSelectorPath: .status.labelSelector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
       status: {}
-      scale: {specReplicasPath: .spec.replicas, statusReplicasPath: .status.replicas}
+  - additionalPrinterColumns:
+    - jsonPath: .spec.vpc
+      name: VPC
+      type: string
+    - jsonPath: .spec.replicas
+      name: Replicas
+      type: integer
+    - jsonPath: .status.externalIPs
+      name: External IPs
+      type: string
+    - jsonPath: .status.ready
+      name: Ready
+      type: boolean
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.phase
+      name: Phase
+      priority: 1
+      type: string
+    - jsonPath: .spec.bfd.enabled
+      name: BFD
+      priority: 1
+      type: boolean
+    - jsonPath: .status.selectedPods
+      name: Pods
+      priority: 1
+      type: integer
+    - jsonPath: .spec.externalSubnet
+      name: External Subnet
+      priority: 1
+      type: string
+    - jsonPath: .status.internalIPs
+      name: Internal IPs
+      priority: 1
+      type: string
+    - jsonPath: .status.workload.nodes
+      name: Nodes
+      priority: 1
+      type: string
+    name: v1
     schema:
       openAPIV3Schema:
-        type: object
+        description: Sends chosen pods' traffic out of the cluster through pods with known addresses.
         properties:
-          spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
-          status: {type: object, x-kubernetes-preserve-unknown-fields: true}
-  - name: v1
+          spec:
+            description: Which traffic the gateway takes, and where it leaves.
+            properties:
+              bandwidth:
+                description: Limits the traffic of each replica.
+                properties:
+                  egress:
+                    description: >-
+                      Traffic that leaves the cluster. A number of Mbit/s, or bit/s with the suffix
+                      M, Mi, G or Gi. 0 is no limit.
+                    pattern: ^([0-9]+|([0-9]+(\.[0-9]+)?|\.[0-9]+)(M|Mi|G|Gi))$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be from 0 to 2147483647
+                      rule: type(self) != int || self >= 0 && self <= 2147483647
+                  ingress:
+                    description: >-
+                      Traffic that comes in from outside. A number of Mbit/s, or bit/s with the
+                      suffix M, Mi, G or Gi. 0 is no limit.
+                    pattern: ^([0-9]+|([0-9]+(\.[0-9]+)?|\.[0-9]+)(M|Mi|G|Gi))$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be from 0 to 2147483647
+                      rule: type(self) != int || self >= 0 && self <= 2147483647
+                type: object
+              bfd:
+                default: {}
+                description: Lets OVN itself notice a dead replica and stop using it.
+                properties:
+                  enabled:
+                    default: false
+                    description: Whether to use BFD. The VPC needs a BFD port.
+                    type: boolean
+                  minRX:
+                    default: 1000
+                    description: The shortest interval at which a gateway pod accepts packets, in milliseconds.
+                    format: int32
+                    maximum: 3600000.0
+                    minimum: 1.0
+                    type: integer
+                  minTX:
+                    default: 1000
+                    description: The shortest interval at which a gateway pod sends packets, in milliseconds.
+                    format: int32
+                    maximum: 3600000.0
+                    minimum: 1.0
+                    type: integer
+                  multiplier:
+                    default: 3
+                    description: How many packets in a row are missed before failover.
+                    format: int32
+                    maximum: 255.0
+                    minimum: 1.0
+                    type: integer
+                type: object
+              bgpConf:
+                description: A field of kube-ovn's that Postern does not support. Setting it is refused.
+                type: string
+              evpnConf:
+                description: A field of kube-ovn's that Postern does not support. Setting it is refused.
+                type: string
+              externalIPPool:
+                description: A kube-ovn IPPool of the external subnet to take addresses from.
+                maxLength: 253
+                type: string
+              externalIPs:
+                description: >-
+                  Static addresses in the external subnet, at least one for each replica in each
+                  family used. An entry is one address, or an IPv4 and an IPv6 address joined by a
+                  comma. Cannot be set with externalIPPool.
+                items:
+                  maxLength: 100
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be an address, or an IPv4 and an IPv6 address joined by a comma
+                    rule: self.split(',', 2).all(address, isIP(address.trim()))
+                maxItems: 256
+                type: array
+              externalSubnet:
+                description: >-
+                  The kube-ovn Subnet through which traffic leaves. Its provider must name a
+                  NetworkAttachmentDefinition, as <name>.<namespace> with an optional .ovn.
+                maxLength: 253
+                minLength: 1
+                type: string
+              image:
+                description: An image that holds `postern agent`. Defaults to the one that the chart sets.
+                type: string
+              internalIPPool:
+                description: A kube-ovn IPPool of the internal subnet to take addresses from.
+                maxLength: 253
+                type: string
+              internalIPs:
+                description: >-
+                  Static addresses in the internal subnet, at least one for each replica in each
+                  family used. An entry is one address, or an IPv4 and an IPv6 address joined by a
+                  comma. Cannot be set with internalIPPool.
+                items:
+                  maxLength: 100
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be an address, or an IPv4 and an IPv6 address joined by a comma
+                    rule: self.split(',', 2).all(address, isIP(address.trim()))
+                maxItems: 256
+                type: array
+              internalSubnet:
+                description: The VPC's Subnet that holds the gateway pods. Defaults to its default subnet.
+                maxLength: 253
+                type: string
+              nodeSelector:
+                description: Where the pods may run. A node must match one entry.
+                items:
+                  properties:
+                    matchExpressions:
+                      description: Requirements on the node's labels.
+                      items:
+                        properties:
+                          key:
+                            description: The name to look up.
+                            type: string
+                          operator:
+                            description: In, NotIn, Exists, DoesNotExist, Gt or Lt.
+                            type: string
+                          values:
+                            description: The values to compare with. Empty for Exists and DoesNotExist.
+                            items:
+                              type: string
+                            type: array
+                        required:
+                        - key
+                        - operator
+                        type: object
+                      type: array
+                    matchFields:
+                      description: Requirements on the node's metadata.name.
+                      items:
+                        properties:
+                          key:
+                            description: The name to look up.
+                            type: string
+                          operator:
+                            description: In or NotIn.
+                            type: string
+                          values:
+                            description: The values to compare with. Empty for Exists and DoesNotExist.
+                            items:
+                              type: string
+                            type: array
+                        required:
+                        - key
+                        - operator
+                        type: object
+                      type: array
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      description: Labels that the node must have.
+                      type: object
+                  type: object
+                type: array
+              observability:
+                description: A field of kube-ovn's that Postern does not support. Setting it is refused.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              podAntiAffinity:
+                default: Required
+                description: >-
+                  Required gives each replica a node of its own. Preferred lets them share when
+                  nodes are short.
+                enum:
+                - Required
+                - Preferred
+                type: string
+              policies:
+                description: Subnets and networks whose traffic is taken.
+                items:
+                  properties:
+                    ipBlocks:
+                      description: Source networks or single addresses.
+                      items:
+                        pattern: ^[0-9A-Fa-f:.]+(/[0-9]{1,3})?$
+                        type: string
+                      maxItems: 20000
+                      type: array
+                    snat:
+                      default: false
+                      description: >-
+                        Whether these sources leave with the gateway's address. With false they keep
+                        their own, and false wins where entries overlap.
+                      type: boolean
+                    subnets:
+                      description: Subnets of the VPC, taken whole.
+                      items:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      maxItems: 20000
+                      type: array
+                  type: object
+                  x-kubernetes-validations:
+                  - message: must have subnets or ipBlocks
+                    rule: >-
+                      (has(self.subnets) && size(self.subnets) > 0 || has(self.ipBlocks) &&
+                      size(self.ipBlocks) > 0)
+                maxItems: 1000
+                type: array
+              prefix:
+                description: Put before the name of the Deployment. Immutable.
+                maxLength: 253
+                pattern: ^$|^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*[-.]?$
+                type: string
+              replicas:
+                default: 1
+                description: The number of gateway pods.
+                format: int32
+                maximum: 10.0
+                minimum: 0.0
+                type: integer
+              resources:
+                description: Replaces the default requests and limits of the gateway container.
+                properties:
+                  claims:
+                    description: Refused, because a gateway pod has no resource claims.
+                    items:
+                      properties:
+                        name:
+                          description: The claim's name.
+                          type: string
+                        request:
+                          description: A request within the claim.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 0
+                    type: array
+                  limits:
+                    additionalProperties:
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                      x-kubernetes-int-or-string: true
+                    description: The most that the container may use, by resource name.
+                    type: object
+                  requests:
+                    additionalProperties:
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                      x-kubernetes-int-or-string: true
+                    description: What the container is guaranteed, by resource name.
+                    type: object
+                type: object
+              selectors:
+                description: Pods whose traffic is taken, always with SNAT.
+                items:
+                  properties:
+                    namespaceSelector:
+                      description: The pods' namespaces. If omitted, every namespace.
+                      properties:
+                        matchExpressions:
+                          description: Requirements that must all hold.
+                          items:
+                            properties:
+                              key:
+                                description: The name to look up.
+                                type: string
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                type: string
+                              values:
+                                description: The values to compare with. Empty for Exists and DoesNotExist.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must all be present.
+                          type: object
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    podSelector:
+                      description: The pods within those namespaces. If omitted, every pod.
+                      properties:
+                        matchExpressions:
+                          description: Requirements that must all hold.
+                          items:
+                            properties:
+                              key:
+                                description: The name to look up.
+                                type: string
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                type: string
+                              values:
+                                description: The values to compare with. Empty for Exists and DoesNotExist.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must all be present.
+                          type: object
+                      type: object
+                      x-kubernetes-map-type: atomic
+                  type: object
+                maxItems: 1000
+                type: array
+              tolerations:
+                description: The taints that the pods tolerate.
+                items:
+                  properties:
+                    effect:
+                      description: NoSchedule, PreferNoSchedule or NoExecute. Empty for all three.
+                      type: string
+                    key:
+                      description: The taint's key. Empty, with the operator Exists, for every taint.
+                      type: string
+                    operator:
+                      description: Equal, the default, or Exists.
+                      type: string
+                    tolerationSeconds:
+                      description: How long a pod stays after a NoExecute taint appears.
+                      format: int64
+                      type: integer
+                    value:
+                      description: The taint's value, for Equal.
+                      type: string
+                  type: object
+                type: array
+              trafficPolicy:
+                default: Cluster
+                description: >-
+                  Cluster uses any replica. Local prefers one on the pod's own node, and needs
+                  the default VPC.
+                enum:
+                - Cluster
+                - Local
+                type: string
+              vpc:
+                description: >-
+                  The kube-ovn Vpc whose traffic is taken. Defaults to the cluster's own.
+                  Immutable.
+                maxLength: 253
+                type: string
+            required:
+            - externalSubnet
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .vpc
+              message: is immutable
+              rule: >-
+                oldSelf.?vpc.orValue('') == '' || oldSelf.?vpc.orValue('') ==
+                self.?vpc.orValue('')
+            - fieldPath: .prefix
+              message: is immutable
+              rule: oldSelf.?prefix.orValue('') == self.?prefix.orValue('')
+            - fieldPath: .internalIPs
+              message: must list an address for each replica
+              rule: >-
+                size(self.?internalIPs.orValue([])) == 0 || size(self.?internalIPs.orValue([]))
+                >= self.replicas
+            - fieldPath: .externalIPs
+              message: must list an address for each replica
+              rule: >-
+                size(self.?externalIPs.orValue([])) == 0 || size(self.?externalIPs.orValue([]))
+                >= self.replicas
+            - fieldPath: .policies
+              message: at least one policy or selector is required
+              rule: >-
+                has(self.policies) && size(self.policies) > 0 || has(self.selectors) &&
+                size(self.selectors) > 0
+            - fieldPath: .internalIPPool
+              message: cannot be set together with internalIPs
+              rule: "!has(self.internalIPs) || size(self.internalIPs) == 0 || !has(self.internalIPPool) || size(self.internalIPPool) == 0"
+            - fieldPath: .externalIPPool
+              message: cannot be set together with externalIPs
+              rule: "!has(self.externalIPs) || size(self.externalIPs) == 0 || !has(self.externalIPPool) || size(self.externalIPPool) == 0"
+            - fieldPath: .bgpConf
+              message: is not supported by Postern
+              rule: "!has(self.bgpConf) || size(self.bgpConf) == 0"
+            - fieldPath: .evpnConf
+              message: is not supported by Postern
+              rule: "!has(self.evpnConf) || size(self.evpnConf) == 0"
+            - fieldPath: .observability
+              message: is not supported by Postern
+              rule: "!has(self.observability)"
+          status:
+            description: What Postern last observed.
+            properties:
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      type: string
+                    lastUpdateTime:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  type: object
+                type: array
+              externalIPs:
+                description: The external addresses of each pod that carries traffic, joined by a comma.
+                items:
+                  type: string
+                type: array
+              internalIPs:
+                description: The internal addresses of each pod that carries traffic, joined by a comma.
+                items:
+                  type: string
+                type: array
+              labelSelector:
+                description: Selects the gateway pods, for the scale subresource.
+                type: string
+              members:
+                description: One entry for each gateway pod.
+                items:
+                  properties:
+                    bfd:
+                      description: "`Starting` is a replica that carried traffic before BFD was turned on, and whose session has not yet come up."
+                      enum:
+                      - Disabled
+                      - Starting
+                      - Up
+                      - Down
+                      type: string
+                    externalIPs:
+                      items:
+                        type: string
+                      type: array
+                    internalIPs:
+                      items:
+                        type: string
+                      type: array
+                    node:
+                      type: string
+                    pod:
+                      type: string
+                    serving:
+                      description: Whether OVN sends it traffic.
+                      type: boolean
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              phase:
+                enum:
+                - Pending
+                - Processing
+                - Completed
+                type: string
+              ready:
+                description: True when the rows are committed in OVN and every replica carries traffic.
+                type: boolean
+              replicas:
+                description: The number of gateway pods, for the scale subresource.
+                format: int32
+                type: integer
+              selectedPods:
+                description: The number of pods that `pods` sources select.
+                format: int64
+                type: integer
+              served:
+                description: "True once a replica has carried traffic. From then on `whenUnavailable: Drop` drops."
+                type: boolean
+              workload:
+                description: The Deployment that runs the gateway.
+                properties:
+                  apiVersion:
+                    type: string
+                  kind:
+                    type: string
+                  name:
+                    type: string
+                  nodes:
+                    items:
+                      type: string
+                    type: array
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
     served: true
     storage: false
     subresources:
+      scale:
+        labelSelectorPath: .status.labelSelector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
       status: {}
-      scale: {specReplicasPath: .spec.replicas, statusReplicasPath: .status.replicas}
-    schema:
-      openAPIV3Schema:
-        type: object
-        properties:
-          spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
-          status: {type: object, x-kubernetes-preserve-unknown-fields: true}
