@@ -494,12 +494,10 @@ spec:
             x-kubernetes-validations:
             - fieldPath: .vpc
               message: is immutable
-              rule: >-
-                oldSelf.?vpc.orValue('') == '' || oldSelf.?vpc.orValue('') ==
-                self.?vpc.orValue('')
+              rule: "!has(oldSelf.vpc) || oldSelf.vpc == '' || has(self.vpc) && self.vpc == oldSelf.vpc"
             - fieldPath: .workload.prefix
               message: is immutable
-              rule: oldSelf.?workload.?prefix.orValue('') == self.?workload.?prefix.orValue('')
+              rule: "(has(oldSelf.workload.prefix) ? oldSelf.workload.prefix : '') == (has(self.workload.prefix) ? self.workload.prefix : '')"
             - fieldPath: .internal.ips
               message: must list an address for each replica
               rule: >-
@@ -1032,12 +1030,10 @@ spec:
             x-kubernetes-validations:
             - fieldPath: .vpc
               message: is immutable
-              rule: >-
-                oldSelf.?vpc.orValue('') == '' || oldSelf.?vpc.orValue('') ==
-                self.?vpc.orValue('')
+              rule: "!has(oldSelf.vpc) || oldSelf.vpc == '' || has(self.vpc) && self.vpc == oldSelf.vpc"
             - fieldPath: .prefix
               message: is immutable
-              rule: oldSelf.?prefix.orValue('') == self.?prefix.orValue('')
+              rule: "(has(oldSelf.prefix) ? oldSelf.prefix : '') == (has(self.prefix) ? self.prefix : '')"
             - fieldPath: .internalIPs
               message: must list an address for each replica
               rule: >-

@@ -116,14 +116,15 @@ fn shared(address_lists: [&str; 2], prefix: &str) -> Schema {
             "Cluster uses any replica. Local prefers one on the pod's own node, and needs the default VPC.",
         )
         .field("bfd", bfd.or(json!({})), "Lets OVN itself notice a dead replica and stop using it.")
+        // Not orValue: the API server's cost estimate loses a string's maxLength through it, and refuses the CRD.
         .rule(
             "vpc",
-            &format!("{0} == '' || {0} == {1}", cel_or("oldSelf", "vpc", "''"), cel_or("self", "vpc", "''")),
+            "!has(oldSelf.vpc) || oldSelf.vpc == '' || has(self.vpc) && self.vpc == oldSelf.vpc",
             "is immutable",
         )
         .rule(
             prefix,
-            &format!("{} == {}", cel_or("oldSelf", prefix, "''"), cel_or("self", prefix, "''")),
+            &format!("(has(oldSelf.{prefix}) ? oldSelf.{prefix} : '') == (has(self.{prefix}) ? self.{prefix} : '')"),
             "is immutable",
         );
     for path in address_lists {
