@@ -1,0 +1,16 @@
+//! The OVSDB client and the northbound layer against real servers on loopback.
+//!
+//! Needs `ovsdb-server`, `ovsdb-tool`, `ovn-nbctl` and `ovn-nb.ovsschema` in `$POSTERN_TOOLS`, or OVN installed.
+
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "helpers fail the test that calls them")]
+
+mod cache;
+mod converge;
+mod fixture;
+mod guards;
+mod link;
+mod raft;
+mod random;
+mod server;
+mod tls;

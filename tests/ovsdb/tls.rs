@@ -1,0 +1,115 @@
+//! `ssl:` endpoints.
+
+use std::{fs, path::Path};
+
+use postern::{
+    ovn::{Config, Ovn},
+    ovsdb::TlsFiles,
+};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use tempfile::TempDir;
+
+use crate::{
+    fixture::{apply, config, down_with, gateway, populate, session, up_after},
+    server::Server,
+};
+
+struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+impl Authority {
+    fn new(name: &str) -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(DnType::CommonName, name);
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    /// Writes this authority, and a new key with a certificate for `name`.
+    fn issue(&self, folder: &Path, name: &str) -> TlsFiles {
+        let key = KeyPair::generate().unwrap();
+        let certificate = CertificateParams::new([name.to_owned()]).unwrap().signed_by(&key, &self.0).unwrap();
+        let write = |file, pem: String| {
+            fs::write(folder.join(file), pem).unwrap();
+            folder.join(file)
+        };
+        let (ca, cert) = (write("ca.pem", self.0.pem()), write("cert.pem", certificate.pem()));
+        TlsFiles { ca, cert, key: write("key.pem", key.serialize_pem()), verify_name: true }
+    }
+}
+
+struct Rig {
+    authority: Authority,
+    server: Server,
+    server_folder: TempDir,
+    client_folder: TempDir,
+    files: TlsFiles,
+}
+
+impl Rig {
+    /// A server whose certificate does not name its address.
+    fn new() -> Self {
+        let (authority, server_folder, client_folder) =
+            (Authority::new("first"), TempDir::new().unwrap(), TempDir::new().unwrap());
+        let served = authority.issue(server_folder.path(), "ovn");
+        let files = authority.issue(client_folder.path(), "postern");
+        let server = Server::with_tls(&served.ca, &served.cert, &served.key);
+        Self { authority, server, server_folder, client_folder, files }
+    }
+
+    fn reissue_server(&mut self) {
+        self.server.stop();
+        self.authority.issue(self.server_folder.path(), &self.server.address.ip().to_string());
+        self.server.restart();
+    }
+
+    fn connect(&self, verify_name: bool) -> Ovn {
+        let tls = Some(TlsFiles { verify_name, ..self.files.clone() });
+        Ovn::connect(Config { tls, ..config(&self.server.endpoint()) })
+    }
+}
+
+#[tokio::test]
+async fn certificates_that_rotate_on_disk_are_used_for_the_next_connection() {
+    let mut rig = Rig::new();
+    rig.reissue_server();
+    populate(&rig.server);
+    let ovn = rig.connect(true);
+    up_after(&ovn, 0).await;
+    let first = session(&ovn);
+
+    rig.authority = Authority::new("second");
+    rig.reissue_server();
+    down_with(&ovn, "UnknownIssuer").await;
+    fs::write(&rig.files.ca, rig.authority.0.pem()).unwrap();
+    down_with(&ovn, "UnknownCA").await;
+    rig.authority.issue(rig.client_folder.path(), "postern");
+    up_after(&ovn, first).await;
+
+    // Large enough to take many TLS records each way.
+    let mut rows = gateway("a", &[10]);
+    let hosts = (0..50_000_u32).map(|host| std::net::IpAddr::from(host.to_be_bytes()).into());
+    rows.address_sets.insert("a.large".to_owned(), hosts.collect());
+    ovn.fence().await.unwrap();
+    apply(&ovn, &[("a", &rows)]).await;
+}
+
+#[tokio::test]
+async fn the_name_check_can_be_turned_off_and_the_chain_check_cannot() {
+    let rig = Rig::new();
+    down_with(&rig.connect(true), "not valid for name").await;
+    up_after(&rig.connect(false), 0).await;
+    fs::write(&rig.files.ca, Authority::new("other").0.pem()).unwrap();
+    down_with(&rig.connect(false), "UnknownIssuer").await;
+}
+
+#[tokio::test]
+async fn unusable_files_are_named() {
+    let rig = Rig::new();
+    down_with(&Ovn::connect(config(&rig.server.endpoint())), "ssl: needs a CA").await;
+    fs::write(&rig.files.key, KeyPair::generate().unwrap().serialize_pem()).unwrap();
+    down_with(&rig.connect(false), "cert.pem: with the key").await;
+    fs::write(&rig.files.key, "").unwrap();
+    down_with(&rig.connect(false), "key.pem: it holds no PEM private key").await;
+    fs::remove_file(&rig.files.ca).unwrap();
+    down_with(&rig.connect(false), "ca.pem: No such file").await;
+}
