@@ -1,10 +1,52 @@
-.PHONY: test lint unit
+# `make demo` shows Postern at work, and `make test` checks everything. Both need root on Linux: see docs/lab.md.
+.PHONY: test lint unit integration e2e demo lab-up lab-down build shellcheck
+.NOTPARALLEL:
 
-test: lint unit
+LAB := $(or $(CARGO_TARGET_DIR),target)/debug/lab
+# Starts a command that needs the lab's programs, which are installed on first use.
+TOOLS := POSTERN_TOOLS=$$($(LAB) tools) && export POSTERN_TOOLS &&
+# The test targets that plain `cargo test` leaves out, because they need those programs or root.
+INTEGRATION := $(filter-out e2e,$(shell awk -F'"' '/^name = / {name = $$2} /^test = false/ {print name}' Cargo.toml))
+SCRIPTS := .ci/run $(shell find . -name '*.sh' -not -path './target/*' -not -path './.lab/*' 2>/dev/null)
 
-lint:
+test: lint unit integration lab-down
+	@trap '$(LAB) down' EXIT; trap 'exit 130' INT TERM; $(MAKE) --no-print-directory e2e || { \
+		mkdir -p target/lab-logs; cp "$${POSTERN_LAB_DIR:-.lab}"/logs/* target/lab-logs; \
+		echo "The lab's logs are in target/lab-logs." >&2; exit 1; }
+
+lint: shellcheck build
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
+	$(TOOLS) "$$POSTERN_TOOLS/helm" lint --strict charts/postern \
+		--set agent.image=localhost/postern:1 --set ovn.northbound=tcp:192.0.2.10:6641
+
+shellcheck:
+	@command -v shellcheck >/dev/null || { apt-get update -qq && apt-get install -qq -y shellcheck; } || { \
+		echo "shellcheck is missing, and apt-get could not install it; install your system's package of it." >&2; exit 1; }
+	shellcheck $(SCRIPTS)
 
 unit:
 	cargo test --locked
+
+integration: build
+	$(TOOLS) cargo test --locked $(addprefix --test ,$(INTEGRATION))
+
+# SUITE=name runs one module of tests/e2e. The lab stays up.
+e2e: build
+	@test -z "$(SUITE)" || grep -q '^mod $(SUITE);' tests/e2e/main.rs || { \
+		echo "There is no suite $(SUITE). These exist:" $$(sed -n 's/^mod \(.*\);/\1/p' tests/e2e/main.rs) >&2; exit 1; }
+	$(LAB) up
+	$(TOOLS) cargo test --locked --test e2e -- --test-threads=1 $(addsuffix ::,$(SUITE))
+
+demo: build
+	@$(LAB) demo
+
+lab-up: build
+	@$(LAB) up
+
+lab-down:
+	@test -x $(LAB) || cargo build --locked --bin lab
+	@$(LAB) down
+
+build:
+	cargo build --locked --bins

@@ -14,6 +14,8 @@ evictionHard: {memory.available: 1Mi}
 imageGCHighThresholdPercent: 100
 makeIPTablesUtilChains: false
 resolvConf: ""
+# Nothing answers there, but without an address every pod gets a warning.
+clusterDNS: [10.96.0.10]
 maxPods: 250
 # Renewed every 4 s; the controller manager waits 16 s before it calls the node NotReady.
 nodeLeaseDurationSeconds: 16

@@ -25,7 +25,13 @@ impl Scope {
     }
 
     pub fn existing_gateway(&self, name: &str) -> Gateway {
-        Gateway { lab: self.lab.clone(), namespace: self.name.clone(), name: name.into() }
+        self.lab.existing_gateway(&self.name, name)
+    }
+}
+
+impl Lab {
+    pub fn existing_gateway(&self, namespace: &str, name: &str) -> Gateway {
+        Gateway { lab: self.clone(), namespace: namespace.into(), name: name.into() }
     }
 }
 

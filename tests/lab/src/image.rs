@@ -47,7 +47,7 @@ pub fn build_postern(state: &State, binary: &Path) -> Result<String> {
         );
         state.write_program(&format!("images/{tag}"), content)?;
         let program = format!("mkdir -p usr/local/bin; mv /lab/images/{tag} usr/local/bin/postern");
-        let config = json!({"Env": [PATH], "Entrypoint": ["postern"], "User": "65534:65534"});
+        let config = json!({"Env": [PATH], "Entrypoint": ["postern"], "User": "65532:65532"});
         archive(state, &name, &[&layer(state, &base)?, &layer(state, &program)?], &config)?;
     }
     Ok(tag)
