@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 pub struct Status {
     /// The generation that this status describes.
     pub observed_generation: i64,
+    /// How far reconciliation has come.
     pub phase: Phase,
     /// True when the rows are committed in OVN and every replica carries traffic.
     pub ready: bool,
@@ -28,6 +29,7 @@ pub struct Status {
     /// One entry for each gateway pod.
     pub members: Vec<Member>,
     pub workload: Workload,
+    /// Why the gateway is, or is not, validated and ready.
     pub conditions: Vec<Condition>,
 }
 
@@ -42,10 +44,14 @@ pub enum Phase {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Member {
+    /// The pod's name.
     pub pod: String,
+    /// The node that it runs on.
     pub node: String,
+    /// Its addresses in the internal subnet.
     #[serde(rename = "internalIPs")]
     pub internal_ips: Vec<String>,
+    /// Its addresses in the external subnet.
     #[serde(rename = "externalIPs")]
     pub external_ips: Vec<String>,
     /// `Starting` is a replica that carried traffic before BFD was turned on, and whose session has not yet come up.
@@ -67,23 +73,34 @@ pub enum BfdState {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Workload {
+    /// Its API version.
     pub api_version: String,
+    /// Its kind.
     pub kind: String,
+    /// Its name, in the gateway's namespace.
     pub name: String,
+    /// The nodes that run its pods.
     pub nodes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
+    /// What the condition is about, such as `Validated` or `Ready`.
     #[serde(rename = "type")]
     pub kind: String,
+    /// `True`, `False` or `Unknown`.
     pub status: String,
+    /// The cause, in one word for programs.
     pub reason: String,
+    /// The cause and the fix, for people.
     pub message: String,
+    /// The generation that the condition describes.
     pub observed_generation: i64,
+    /// When any part of it last changed.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub last_update_time: String,
+    /// When its status last changed.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub last_transition_time: String,
 }

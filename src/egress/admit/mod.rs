@@ -5,6 +5,8 @@
 //!                                                          └─────> report ──> findings on the author's paths
 //! ```
 
+#[cfg(test)]
+pub(crate) mod fixtures;
 mod neighbours;
 mod placement;
 mod read;
@@ -14,6 +16,8 @@ mod shape;
 mod sides;
 mod syntax;
 mod tenancy;
+#[cfg(test)]
+mod tests;
 mod traffic;
 mod update;
 mod workload;

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Config, internal_subnet, read::Manifest, report::Report, traffic};
-use crate::api::{Cluster, Findings, gateway::PAUSED};
+use crate::api::{Cluster, Findings};
 
 /// What stands between a gateway and a requester who is not an administrator of gateways.
 #[derive(Debug, Default)]
@@ -14,10 +14,9 @@ pub struct Demands {
     pub subnets: Vec<(String, String)>,
 }
 
-/// Judges the whole converted spec, not the edit. None if an update leaves what the gateway does as it is.
+/// Judges the whole converted spec, not the edit. None if an update leaves the spec as it is.
 pub fn demands(object: &Value, old: Option<&Value>, cluster: &Cluster, config: &Config) -> Option<Demands> {
-    let paused = |object: &Value| object["metadata"]["annotations"][PAUSED].clone();
-    if old.is_some_and(|old| super::same_spec(object, old) && paused(object) == paused(old)) {
+    if old.is_some_and(|old| super::same_spec(object, old)) {
         return None;
     }
     let Manifest { gateway, layout, readable, .. } = Manifest::read(object);

@@ -1,6 +1,8 @@
 //! Connects the rules of [`admit`] to the webhook server, and asks the API server what they cannot know.
 
 mod rights;
+#[cfg(test)]
+mod tests;
 
 use std::{sync::Arc, time::Duration};
 
@@ -154,18 +156,15 @@ impl Admission for Admitter {
 
     fn screen<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Findings> {
         async move {
-            if self.is_exempt(request) {
-                Findings::default()
-            } else if request.sub_resource.is_some() {
-                self.scale(request).await
-            } else {
-                let mut findings = self.rules(&request.object, old_object(request));
-                // A request that passes is asked about its rights once, by `validate`.
-                if findings.has_errors() {
-                    findings.extend(self.rights(request, &request.object, old_object(request)).await);
-                }
-                findings
+            if self.is_exempt(request) || request.sub_resource.is_some() {
+                return Findings::default();
             }
+            let mut findings = self.rules(&request.object, old_object(request));
+            // A request that passes is asked about its rights once, by `validate`.
+            if findings.has_errors() {
+                findings.extend(self.rights(request, &request.object, old_object(request)).await);
+            }
+            findings
         }
         .boxed()
     }

@@ -1,0 +1,97 @@
+use std::net::Ipv4Addr;
+
+use super::*;
+
+fn born(year: u16, name: &str, patch: &Value) -> Value {
+    let mut manifest = cases::gateway(V2, name, patch);
+    manifest["metadata"]["creationTimestamp"] = format!("{year}-01-01T00:00:00Z").into();
+    manifest
+}
+
+fn lab_with(manifests: impl IntoIterator<Item = Value>) -> Cluster {
+    let mut cluster = lab();
+    add(&mut cluster, manifests);
+    cluster
+}
+
+fn pods(labels: &Value) -> Value {
+    json!({"sources": [{"pods": {"podSelector": {"matchLabels": labels}}}]})
+}
+
+#[test]
+fn of_two_stored_gateways_with_one_address_only_the_younger_fails() {
+    let address = json!({"external": {"ips": ["198.51.100.9"]}});
+    let (elder, younger) = (born(2020, "z", &address), born(2021, "a", &address));
+    let cluster = lab_with([elder.clone(), younger.clone()]);
+
+    let (spec, findings) = judge_stored(&elder, &cluster);
+    assert!(spec.is_some());
+    assert_said(findings.warnings(), &[("spec.external.ips[0]", "gateway admission/a; this gateway is older")]);
+    let (spec, findings) = judge_stored(&younger, &cluster);
+    assert!(spec.is_none());
+    assert_said(findings.errors(), &[("spec.external.ips[0]", "also listed by gateway admission/z")]);
+}
+
+#[test]
+fn an_edit_cannot_take_a_younger_gateways_address() {
+    let address = json!({"internal": {"ips": ["10.16.9.9"]}});
+    let (old, new) = (born(2020, "a", &json!({})), born(2020, "a", &address));
+    let cluster = lab_with([old.clone(), born(2021, "b", &address)]);
+    let findings = review(&new, Some(&old), &cluster, &Config::default());
+    assert_said(findings.errors(), &[("spec.internal.ips[0]", "also listed by gateway admission/b")]);
+}
+
+#[test]
+fn one_address_in_two_subnets_is_no_clash() {
+    let in_subnet = |subnet| json!({"external": {"subnet": subnet, "ips": ["198.51.100.9"]}});
+    let cluster = lab_with([born(2020, "a", &in_subnet("elsewhere"))]);
+    assert_said(create(&gateway(&in_subnet("external")), &cluster).errors(), &[]);
+}
+
+#[test]
+fn gateways_with_other_destinations_or_vpcs_do_not_overlap() {
+    let to = |cidr| json!({"destinations": {"include": [cidr]}});
+    let cluster = lab_with([born(2020, "a", &to("203.0.113.0/25")), born(2020, "b", &json!({"vpc": "other"}))]);
+    assert_said(create(&gateway(&to("203.0.113.128/25")), &cluster).iter(), &[]);
+    assert_said(create(&gateway(&to("203.0.113.9")), &cluster).iter(), &[("spec.sources[0].cidrs[0]", "admission/a")]);
+}
+
+#[test]
+fn unrelated_selectors_overlap_once_a_pod_matches_both() {
+    let (mine, mut cluster) =
+        (gateway(&pods(&json!({"app": "a"}))), lab_with([born(2020, "b", &pods(&json!({"team": "b"})))]));
+    assert_said(create(&mine, &cluster).iter(), &[]);
+    let metadata = json!({"name": "both", "namespace": "shop", "labels": {"app": "a", "team": "b"}});
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop"}});
+    add(&mut cluster, [namespace, json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata})]);
+    assert_said(create(&mine, &cluster).iter(), &[("spec.sources[0].pods", "gateway admission/b in pod shop/both")]);
+}
+
+#[test]
+fn the_default_subnet_overlaps_selected_pods_either_way() {
+    let (subnet, selected) = (json!({"sources": [{"subnets": ["ovn-default"]}]}), pods(&json!({"app": "a"})));
+    for (mine, theirs, field) in [(&subnet, &selected, "subnets[0]"), (&selected, &subnet, "pods")] {
+        let findings = create(&gateway(mine), &lab_with([born(2020, "b", theirs)]));
+        assert_said(
+            findings.iter(),
+            &[(&format!("spec.sources[0].{field}"), "any selected pod of subnet ovn-default")],
+        );
+    }
+}
+
+#[test]
+fn one_overlap_is_found_between_two_lists_of_ten_thousand() {
+    let list = |offset: u32| (0..10_000).map(|n| Ipv4Addr::from(0x0a00_0000 + 4 * n + offset)).collect::<Vec<_>>();
+    let (mine, mut theirs) = (list(0), list(2));
+    theirs.push(mine[9_999]);
+    let cluster = lab_with([born(2020, "b", &json!({"sources": [{"cidrs": theirs}]}))]);
+    let findings = create(&gateway(&json!({"sources": [{"cidrs": mine}]})), &cluster);
+    assert_said(findings.iter(), &[("spec.sources[0].cidrs[9999]", "overlaps gateway admission/b in 10.0.156.60/32")]);
+}
+
+#[test]
+fn of_five_hundred_overlapping_gateways_eight_are_named() {
+    let cluster = lab_with((0..500).map(|n| born(2020, &format!("g{n}"), &json!({}))));
+    let said = lines(create(&gateway(&json!({})), &cluster).warnings());
+    assert_eq!(said[8..], ["spec.sources: overlaps still more gateways, which are not listed"]);
+}

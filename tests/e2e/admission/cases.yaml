@@ -1,0 +1,307 @@
+# Each case is a gateway, and all that admission says of it, in a cluster that holds lab.yaml and world.yaml.
+#
+#   spec       a merge patch on {external: {subnet: external}, sources: [{cidrs: [10.16.8.0/24]}]}, in v2's layout
+#   v1         a merge patch on that spec once it is converted to v1's layout
+#   in         the API versions to try, of v2, v1 and kube-ovn; all three by default
+#   errors, warnings   [field, part of the reason], or [field in v2, field in v1, part of the reason]
+
+# Accepted as people write it
+- name: the smallest gateway
+- name: no replicas
+  spec: {replicas: 0}
+- name: bare addresses and upper case
+  spec: {sources: [{cidrs: [10.16.8.7, "FD00:10:16::AB", "FD00:10:16::100/120"]}]}
+- name: pairs with a space after the comma, in either order
+  spec:
+    replicas: 2
+    external: {ips: ["198.51.100.210, 2001:DB8:1::D2", "2001:db8:1::d3,198.51.100.211"]}
+- name: a static address inside excludeIps
+  spec: {external: {subnet: admission-v4, ips: [192.0.2.10]}}
+- name: a pool of the subnet
+  spec: {external: {subnet: admission-v4, ipPool: admission-pool}}
+- name: a name of 253 characters
+  nameLength: 253
+- name: every workload field
+  spec:
+    trafficPolicy: Local
+    bfd: {enabled: true, minRX: 100, minTX: 100, multiplier: 255}
+    workload:
+      prefix: edge.
+      podAntiAffinity: Preferred
+      nodeSelector:
+        - matchFields: [{key: metadata.name, operator: In, values: [node1]}]
+        - matchExpressions: [{key: example.com/rack, operator: Gt, values: ["3"]}]
+      tolerations: [{operator: Exists}, {key: a, value: b, effect: NoExecute, tolerationSeconds: 5}]
+      resources: {requests: {cpu: 100m, memory: 1Gi}, limits: {cpu: 1, memory: 4294967296}}
+      bandwidth: {ingress: 100, egress: 1.5Gi}
+- name: every field that v2 adds
+  in: [v2, v1]
+  spec:
+    destinations: {include: [203.0.113.0/24], exclude: [203.0.113.128/25]}
+    precedence: -3
+    balancing: PerSource
+    whenUnavailable: Bypass
+
+# Counts
+- name: too many replicas
+  spec: {replicas: 11}
+  errors: [[spec.replicas, "must be from 0 to 10, not 11"]]
+- name: fewer than no replicas
+  spec: {replicas: -1}
+  errors: [[spec.replicas, "must be from 0 to 10, not -1"]]
+- name: fewer addresses than replicas
+  spec: {replicas: 2, external: {ips: [198.51.100.210]}}
+  errors: [[spec.external.ips, spec.externalIPs, "2 replicas need 2 addresses, and 1 is listed; add one, or use spec.external"]]
+- name: fewer addresses than replicas in one family
+  spec: {replicas: 2, internal: {ips: ["10.16.9.1,fd00:10:16::901", 10.16.9.2]}}
+  errors: [[spec.internal.ips, spec.internalIPs, "2 replicas need 2 IPv6 addresses, and 1 is listed"]]
+
+# Static addresses and pools
+- name: addresses with a pool
+  spec: {external: {subnet: admission-v4, ips: [192.0.2.10], ipPool: admission-pool}}
+  errors: [[spec.external.ipPool, spec.externalIPPool, cannot be set together with spec.external]]
+- name: malformed and ambiguous addresses
+  spec:
+    external:
+      ips: [198.51.100.300, 198.51.100.010, "::ffff:198.51.100.9", 198.51.100.9/24, "198.51.100.8,198.51.100.9", "fe80::1%eth0"]
+  errors:
+    - ["spec.external.ips[0]", "spec.externalIPs[0]", is not an IP address]
+    - ["spec.external.ips[1]", "spec.externalIPs[1]", leading zero as octal]
+    - ["spec.external.ips[2]", "spec.externalIPs[2]", in IPv6 form; write 198.51.100.9]
+    - ["spec.external.ips[3]", "spec.externalIPs[3]", remove the prefix length]
+    - ["spec.external.ips[4]", "spec.externalIPs[4]", one IPv4 and one IPv6 address]
+    - ["spec.external.ips[5]", "spec.externalIPs[5]", is not an IP address]
+- name: one address in two spellings
+  spec: {external: {ips: ["2001:db8:1::d2", "2001:DB8:1:0:0:0:0:00D2"]}}
+  errors: [["spec.external.ips[1]", "spec.externalIPs[1]", "2001:db8:1::d2 is listed twice"]]
+- name: addresses that a pod cannot have
+  spec: {external: {subnet: admission-v4, ips: [192.0.2.200, 192.0.2.1, 192.0.2.0, 192.0.2.127, "2001:db8:1::9"]}}
+  errors:
+    - ["spec.external.ips[0]", "spec.externalIPs[0]", is outside subnet admission-v4; choose an address in 192.0.2.0/25]
+    - ["spec.external.ips[1]", "spec.externalIPs[1]", is the gateway address of subnet admission-v4]
+    - ["spec.external.ips[2]", "spec.externalIPs[2]", is the network address]
+    - ["spec.external.ips[3]", "spec.externalIPs[3]", is the broadcast address]
+    - ["spec.external.ips[4]", "spec.externalIPs[4]", is outside subnet admission-v4]
+- name: an address outside the subnet that is the default
+  spec: {internal: {ips: [10.17.0.9]}}
+  errors: [["spec.internal.ips[0]", "spec.internalIPs[0]", is outside subnet ovn-default]]
+- name: addresses of both groups' gateways, on ours
+  in: [v2, v1]
+  spec: {external: {subnet: admission-v4, ips: [192.0.2.100, 192.0.2.101]}}
+  errors: [["spec.external.ips[0]", "spec.externalIPs[0]", 192.0.2.100 is also listed by gateway admission/ours]]
+  warnings: [["spec.external.ips[1]", "spec.externalIPs[1]", is also listed by kube-ovn's gateway admission/theirs]]
+- name: addresses of both groups' gateways, on kube-ovn's
+  in: [kube-ovn]
+  spec: {external: {subnet: admission-v4, ips: [192.0.2.100, 192.0.2.101]}}
+  errors: [["spec.externalIPs[1]", 192.0.2.101 is also listed by gateway admission/theirs]]
+  warnings: [["spec.externalIPs[0]", is also listed by Postern's gateway admission/ours]]
+- name: a pool of another subnet
+  spec: {external: {ipPool: admission-pool}}
+  errors: [[spec.external.ipPool, spec.externalIPPool, pool admission-pool belongs to subnet admission-v4]]
+
+# Subnets and VPCs
+- name: no external subnet
+  spec: {external: null}
+  errors: [[spec.external.subnet, spec.externalSubnet, is required]]
+- name: a name that no object can have
+  spec: {external: {subnet: External_1}}
+  errors: [[spec.external.subnet, spec.externalSubnet, is not an object's name]]
+- name: an external subnet of the pod network
+  spec: {external: {subnet: admission-inner}}
+  errors: [[spec.external.subnet, spec.externalSubnet, must name a NetworkAttachmentDefinition]]
+- name: one subnet on both sides
+  spec: {internal: {subnet: external}}
+  errors: [[spec.external.subnet, spec.externalSubnet, is the internal subnet too]]
+- name: subnets with no family in common
+  spec:
+    vpc: admission-vpc
+    internal: {subnet: admission-inner}
+    external: {subnet: admission-v6}
+    sources: [{pods: {}}]
+  errors: [[spec.external.subnet, spec.externalSubnet, share no address family]]
+- name: an internal subnet of another VPC
+  spec: {internal: {subnet: admission-inner}}
+  errors: [[spec.internal.subnet, spec.internalSubnet, subnet admission-inner is in VPC admission-vpc]]
+- name: a source subnet of another VPC
+  spec: {sources: [{subnets: [admission-inner]}]}
+  errors: [["spec.sources[0].subnets[0]", "spec.policies[0].subnets[0]", is in VPC admission-vpc]]
+- name: Local outside the default VPC
+  spec: {vpc: admission-vpc, internal: {subnet: admission-inner}, trafficPolicy: Local}
+  errors: [[spec.trafficPolicy, Local works only in the default VPC]]
+
+# Sources and destinations
+- name: no sources
+  spec: {sources: null}
+  errors: [[spec.sources, spec.policies, the gateway has no sources]]
+- name: empty entries
+  spec: {sources: [{}, {subnets: [], cidrs: []}]}
+  errors:
+    - ["spec.sources[0]", "spec.policies[0]", the entry is empty]
+    - ["spec.sources[1]", "spec.policies[1]", the entry is empty]
+- name: pods with CIDRs, and untranslated
+  in: [v2]
+  spec: {sources: [{pods: {podSelector: {matchLabels: {admission: other}}}, cidrs: [10.16.8.0/24], snat: false}]}
+  errors: [["spec.sources[0]", split it into two entries], ["spec.sources[0].snat", pods are always translated]]
+- name: malformed and ambiguous CIDRs, after a pods entry
+  spec:
+    sources:
+      - pods: {podSelector: {matchLabels: {admission: other}}}
+      - cidrs: [10.16.8.0/24, 10.16.8.0/33, 10.016.8.0/24, 10.16.8.0/024, 10.16.8/24]
+  errors:
+    - ["spec.sources[1].cidrs[1]", "spec.policies[0].ipBlocks[1]", the prefix length must be from 0 to 32]
+    - ["spec.sources[1].cidrs[2]", "spec.policies[0].ipBlocks[2]", leading zero as octal]
+    - ["spec.sources[1].cidrs[3]", "spec.policies[0].ipBlocks[3]", with no leading zero]
+    - ["spec.sources[1].cidrs[4]", "spec.policies[0].ipBlocks[4]", is not a CIDR]
+- name: label selectors that Kubernetes refuses
+  spec:
+    sources:
+      - cidrs: [10.16.8.0/24]
+      - pods:
+          namespaceSelector: {matchLabels: {"a b": c, team: "-x"}}
+          podSelector:
+            matchLabels: {admission: other}
+            matchExpressions: [{key: a, operator: Is}, {key: a, operator: In}, {key: a, operator: Exists, values: [b]}]
+  errors:
+    - ["spec.sources[1].pods.namespaceSelector.matchLabels", "spec.selectors[0].namespaceSelector.matchLabels", is not a label key]
+    - ["spec.sources[1].pods.namespaceSelector.matchLabels[team]", "spec.selectors[0].namespaceSelector.matchLabels[team]", is not a label value]
+    - ["spec.sources[1].pods.podSelector.matchExpressions[0].operator", "spec.selectors[0].podSelector.matchExpressions[0].operator", "must be one of In, NotIn"]
+    - ["spec.sources[1].pods.podSelector.matchExpressions[1].values", "spec.selectors[0].podSelector.matchExpressions[1].values", needs at least one value]
+    - ["spec.sources[1].pods.podSelector.matchExpressions[2].values", "spec.selectors[0].podSelector.matchExpressions[2].values", takes no values]
+- name: an empty selector, on kube-ovn's
+  in: [kube-ovn]
+  spec: {sources: [{pods: {namespaceSelector: {}, podSelector: {matchLabels: {admission: other}}}}]}
+  errors: [["spec.selectors[0].namespaceSelector", kube-ovn takes no empty selector]]
+- name: a malformed destination
+  in: [v2, v1]
+  spec: {destinations: {include: [example.com]}}
+  errors: [["spec.destinations.include[0]", "metadata.annotations[postern.dev/conversion]", is not an IP address]]
+- name: no destination left
+  in: [v2, v1]
+  spec: {destinations: {include: [203.0.113.0/25], exclude: [203.0.113.0/24]}}
+  errors: [[spec.destinations.exclude, "metadata.annotations[postern.dev/conversion]", leaves no destination]]
+
+# The pods
+- name: node selectors that Kubernetes refuses
+  spec:
+    workload:
+      nodeSelector:
+        - matchLabels: {kubernetes.io/hostname: node1}
+        - matchExpressions: [{key: rack, operator: Gt, values: [two]}]
+          matchFields: [{key: spec.name, operator: Exists}]
+  errors:
+    - ["spec.workload.nodeSelector[1].matchExpressions[0].values", "spec.nodeSelector[1].matchExpressions[0].values", exactly one whole number]
+    - ["spec.workload.nodeSelector[1].matchFields[0].key", "spec.nodeSelector[1].matchFields[0].key", must be metadata.name]
+    - ["spec.workload.nodeSelector[1].matchFields[0].operator", "spec.nodeSelector[1].matchFields[0].operator", must be In or NotIn]
+    - ["spec.workload.nodeSelector[1].matchFields[0].values", "spec.nodeSelector[1].matchFields[0].values", exactly one node's name]
+- name: invalid tolerations
+  spec:
+    workload:
+      tolerations: [{value: b}, {key: a, operator: Exists, value: b}, {key: a, effect: Never}, {key: a, tolerationSeconds: 5}]
+  errors:
+    - ["spec.workload.tolerations[0].operator", "spec.tolerations[0].operator", must be Exists when the key is empty]
+    - ["spec.workload.tolerations[1].value", "spec.tolerations[1].value", must be empty]
+    - ["spec.workload.tolerations[2].effect", "spec.tolerations[2].effect", must be NoSchedule]
+    - ["spec.workload.tolerations[3].effect", "spec.tolerations[3].effect", must be NoExecute when tolerationSeconds is set]
+- name: invalid resources
+  spec:
+    workload:
+      resources:
+        requests: {cpu: 1100m, memory: 64MB, example.com/nic: 1}
+        limits: {cpu: 1, ram: 1Gi}
+        claims: [{name: a}]
+  errors:
+    - ["spec.workload.resources.requests[cpu]", "spec.resources.requests[cpu]", is more than the limit]
+    - ["spec.workload.resources.requests[example.com/nic]", "spec.resources.requests[example.com/nic]", needs a limit of the same amount]
+    - ["spec.workload.resources.requests[memory]", "spec.resources.requests[memory]", is not a quantity]
+    - [spec.workload.resources.limits, spec.resources.limits, is not a resource]
+    - [spec.workload.resources.claims, spec.resources.claims, has no resource claims]
+- name: invalid bandwidth
+  spec: {workload: {bandwidth: {ingress: -1, egress: 10Mbps}}}
+  errors:
+    - [spec.workload.bandwidth.ingress, spec.bandwidth.ingress, is not a rate]
+    - [spec.workload.bandwidth.egress, spec.bandwidth.egress, is not a rate]
+- name: an invalid prefix
+  spec: {workload: {prefix: Edge_}}
+  errors: [[spec.workload.prefix, spec.prefix, cannot begin a Deployment's name]]
+- name: BFD timers out of range
+  spec: {bfd: {enabled: true, minRX: 0, minTX: 3600001, multiplier: 256}}
+  errors:
+    - [spec.bfd.minRX, "must be from 1 to 3600000, not 0"]
+    - [spec.bfd.minTX, "must be from 1 to 3600000, not 3600001"]
+    - [spec.bfd.multiplier, "must be from 1 to 255, not 256"]
+
+# Form
+- name: what the schema would refuse, listed with the rest
+  spec: {replicas: two, trafficPolicy: local, external: {ips: [7, 10.0.0.9]}}
+  errors:
+    - [spec.replicas, must be a whole number]
+    - [spec.trafficPolicy, "must be one of Cluster, Local"]
+    - ["spec.external.ips[0]", "spec.externalIPs[0]", "must be a string, not 7"]
+    - ["spec.external.ips[1]", "spec.externalIPs[1]", is outside subnet external]
+- name: kube-ovn's features that Postern lacks
+  in: [v1]
+  v1: {bgpConf: a, evpnConf: b, observability: {}}
+  errors:
+    - [spec.bgpConf, does not support bgpConf]
+    - [spec.evpnConf, does not support evpnConf]
+    - [spec.observability, does not support observability]
+- name: the same features, and an image, on kube-ovn's
+  in: [kube-ovn]
+  v1: {bgpConf: a, evpnConf: b, image: example.com/kube-ovn:1}
+
+# Warnings
+- name: objects that do not exist yet
+  spec:
+    vpc: admission-absent
+    internal: {subnet: absent-1}
+    external: {subnet: absent-2, ipPool: absent-3}
+    sources: [{subnets: [absent-4]}]
+  warnings:
+    - [spec.vpc, Vpc admission-absent does not exist yet]
+    - [spec.internal.subnet, spec.internalSubnet, Subnet absent-1 does not exist yet]
+    - [spec.external.subnet, spec.externalSubnet, Subnet absent-2 does not exist yet]
+    - [spec.external.ipPool, spec.externalIPPool, IPPool absent-3 does not exist yet]
+    - ["spec.sources[0].subnets[0]", "spec.policies[0].subnets[0]", Subnet absent-4 does not exist yet]
+- name: an attachment that does not exist yet
+  spec: {external: {subnet: admission-unattached}}
+  warnings: [[spec.external.subnet, spec.externalSubnet, NetworkAttachmentDefinition admission/absent does not exist yet]]
+- name: BFD with no BFD port
+  spec: {vpc: admission-vpc, internal: {subnet: admission-inner}, bfd: {enabled: true}}
+  warnings: [[spec.bfd.enabled, VPC admission-vpc has no BFD port yet]]
+- name: host bits
+  spec: {sources: [{cidrs: [10.16.8.7/24]}]}
+  warnings: [["spec.sources[0].cidrs[0]", "spec.policies[0].ipBlocks[0]", is taken as 10.16.8.0/24]]
+- name: a family that cannot be carried
+  spec: {external: {subnet: admission-v4}, sources: [{cidrs: [10.16.8.0/24, "fd00:10:16::100/120"]}]}
+  warnings: [["spec.sources[0].cidrs[1]", "spec.policies[0].ipBlocks[1]", the external subnet admission-v4 has no IPv6]]
+- name: more replicas than nodes
+  spec: {replicas: 2, workload: {nodeSelector: [{matchLabels: {kubernetes.io/hostname: node1}}]}}
+  warnings: [[spec.replicas, "2 replicas need a node each, and only 1 node can hold one"]]
+- name: replicas that may share a node
+  spec: {replicas: 10, workload: {podAntiAffinity: Preferred}}
+- name: overlaps with both groups' gateways, on ours
+  in: [v2, v1]
+  spec: {sources: [{cidrs: [10.16.8.0/24, 10.16.200.128/25, 10.16.201.9]}]}
+  warnings:
+    - ["spec.sources[0].cidrs[1]", "spec.policies[0].ipBlocks[1]", "overlaps gateway admission/ours in 10.16.200.128/25; that gateway wins, because it is older"]
+    - ["spec.sources[0].cidrs[2]", "spec.policies[0].ipBlocks[2]", overlaps kube-ovn's gateway admission/theirs in 10.16.201.9/32; that gateway wins]
+- name: overlaps with both groups' gateways, on kube-ovn's
+  in: [kube-ovn]
+  spec: {sources: [{cidrs: [10.16.200.0/23]}]}
+  warnings:
+    - ["spec.policies[0].ipBlocks[0]", overlaps Postern's gateway admission/ours in 10.16.200.0/24; this gateway wins]
+    - ["spec.policies[0].ipBlocks[0]", overlaps gateway admission/theirs in 10.16.201.0/24; kube-ovn does not define which one wins]
+- name: overlapping selectors, with precedence
+  in: [v2, v1]
+  spec: {precedence: 1, sources: [{pods: {podSelector: {matchLabels: {admission: ours, tier: web}}}}]}
+  warnings: [["spec.sources[0].pods", "spec.selectors[0]", "this gateway wins, because its precedence is higher"]]
+- name: an image
+  in: [v2, v1]
+  spec: {workload: {image: example.com/kube-ovn:1}}
+  warnings: [[spec.workload.image, spec.image, must hold `postern agent`]]
+- name: a Pod Security level
+  namespace: admission-baseline
+  warnings: [[metadata.namespace, enforces the Pod Security level baseline]]
+- name: a NetworkPolicy
+  namespace: admission-closed
+  warnings: [[metadata.namespace, NetworkPolicy deny-all restricts the egress]]
