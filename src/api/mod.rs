@@ -1,5 +1,6 @@
 //! Postern's own kind in both versions, and slim views of other projects' kinds. No I/O.
 
+mod changes;
 mod cluster;
 pub mod crd;
 mod finding;
@@ -9,6 +10,7 @@ pub mod net;
 mod selector;
 pub mod views;
 
+pub use changes::Changes;
 pub use cluster::{Cluster, Kind, Table, View};
 pub use finding::{Finding, Findings, Severity};
 pub use meta::{Key, Labels, Meta, OwnerRef};

@@ -11,7 +11,7 @@ pub use core::{Namespace, Node, ServiceCidr};
 
 pub use kube_ovn::{Attachment, BfdPort, Block, KubeOvnGateway, Pool, Provider, Subnet, Vpc};
 pub use network_policy::{NetworkPolicy, Passage};
-pub use pod::{GatewayPod, Pod};
+pub use pod::{GatewayPod, Pod, SERVING};
 use serde::{Deserialize, Deserializer};
 pub use workload::{Budget, Deployment, ReplicaSet};
 

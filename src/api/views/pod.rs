@@ -5,7 +5,10 @@ use std::net::IpAddr;
 use serde::Deserialize;
 
 use super::{Condition, comma_list, condition};
-use crate::api::{Key, Labels, OwnerRef, gateway};
+use crate::api::{Labels, OwnerRef, gateway};
+
+/// The type of a gateway pod's readiness gate.
+pub const SERVING: &str = "postern.dev/serving";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(from = "RawPod")]
@@ -19,20 +22,16 @@ pub struct Pod {
     pub gateway: Option<Box<GatewayPod>>,
 }
 
-impl Pod {
-    /// The name of the pod's OVN switch port.
-    pub fn port(&self, key: &Key) -> String {
-        format!("{}.{}", self.machine.as_deref().unwrap_or(&key.name), key.namespace)
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GatewayPod {
     pub uid: String,
     /// The UID of its ReplicaSet.
     pub owner: String,
     pub node: String,
+    /// Whether the agent says that it can forward.
     pub ready: bool,
+    /// The state of the readiness gate, which the controller opens once OVN sends the pod traffic.
+    pub serving: bool,
     pub terminating: bool,
     /// What kube-ovn allocated on the pod network.
     pub internal: Vec<IpAddr>,
@@ -154,7 +153,8 @@ impl From<RawPod> for Pod {
                 uid,
                 owner: owner_references.into_iter().find(|owner| owner.controller).unwrap_or_default().uid,
                 node: spec.node_name,
-                ready: condition(&status.conditions, "Ready", "True").is_some(),
+                ready: condition(&status.conditions, "ContainersReady", "True").is_some(),
+                serving: condition(&status.conditions, SERVING, "True").is_some(),
                 terminating: deletion_timestamp.is_some() || finished || doomed,
                 internal: comma_list(&annotations.addresses),
                 attached: networks.into_iter().map(|net| (net.name, comma_list(&net.ips.join(",")))).collect(),

@@ -36,6 +36,7 @@ struct DeploymentStatus {
     observed_generation: i64,
     replicas: i32,
     updated_replicas: i32,
+    available_replicas: i32,
     unavailable_replicas: i32,
     conditions: Vec<Condition>,
 }
@@ -50,6 +51,11 @@ impl Deployment {
     pub fn updated(&self) -> bool {
         self.status.observed_generation >= self.metadata.generation
             && self.status.updated_replicas == self.status.replicas
+    }
+
+    /// Whether any pod is available.
+    pub fn available(&self) -> bool {
+        self.status.available_replicas > 0
     }
 
     /// Whether every pod is of the current template and available.

@@ -1,0 +1,23 @@
+//! Which objects of a [`Cluster`](super::Cluster) were added, changed or removed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Key, Kind, View};
+
+/// A set, so that a reader who falls behind holds each key once and loses none.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Changes(BTreeMap<Kind, BTreeSet<Key>>);
+
+impl Changes {
+    pub fn note<T: View>(&mut self, key: Key) {
+        self.0.entry(T::KIND).or_default().insert(key);
+    }
+
+    pub fn of<T: View>(&self) -> impl Iterator<Item = &Key> {
+        self.0.get(&T::KIND).into_iter().flatten()
+    }
+
+    pub fn any<T: View>(&self) -> bool {
+        self.0.contains_key(&T::KIND)
+    }
+}

@@ -1,0 +1,158 @@
+//! Which traffic a gateway captures, and how it is shared out: a spec with its references looked up.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use super::{
+    Config,
+    names::RowNames,
+    problem::{Problem, Reason},
+    rows,
+};
+use crate::{
+    api::{
+        Cluster,
+        gateway::v2::{Balancing, TrafficPolicy, WhenUnavailable},
+        net::{Family, NetSet},
+    },
+    egress::spec::{Bfd, Ranges, Spec},
+    ovn::Rows,
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Route {
+    pub router: String,
+    /// The CIDR and subnet sources.
+    pub ranges: NetSet,
+    pub untranslated: NetSet,
+    /// The families in which pods can be selected.
+    pub pod_families: Vec<Family>,
+    /// Never holds a Service address.
+    pub destinations: NetSet,
+    pub balancing: Balancing,
+    pub traffic_policy: TrafficPolicy,
+    pub when_unavailable: WhenUnavailable,
+    pub bfd: Option<Sessions>,
+    /// Source subnets that are left out, each with the reason.
+    pub unresolved: Vec<String>,
+}
+
+/// Where OVN runs a gateway's BFD sessions.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sessions {
+    pub port: String,
+    /// An address for each family that has sessions.
+    pub peers: Vec<IpAddr>,
+    pub timers: Bfd,
+}
+
+impl Sessions {
+    pub fn cover(&self, family: Family) -> bool {
+        self.peers.iter().any(|peer| Family::of(*peer) == family)
+    }
+}
+
+impl Route {
+    /// `captured` gives the ranges that the gateway has in OVN now.
+    pub fn resolve(
+        spec: &Spec,
+        cluster: &Cluster,
+        config: &Config,
+        captured: &dyn Fn() -> NetSet,
+    ) -> Result<Self, Problem> {
+        let name = &spec.vpc;
+        let vpc = cluster
+            .vpcs
+            .named(name)
+            .ok_or_else(|| Reason::GetVpcFailed.because(format!("Vpc {name} does not exist; create it")))?;
+        if vpc.router.is_empty() {
+            return Err(Reason::GetVpcFailed.because(format!("waiting for kube-ovn to make the router of Vpc {name}")));
+        }
+        let services = cluster.service_cidrs.iter().flat_map(|(_, range)| range.cidrs());
+        let inside: NetSet = services.chain(config.cluster_cidrs.networks()).copied().collect();
+        if inside.is_empty() {
+            return Err(Reason::ServiceCIDRUnknown.because(
+                "the cluster has no ServiceCIDR object, so traffic to Services would be captured; \
+                 list the Service range in the chart value clusterCIDRs",
+            ));
+        }
+
+        let in_vpc = |vpc: &str| vpc == name;
+        let mut unresolved = BTreeSet::new();
+        let mut networks = |ranges: &Ranges| -> NetSet {
+            let mut networks = ranges.cidrs.networks().to_vec();
+            for source in &ranges.subnets {
+                let Some(subnet) = cluster.subnets.named(source) else {
+                    unresolved.insert(format!("source Subnet {source} does not exist"));
+                    continue;
+                };
+                let blocks = subnet.blocks.iter().map(|block| block.network);
+                if !in_vpc(subnet.vpc_or(&config.admit.cluster_router)) {
+                    unresolved.insert(format!("source Subnet {source} is not in Vpc {name}"));
+                } else if subnet.validated {
+                    networks.extend(blocks);
+                } else {
+                    // Its pods still run, and letting go of them would send them out by their nodes.
+                    let captured = captured();
+                    networks.extend(blocks.flat_map(|block| {
+                        captured.touching(block).iter().map(move |held| if held.contains(&block) { block } else { *held })
+                    }));
+                    unresolved.insert(format!("source Subnet {source} has not been validated by kube-ovn"));
+                }
+            }
+            networks.into_iter().collect()
+        };
+        let vpc_has = |family: &Family| {
+            let mut subnets = cluster.subnets.iter().map(|(_, subnet)| subnet);
+            subnets.any(|subnet| in_vpc(subnet.vpc_or(&config.admit.cluster_router)) && subnet.block(*family).is_some())
+        };
+        Ok(Self {
+            router: vpc.router.clone(),
+            ranges: networks(&spec.ranges),
+            untranslated: networks(&spec.untranslated),
+            pod_families: Family::ALL.into_iter().filter(|family| !spec.pods.is_empty() && vpc_has(family)).collect(),
+            destinations: spec.destinations.without(&inside),
+            balancing: spec.balancing,
+            traffic_policy: spec.traffic_policy,
+            when_unavailable: spec.when_unavailable,
+            bfd: spec.bfd.zip(vpc.bfd_port.clone()).map(|(timers, port)| Sessions {
+                port: port.name,
+                peers: port.addresses,
+                timers,
+            }),
+            unresolved: unresolved.into_iter().collect(),
+        })
+    }
+
+    /// The route that `rows` were written for, for a gateway whose spec cannot say. It lacks what only the agents know.
+    pub fn recover(names: &RowNames, rows: &Rows, balancing: Balancing) -> Self {
+        let sets = |name: &dyn Fn(Family) -> String| -> NetSet {
+            Family::ALL.iter().filter_map(|family| rows.address_sets.get(&name(*family))).flatten().copied().collect()
+        };
+        let has = |role: &str| rows.policies.iter().any(|policy| policy.name.starts_with(role));
+        Self {
+            router: rows.router.clone(),
+            ranges: sets(&|family| names.sources(family)),
+            pod_families: if rows.port_groups.contains_key(&names.pods()) { Family::ALL.into() } else { Vec::new() },
+            destinations: sets(&|family| names.destinations(family)),
+            balancing,
+            traffic_policy: if has(rows::LOCAL) { TrafficPolicy::Local } else { TrafficPolicy::Cluster },
+            when_unavailable: if has(rows::DROP) { WhenUnavailable::DropFromCreation } else { WhenUnavailable::Bypass },
+            bfd: rows.bfd.first().map(|row| Sessions {
+                port: row.logical_port.clone(),
+                peers: rows.bfd.iter().map(|row| row.dst_ip).collect(),
+                timers: Bfd {
+                    min_rx: row.min_tx,
+                    min_tx: row.min_rx,
+                    multiplier: row.detect_mult.try_into().unwrap_or(u8::MAX),
+                },
+            }),
+            ..Self::default()
+        }
+    }
+
+    /// Whether any packet of `family` can match.
+    pub fn captures(&self, family: Family) -> bool {
+        let has_sources = !self.ranges.of_family(family).is_empty() || self.pod_families.contains(&family);
+        has_sources && !self.destinations.of_family(family).is_empty()
+    }
+}

@@ -1,0 +1,62 @@
+//! The two networks that a gateway's pods stand in.
+
+use super::problem::{Problem, Reason};
+use crate::{
+    agent::settings::{self, Path},
+    api::{
+        Cluster,
+        net::Family,
+        views::{Block, Provider, Subnet},
+    },
+    egress::spec::{Addresses, Side, Spec},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Site {
+    /// Set where kube-ovn is not the primary network, so that the internal side is an attachment too.
+    pub internal: Option<Provider>,
+    pub external: Provider,
+    /// One for each family that both sides have.
+    pub paths: Vec<Path>,
+}
+
+impl Site {
+    pub fn resolve(spec: &Spec, cluster: &Cluster) -> Result<Self, Problem> {
+        Self::look_up(spec, cluster).map_err(|message| Reason::ReconcileWorkloadFailed.because(message))
+    }
+
+    fn look_up(spec: &Spec, cluster: &Cluster) -> Result<Self, String> {
+        if spec.internal.subnet.is_empty() {
+            return Err(format!("Vpc {} has no default subnet; name an internal subnet", spec.vpc));
+        }
+        let inside = subnet("internal", &spec.internal, cluster)?;
+        let outside = subnet("external", &spec.external, cluster)?;
+        let internal = Provider::parse(&inside.provider);
+        let external = Provider::parse(&outside.provider).ok_or_else(|| {
+            format!("external Subnet {} needs a provider of the form <nad>.<namespace>", spec.external.subnet)
+        })?;
+        for Provider { attachment, .. } in internal.iter().chain([&external]) {
+            if cluster.attachments.get(attachment).is_none() {
+                return Err(format!("NetworkAttachmentDefinition {attachment} does not exist; create it"));
+            }
+        }
+        let side = |Block { network, gateway }| settings::Side { network, gateway };
+        let path = |family| Some(Path { internal: side(inside.block(family)?), external: side(outside.block(family)?) });
+        let paths: Vec<Path> = Family::ALL.into_iter().filter_map(path).collect();
+        if paths.is_empty() {
+            return Err(format!("Subnets {} and {} share no address family", spec.internal.subnet, spec.external.subnet));
+        }
+        Ok(Self { internal, external, paths })
+    }
+}
+
+fn subnet<'a>(role: &str, side: &Side, cluster: &'a Cluster) -> Result<&'a Subnet, String> {
+    let name = &side.subnet;
+    let subnet = cluster.subnets.named(name).ok_or_else(|| format!("{role} Subnet {name} does not exist; create it"))?;
+    match &side.addresses {
+        Addresses::Pool(pool) if cluster.pools.named(pool).is_none() => {
+            Err(format!("{role} IPPool {pool} does not exist; create it in Subnet {name}"))
+        }
+        _ => Ok(subnet),
+    }
+}

@@ -1,0 +1,48 @@
+//! Kubernetes events.
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::{
+    Client,
+    runtime::events::{Event, EventType, Recorder, Reporter},
+};
+
+use crate::api::{Key, Kind};
+
+/// The API server refuses a longer note.
+const NOTE_BYTES: usize = 1024;
+
+/// Something worth telling an object's owner.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    pub warning: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone)]
+pub struct Events(Recorder);
+
+impl Events {
+    pub fn new(client: Client, instance: &str) -> Self {
+        Self(Recorder::new(client, Reporter { controller: super::MANAGER.into(), instance: Some(instance.into()) }))
+    }
+
+    /// A failure is only logged: the status says the same, and a terminating namespace takes no events.
+    pub async fn publish(&self, kind: Kind, key: &Key, uid: &str, notice: Notice) {
+        let Notice { warning, reason, mut message } = notice;
+        message.truncate(message.floor_char_boundary(NOTE_BYTES));
+        let reference = ObjectReference {
+            api_version: Some(kind.api_version()),
+            kind: Some(kind.name.into()),
+            namespace: Some(key.namespace.clone()).filter(|namespace| !namespace.is_empty()),
+            name: Some(key.name.clone()),
+            uid: Some(uid.into()),
+            ..ObjectReference::default()
+        };
+        let type_ = if warning { EventType::Warning } else { EventType::Normal };
+        let event = Event { type_, reason, note: Some(message), action: "Reconcile".into(), secondary: None };
+        if let Err(error) = self.0.publish(&event, &reference).await {
+            tracing::info!(object = %key, error = super::explain(error), "cannot publish an event");
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! What every module's controller stands on.
+//!
+//! ```text
+//! API server ──> watch ──> store ──> inbox ──> a module's controller, while `lease` says that it leads
+//!                            └─────> admission, on every replica
+//! ```
+
+mod decoded;
+pub mod events;
+mod lease;
+pub mod metrics;
+pub mod operations;
+mod retry;
+mod store;
+mod watch;
+
+use kube::{
+    Api, Client,
+    api::{ApiResource, DynamicObject},
+};
+
+pub use self::{
+    lease::{Elector, Leadership},
+    retry::Retries,
+    store::{Inbox, Store},
+    watch::Watches,
+};
+use crate::api::Kind;
+
+/// The field manager of our writes, and the controller named in our events.
+pub const MANAGER: &str = "postern";
+
+/// How much a module does. Each mode includes the one before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Mode {
+    /// Nothing
+    Off,
+    /// Serve its webhooks
+    Admit,
+    /// Also log what it would change
+    Observe,
+    /// Also make those changes
+    Manage,
+}
+
+/// The parts that modules share.
+#[derive(Clone)]
+pub struct Runtime {
+    pub client: Client,
+    pub store: Store,
+    pub leadership: Leadership,
+    pub events: events::Events,
+    pub metrics: metrics::Controllers,
+}
+
+/// Untyped access to a kind, in one namespace or, for `None`, in all.
+pub fn api(client: &Client, kind: Kind, namespace: Option<&str>) -> Api<DynamicObject> {
+    let resource = ApiResource {
+        group: kind.group.into(),
+        version: kind.version.into(),
+        api_version: kind.api_version(),
+        kind: kind.name.into(),
+        plural: kind.plural.into(),
+    };
+    match namespace {
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
+        None => Api::all_with(client.clone(), &resource),
+    }
+}
+
+/// A client error in words for a user: the API server's own message, or the whole chain of causes.
+pub fn explain(error: kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => status.message,
+        other => format!("{:#}", anyhow::Error::new(other)),
+    }
+}
