@@ -69,6 +69,13 @@ impl<T> Table<T> {
         self.objects.range(Key::new(namespace, "")..).take_while(move |(key, _)| key.namespace == namespace)
     }
 
+    /// The namespaces that hold an object, each found without walking its objects.
+    pub fn namespaces(&self) -> impl Iterator<Item = &str> {
+        let after = |key: &&Key| self.objects.range(Key::new(format!("{}\0", key.namespace), "")..).next();
+        std::iter::successors(self.objects.keys().next(), move |key| after(key).map(|(key, _)| key))
+            .map(|key| key.namespace.as_str())
+    }
+
     pub fn len(&self) -> usize {
         self.objects.len()
     }

@@ -111,10 +111,17 @@ pub struct Rank {
 
 impl Rank {
     pub fn new(metadata: &ObjectMeta, spec: &Spec) -> Self {
+        let namespace = metadata.namespace.as_deref().unwrap_or_default();
+        let confined = spec.ranges.is_empty() && spec.pods.iter().all(|source| source.is_confined_to(namespace));
+        Self::of(metadata, spec.precedence, confined)
+    }
+
+    /// A gateway is `confined` if it captures only pods of its own namespace.
+    pub fn of(metadata: &ObjectMeta, precedence: i32, confined: bool) -> Self {
         let key = Key::new(metadata.namespace.clone().unwrap_or_default(), metadata.name.clone().unwrap_or_default());
         Self {
-            precedence: Reverse(spec.precedence),
-            confined: spec.ranges.is_empty() && spec.pods.iter().all(|source| source.is_confined_to(&key.namespace)),
+            precedence: Reverse(precedence),
+            confined,
             // A gateway that is not stored yet is the youngest.
             created: metadata.creation_timestamp.as_ref().map_or(Timestamp::MAX, |time| time.0),
             key,

@@ -28,6 +28,7 @@ pub struct Controllers {
     duration: Histogram,
     queue: Family<Labels<1>, Gauge>,
     writes: Family<Labels<1>, Counter>,
+    pending: Family<Labels<1>, Gauge>,
 }
 
 impl Controllers {
@@ -37,6 +38,7 @@ impl Controllers {
             duration: Histogram::new(exponential_buckets(0.001, 3.0, 10)),
             queue: Family::default(),
             writes: Family::default(),
+            pending: Family::default(),
         };
         registry.register("postern_reconciles", "Objects reconciled", this.reconciles.clone());
         registry.register(
@@ -46,6 +48,7 @@ impl Controllers {
         );
         registry.register("postern_queue_depth", "Objects with writes waiting or under way", this.queue.clone());
         registry.register("postern_writes", "Writes sent to OVN and the API server", this.writes.clone());
+        registry.register("postern_pending_changes", "Writes that observe mode holds back", this.pending.clone());
         this
     }
 
@@ -60,6 +63,10 @@ impl Controllers {
 
     pub fn queued(&self, module: &'static str, depth: usize) {
         self.queue.get_or_create(&[("module", module)]).set(depth.try_into().unwrap_or(i64::MAX));
+    }
+
+    pub fn held_back(&self, module: &'static str, writes: usize) {
+        self.pending.get_or_create(&[("module", module)]).set(writes.try_into().unwrap_or(i64::MAX));
     }
 
     pub fn wrote(&self, target: &'static str) {
@@ -79,17 +86,18 @@ impl Scrape<'_> {
         ConstCounter::new(value).encode(self.0.encode_descriptor(name, help, None, MetricType::Counter)?)
     }
 
-    /// One gauge for each value of `label`.
-    pub fn gauges(
+    /// One gauge for each set of values of `labels`.
+    pub fn gauges<const N: usize>(
         &mut self,
         name: &str,
         help: &str,
-        label: &str,
-        values: impl IntoIterator<Item = (String, u64)>,
+        labels: [&str; N],
+        values: impl IntoIterator<Item = ([String; N], u64)>,
     ) -> fmt::Result {
         let mut family = self.0.encode_descriptor(name, help, None, MetricType::Gauge)?;
-        values.into_iter().try_for_each(|(key, value)| {
-            ConstGauge::new(value.try_into().unwrap_or(i64::MAX)).encode(family.encode_family(&[(label, key)])?)
+        values.into_iter().try_for_each(|(keys, value)| {
+            let labels: Vec<_> = labels.into_iter().zip(keys).collect();
+            ConstGauge::new(value.try_into().unwrap_or(i64::MAX)).encode(family.encode_family(&labels)?)
         })
     }
 }
@@ -126,21 +134,21 @@ pub fn register(
         scrape.gauges(
             "postern_watch_stale_seconds",
             "How long a watch has been failing.",
-            "kind",
-            health.iter().map(|watch| (watch.kind.resource(), watch.stale.as_secs())),
+            ["kind"],
+            health.iter().map(|watch| ([watch.kind.resource()], watch.stale.as_secs())),
         )?;
         scrape.gauges(
             "postern_undecodable_objects",
             "Objects that cannot be read, and are kept in their last good form.",
-            "kind",
-            health.iter().map(|watch| (watch.kind.resource(), watch.undecodable as u64)),
+            ["kind"],
+            health.iter().map(|watch| ([watch.kind.resource()], watch.undecodable as u64)),
         )?;
         let seconds = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
         scrape.gauges(
             "postern_certificate_expiry_timestamp_seconds",
             "When a webhook certificate expires.",
-            "certificate",
-            expiries().into_iter().filter_map(|(name, time)| Some((name.into(), seconds(time?)))),
+            ["certificate"],
+            expiries().into_iter().filter_map(|(name, time)| Some(([name.into()], seconds(time?)))),
         )
     });
 }

@@ -36,6 +36,11 @@ impl Retries {
         self.due.entry(key.clone()).and_modify(|due| *due = when.min(*due)).or_insert(when);
     }
 
+    /// Whether the object has failed so often in a row that it is no longer bad luck.
+    pub fn is_persistent(&self, key: &Key) -> bool {
+        self.delays.get(key).is_some_and(|delay| *delay >= FIRST * 16)
+    }
+
     pub fn is_waiting(&self, key: &Key) -> bool {
         self.due.contains_key(key)
     }

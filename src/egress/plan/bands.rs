@@ -59,6 +59,16 @@ impl Bands {
         rivals.filter(move |rival| self.of(rival) < node.map(|node| node.band))
     }
 
+    /// The least of the gateways that a chain of overlaps joins to this one.
+    pub fn group<'a>(&'a self, gateway: &'a Key) -> &'a Key {
+        let (mut seen, mut open) = (BTreeSet::from([gateway]), vec![gateway]);
+        while let Some(key) = open.pop() {
+            let rivals = self.nodes.get(key).into_iter().flat_map(|node| &node.rivals).map(AsRef::as_ref);
+            open.extend(rivals.filter(|rival| seen.insert(rival)));
+        }
+        seen.first().unwrap_or(&gateway)
+    }
+
     /// Replaces a gateway's claim. Bands are right again after [`settle`](Self::settle).
     pub fn claim(&mut self, gateway: &Key, claim: Option<Claim>) {
         if self.nodes.get(gateway).map(|node| &node.claim) == claim.as_ref() {

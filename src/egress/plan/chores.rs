@@ -1,6 +1,6 @@
 //! The writes to the API server that a gateway needs. None, when all is as it should be.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use serde_json::Value;
 
@@ -55,6 +55,21 @@ pub enum Chore {
     Gate { pod: String, uid: String, serving: bool },
     /// `minor` if only the count of selected pods changed.
     Status { status: Box<Status>, notices: Vec<Notice>, minor: bool },
+}
+
+impl fmt::Display for Chore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Finalizers(finalizers) => write!(f, "set the finalizers to {finalizers:?}"),
+            Self::Apply { kind, object, known } => {
+                let name = object["metadata"]["name"].as_str().unwrap_or_default();
+                write!(f, "{} {} {name}", if *known { "update" } else { "create" }, kind.name)
+            }
+            Self::Settings { pod, .. } => write!(f, "update the settings of pod {pod}"),
+            Self::Gate { pod, serving, .. } => write!(f, "set the readiness gate of pod {pod} to {serving}"),
+            Self::Status { .. } => f.write_str("update the status"),
+        }
+    }
 }
 
 impl Planner {
@@ -130,10 +145,8 @@ fn apply<T: View>(object: Value, present: Option<(&Meta, Value)>) -> Option<Chor
 fn new_settings(entry: &Entry, replica: &Replica, committed: bool) -> Option<String> {
     let Route { untranslated, bfd, .. } = entry.route.as_ref().ok().filter(|_| !replica.paths.is_empty())?;
     let told = serde_json::from_str::<Settings>(&replica.pod.settings).ok();
-    // A route recovered from OVN does not know what agents were told, so it only fills the gap of a new pod.
-    if entry.spec.is_none() {
-        return None;
-    }
+    // A route recovered from OVN does not say what is translated, so agents keep what they have.
+    entry.spec.as_ref()?;
     let mut bfd = bfd.as_ref().map(|sessions| settings::Bfd {
         peers: sessions.peers.clone(),
         min_rx: sessions.timers.min_rx,

@@ -116,6 +116,11 @@ impl Planner {
         plan
     }
 
+    /// The same for all gateways whose priorities depend on each other, and whose rows must so be written together.
+    pub fn group<'a>(&'a self, key: &'a Key) -> &'a Key {
+        self.bands.group(key)
+    }
+
     /// The gateways that overlap this one and are above it.
     pub fn above(&self, key: &Key) -> impl Iterator<Item = &Key> {
         self.bands.above(key)

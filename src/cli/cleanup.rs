@@ -1,0 +1,125 @@
+//! `postern cleanup`
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use kube::api::{ListParams, Patch, PatchParams};
+use serde_json::json;
+
+use super::options;
+use crate::{
+    api::{
+        Key, View,
+        gateway::{FINALIZER, v2::Gateway},
+    },
+    egress::plan::Fabric,
+    ovn::{Link, Ovn, Owner, Rows, Transaction},
+    runtime,
+};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+/// How often to start over when someone else changes the same rows.
+const ATTEMPTS: usize = 5;
+
+/// Remove gateways' OVN rows and finalizers, so that their pods leave by the normal exit again
+///
+/// It needs no controller, and one that runs puts everything back: scale it to zero first, or annotate the gateway with
+/// postern.dev/paused. Gateways and their Deployments stay.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  postern cleanup --ovn-northbound 'tcp:[10.0.0.1]:6641' --dry-run --all
+  postern cleanup --ovn-northbound 'tcp:[10.0.0.1]:6641' shop/payments")]
+pub struct Args {
+    /// One gateway, which need not exist any more
+    #[arg(value_name = "NAMESPACE/NAME", required_unless_present = "all", value_parser = namespaced)]
+    gateway: Option<Key>,
+    /// Every gateway
+    #[arg(long, conflicts_with = "gateway")]
+    all: bool,
+    /// Say what would go, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    ovn: options::Ovn,
+    #[command(flatten)]
+    kube: options::Kube,
+}
+
+fn namespaced(text: &str) -> Result<Key, &'static str> {
+    let parts = text.split_once('/').filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty());
+    parts.map(|(namespace, name)| Key::new(namespace, name)).ok_or("write it as NAMESPACE/NAME")
+}
+
+pub async fn run(Args { gateway, dry_run, ovn, kube, .. }: Args) -> anyhow::Result<()> {
+    let chosen = |key: &Key| gateway.as_ref().is_none_or(|gateway| gateway == key);
+    let say = |line: &str| super::print(&format!("{line}{}\n", if dry_run { " (dry run)" } else { "" }));
+    // Rows go first, so that traffic comes back even while the API server is down.
+    let rows = remove_rows(&Ovn::connect(ovn.config()?), &chosen, dry_run).await?;
+    rows.iter().try_for_each(|line| say(line))?;
+    let finalizers = tokio::time::timeout(PATIENCE * 6, remove_finalizers(&kube, &chosen, dry_run, &say)).await;
+    let finalizers = finalizers.context("the API server did not answer").flatten();
+    if finalizers.context("OVN is done, but finalizers may remain; run this again")? + rows.len() == 0 {
+        say(&gateway.as_ref().map_or("nothing to remove".into(), |key| format!("{key} has no rows and no finalizer")))?;
+    }
+    Ok(())
+}
+
+async fn remove_rows(ovn: &Ovn, chosen: &impl Fn(&Key) -> bool, dry_run: bool) -> anyhow::Result<Vec<String>> {
+    let deadline = tokio::time::Instant::now() + PATIENCE;
+    while let Link::Down { reason } = ovn.link() {
+        if tokio::time::timeout_at(deadline, ovn.changed()).await.is_err() {
+            bail!("cannot reach OVN's northbound database: {reason}");
+        }
+    }
+    for _ in 0..ATTEMPTS {
+        let mut transaction = Transaction::default();
+        {
+            let northbound = ovn.read();
+            for key in Fabric::owners(&*northbound).iter().filter(|key| chosen(key)) {
+                transaction.converge(&northbound, &Owner { key: key.into(), uid: String::new() }, &Rows::default())?;
+            }
+        }
+        let lines = transaction.describe();
+        if dry_run || lines.is_empty() {
+            return Ok(lines);
+        }
+        ovn.fence().await?;
+        match ovn.commit(transaction).await {
+            Err(error) if error.is_conflict() || !ovn.fenced() => {}
+            result => return Ok(result.map(|()| lines)?),
+        }
+    }
+    bail!("another client keeps writing these rows; if it is Postern's controller, scale that to zero first")
+}
+
+async fn remove_finalizers(
+    kube: &options::Kube,
+    chosen: &impl Fn(&Key) -> bool,
+    dry_run: bool,
+    say: &impl Fn(&str) -> anyhow::Result<()>,
+) -> anyhow::Result<usize> {
+    let client = kube.client().await?;
+    let gateways = match runtime::api(&client, Gateway::KIND, None).list(&ListParams::default()).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => return Ok(0),
+        result => result.map_err(runtime::explain).map_err(anyhow::Error::msg)?,
+    };
+    let mut removed = 0;
+    for metadata in gateways.into_iter().map(|gateway| gateway.metadata) {
+        let key = Key::new(metadata.namespace.unwrap_or_default(), metadata.name.unwrap_or_default());
+        let index = metadata.finalizers.iter().flatten().position(|finalizer| finalizer == FINALIZER);
+        let Some(path) = index.filter(|_| chosen(&key)).map(|index| format!("/metadata/finalizers/{index}")) else {
+            continue;
+        };
+        if !dry_run {
+            let patch = json!([{"op": "test", "path": path, "value": FINALIZER}, {"op": "remove", "path": path}]);
+            let patch = Patch::<()>::Json(serde_json::from_value(patch)?);
+            let api = runtime::api(&client, Gateway::KIND, Some(&key.namespace));
+            if let Err(error) = api.patch(&key.name, &PatchParams::default(), &patch).await {
+                bail!("cannot patch {key}: {}", runtime::explain(error));
+            }
+        }
+        say(&format!("{key}: remove the finalizer"))?;
+        removed += 1;
+    }
+    Ok(removed)
+}

@@ -1,0 +1,67 @@
+//! The command line, with one file for each command.
+
+mod cleanup;
+mod crds;
+mod options;
+mod serve;
+
+use std::{io::Write, process::ExitCode};
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+
+/// An egress gateway for Kubernetes: chosen pods leave the cluster by known addresses.
+#[derive(Parser)]
+#[command(name = "postern", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Crds(crds::Args),
+    Cleanup(cleanup::Args),
+    Serve(Box<serve::Args>),
+    #[cfg(target_os = "linux")]
+    Agent(crate::agent::Args),
+}
+
+/// Runs the command that the process was given.
+pub fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Crds(args) => crds::run(&args),
+        Command::Cleanup(args) => block_on(cleanup::run(args)),
+        Command::Serve(args) => block_on(serve::run(*args)),
+        #[cfg(target_os = "linux")]
+        Command::Agent(args) => {
+            tracing_subscriber::fmt().with_ansi(false).with_writer(std::io::stderr).init();
+            crate::agent::run(args)
+        }
+    };
+    result.map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    // A node can have hundreds of cores, and each thread costs memory.
+    let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let runtime = runtime.context("cannot start threads")?;
+    let result = runtime.block_on(command);
+    runtime.shutdown_background();
+    result
+}
+
+/// Writes to standard output. A reader that has had enough, such as `head`, is no error.
+fn print(text: &str) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,70 @@
+//! Flags that several commands share.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, ensure};
+use clap::ArgAction;
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+
+use crate::{
+    ovn,
+    ovsdb::{Endpoints, TlsFiles},
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Kube {
+    /// The kubeconfig to use, in place of the usual one or a pod's service account
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl Kube {
+    pub async fn client(&self) -> anyhow::Result<Client> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let mut config = match &self.kubeconfig {
+            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            None if self.context.is_some() => Config::from_kubeconfig(&options).await?,
+            None => Config::infer().await.context("cannot find a cluster; set KUBECONFIG or pass --kubeconfig")?,
+        };
+        config.connect_timeout = Some(Duration::from_secs(5));
+        Client::try_from(config).context("cannot make a client for the cluster")
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "OVN")]
+pub struct Ovn {
+    /// The northbound database: a comma list of tcp:[ADDRESS]:PORT, ssl:[ADDRESS]:PORT or unix:PATH
+    #[arg(long = "ovn-northbound", env = "POSTERN_OVN_NORTHBOUND", value_name = "ENDPOINTS")]
+    northbound: Option<Endpoints>,
+    /// The CA of the database's certificate, for ssl: endpoints
+    #[arg(long = "ovn-ca-file", env = "POSTERN_OVN_CA_FILE", value_name = "FILE", requires_all = ["cert", "key"])]
+    ca: Option<PathBuf>,
+    /// The client certificate. All three files are read again at each connection
+    #[arg(long = "ovn-cert-file", env = "POSTERN_OVN_CERT_FILE", value_name = "FILE", requires = "ca")]
+    cert: Option<PathBuf>,
+    /// The client certificate's key
+    #[arg(long = "ovn-key-file", env = "POSTERN_OVN_KEY_FILE", value_name = "FILE", requires = "ca")]
+    key: Option<PathBuf>,
+    /// Whether the database's certificate must name its endpoint. Its chain is always verified
+    #[arg(long = "ovn-verify-name", env = "POSTERN_OVN_VERIFY_NAME", default_value_t = true, action = ArgAction::Set)]
+    verify_name: bool,
+}
+
+impl Ovn {
+    pub fn config(self) -> anyhow::Result<ovn::Config> {
+        let Self { northbound, ca, cert, key, verify_name } = self;
+        let endpoints = northbound.context("--ovn-northbound is needed, such as tcp:[10.0.0.1]:6641")?;
+        let tls = ca.zip(cert).zip(key).map(|((ca, cert), key)| TlsFiles { ca, cert, key, verify_name });
+        let secure = endpoints.to_string().split(',').any(|endpoint| endpoint.starts_with("ssl:"));
+        ensure!(tls.is_some() || !secure, "ssl: endpoints need --ovn-ca-file, --ovn-cert-file and --ovn-key-file");
+        Ok(ovn::Config { endpoints, tls })
+    }
+}

@@ -1,0 +1,188 @@
+//! The flags of `postern serve`.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::ensure;
+use clap::{ArgAction, ValueEnum};
+use ipnet::IpNet;
+use kube::Client;
+use tracing_subscriber::EnvFilter;
+use webhook_certs::{Certificates, SelfManaged, Targets};
+
+use crate::{
+    api::{View, gateway::v2::Gateway},
+    cli::options,
+    egress::{
+        self, admit,
+        plan::{self, Agent},
+        webhook::Tenancy,
+    },
+    runtime::Mode,
+};
+
+/// Run the webhooks and the controller
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pub process: Process,
+    #[command(flatten)]
+    pub tls: Tls,
+    #[command(flatten)]
+    pub egress: Egress,
+    #[command(flatten)]
+    pub ovn: options::Ovn,
+    #[command(flatten)]
+    pub kube: options::Kube,
+}
+
+#[derive(clap::Args)]
+pub struct Process {
+    /// The namespace of the Service, the Lease and the CA's Secret
+    #[arg(long, env = "POSTERN_NAMESPACE", default_value = "postern-system")]
+    pub namespace: String,
+    /// The name of the Service, the Lease and both webhook configurations
+    #[arg(long, env = "POSTERN_NAME", default_value = "postern")]
+    pub name: String,
+    /// This replica's name in the Lease and in events [default: a random one]
+    #[arg(long, env = "POSTERN_POD_NAME")]
+    pub pod_name: Option<String>,
+    /// The HTTPS port of the webhooks
+    #[arg(long, env = "POSTERN_WEBHOOK_PORT", default_value_t = 9443, value_name = "PORT")]
+    pub webhook_port: u16,
+    /// The HTTP port of /healthz, /readyz and /metrics
+    #[arg(long, env = "POSTERN_METRICS_PORT", default_value_t = 9444, value_name = "PORT")]
+    pub metrics_port: u16,
+    #[arg(long, env = "POSTERN_LOG_FORMAT", value_enum, default_value_t = LogFormat::Json, help = "How logs are written")]
+    log_format: LogFormat,
+    /// A level, such as debug, or a filter, such as info,postern=debug
+    #[arg(long, env = "POSTERN_LOG_LEVEL", default_value = "info", value_name = "FILTER")]
+    log_level: String,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Json,
+    Text,
+}
+
+impl Process {
+    pub fn start_logging(&self) -> anyhow::Result<()> {
+        let filter = EnvFilter::try_new(&self.log_level).map_err(|error| anyhow::anyhow!("--log-level: {error}"))?;
+        let logs = tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).with_writer(std::io::stderr);
+        match self.log_format {
+            LogFormat::Json => logs.json().flatten_event(true).init(),
+            LogFormat::Text => logs.init(),
+        }
+        Ok(())
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Certificates")]
+pub struct Tls {
+    /// Serve tls.crt and tls.key from this folder, and keep no CA
+    #[arg(long = "tls-dir", env = "POSTERN_TLS_DIR", value_name = "DIR")]
+    dir: Option<PathBuf>,
+    /// Whether to keep the CA in the webhook configurations and the CRD
+    #[arg(long, env = "POSTERN_INJECT_CA_BUNDLE", default_value_t = true, action = ArgAction::Set)]
+    inject_ca_bundle: bool,
+    /// The life of a CA that Postern makes
+    #[arg(long, env = "POSTERN_CA_LIFETIME_SECONDS", default_value_t = 365 * 86_400, value_name = "SECONDS")]
+    ca_lifetime_seconds: u64,
+    /// The life of a serving certificate that Postern makes
+    #[arg(long, env = "POSTERN_LEAF_LIFETIME_SECONDS", default_value_t = 7 * 86_400, value_name = "SECONDS")]
+    leaf_lifetime_seconds: u64,
+}
+
+impl Tls {
+    pub fn certificates(self, client: Client, Process { namespace, name, .. }: &Process) -> Certificates {
+        let ours =
+            || Targets { validating: vec![name.clone()], mutating: vec![name.clone()], crds: vec![Gateway::KIND.resource()] };
+        let targets = if self.inject_ca_bundle { ours() } else { Targets::default() };
+        if let Some(dir) = self.dir {
+            return Certificates::from_files(dir, client, targets);
+        }
+        let settings = SelfManaged {
+            namespace: namespace.clone(),
+            secret: format!("{name}-ca"),
+            dns_names: vec![format!("{name}.{namespace}.svc")],
+            targets,
+            ca_lifetime: Duration::from_secs(self.ca_lifetime_seconds),
+            leaf_lifetime: Duration::from_secs(self.leaf_lifetime_seconds),
+        };
+        Certificates::self_managed(client, settings)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Egress")]
+pub struct Egress {
+    /// How much the egress module does
+    #[arg(long = "egress-mode", env = "POSTERN_EGRESS_MODE", value_enum, default_value_t = Mode::Manage)]
+    mode: Mode,
+    /// The name of kube-ovn's default VPC
+    #[arg(long, env = "POSTERN_CLUSTER_ROUTER", default_value = "ovn-cluster", value_name = "VPC")]
+    cluster_router: String,
+    /// Destinations that no gateway captures, besides the cluster's Service ranges
+    #[arg(long, env = "POSTERN_CLUSTER_CIDRS", value_delimiter = ',', value_parser = network, value_name = "CIDRS")]
+    cluster_cidrs: Vec<IpNet>,
+    /// The image of gateway pods
+    #[arg(long, env = "POSTERN_AGENT_IMAGE", value_name = "IMAGE")]
+    agent_image: Option<String>,
+    /// Pull secrets of gateway pods, which must exist in each gateway's namespace
+    #[arg(long, env = "POSTERN_AGENT_PULL_SECRETS", value_delimiter = ',', value_name = "NAMES")]
+    agent_pull_secrets: Vec<String>,
+    /// The priority class of gateway pods
+    #[arg(long, env = "POSTERN_AGENT_PRIORITY_CLASS", value_name = "NAME")]
+    agent_priority_class: Option<String>,
+    /// More labels for gateway pods
+    #[arg(long, env = "POSTERN_AGENT_LABELS", value_delimiter = ',', value_parser = label, value_name = "KEY=VALUE")]
+    agent_labels: Vec<(String, String)>,
+    /// If given, only gateways of these namespaces may reach beyond their own, whoever asks
+    #[arg(long, env = "POSTERN_PRIVILEGED_NAMESPACES", value_delimiter = ',', value_name = "NAMES")]
+    privileged_namespaces: Vec<String>,
+    /// Whether the tenancy rules refuse kube-ovn's gateways too, and do not only warn
+    #[arg(long, env = "POSTERN_ENFORCE_KUBE_OVN_TENANCY", default_value_t = false, action = ArgAction::Set)]
+    enforce_kube_ovn_tenancy: bool,
+    /// The users that kube-ovn acts as, whose updates of its own gateways are never refused
+    #[arg(long, env = "POSTERN_KUBE_OVN_USERS", value_delimiter = ',', value_name = "USERS")]
+    #[arg(default_value = "system:serviceaccount:kube-system:ovn")]
+    kube_ovn_users: Vec<String>,
+}
+
+fn network(text: &str) -> Result<IpNet, &'static str> {
+    let text = text.trim();
+    text.parse().or_else(|_| text.parse::<std::net::IpAddr>().map(IpNet::from)).map_err(|_| "not a CIDR or an address")
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
+}
+
+impl Egress {
+    pub fn module(self, ovn: options::Ovn) -> anyhow::Result<egress::Module> {
+        let reconciles = self.mode >= Mode::Observe;
+        let image = self.agent_image.unwrap_or_default();
+        ensure!(!reconciles || !image.is_empty(), "--agent-image is needed, unless --egress-mode is off or admit");
+        let agent = Agent {
+            image,
+            pull_secrets: self.agent_pull_secrets,
+            priority_class: self.agent_priority_class,
+            labels: self.agent_labels.into_iter().collect(),
+        };
+        Ok(egress::Module {
+            mode: self.mode,
+            plan: plan::Config {
+                admit: admit::Config { cluster_router: self.cluster_router },
+                cluster_cidrs: self.cluster_cidrs.into_iter().collect(),
+                agent,
+            },
+            tenancy: Tenancy {
+                privileged_namespaces: self.privileged_namespaces,
+                enforce_on_kube_ovn: self.enforce_kube_ovn_tenancy,
+                kube_ovn_users: self.kube_ovn_users,
+            },
+            ovn: reconciles.then(|| ovn.config()).transpose()?,
+        })
+    }
+}

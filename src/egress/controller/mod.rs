@@ -1,0 +1,105 @@
+//! Watches, plans, and writes the difference.
+//!
+//! ```text
+//! cluster changes ─┐                 ┌─ fabric: one OVN transaction for the whole batch, awaited
+//! OVN changes ─────┼─> plan a batch ─┤
+//! retries ─────────┘                 └─ desk: each gateway's API writes, in the background
+//! ```
+//!
+//! So a slow API server never delays a next hop, and what changes during one commit makes the next batch.
+
+mod desk;
+mod fabric;
+mod observer;
+mod writer;
+
+use std::collections::BTreeSet;
+
+use tokio::{task::block_in_place, time::Instant};
+
+use self::{desk::Desk, fabric::Fabric, observer::Observer};
+use super::{
+    MODULE,
+    plan::{self, Plan, Planner},
+};
+use crate::{
+    api::{Cluster, Key},
+    ovn::Ovn,
+    runtime::{Inbox, Mode, Runtime},
+};
+
+/// Reconciles whenever this process leads. The caches stay warm in between.
+pub async fn run(runtime: Runtime, ovn: Ovn, config: plan::Config, mode: Mode) {
+    loop {
+        runtime.leadership.won().await;
+        tokio::select! {
+            biased;
+            () = runtime.leadership.lost() => tracing::warn!("no longer the leader"),
+            () = lead(&runtime, &ovn, config.clone(), mode) => {}
+        }
+        runtime.metrics.queued(MODULE, 0);
+        runtime.metrics.held_back(MODULE, 0);
+    }
+}
+
+/// Acting on a table that is still filling would remove the rows of whatever it lacks.
+fn is_whole(cluster: &Cluster) -> bool {
+    let Cluster { gateways, vpcs, subnets, pools, attachments, namespaces, nodes, pods, service_cidrs, .. } = cluster;
+    let networks = vpcs.whole && subnets.whole && pools.whole && attachments.whole && service_cidrs.whole;
+    let workloads = cluster.deployments.whole && cluster.replica_sets.whole && cluster.budgets.whole;
+    gateways.whole && namespaces.whole && nodes.whole && pods.whole && networks && workloads
+}
+
+async fn lead(runtime: &Runtime, ovn: &Ovn, config: plan::Config, mode: Mode) {
+    let inbox = runtime.store.subscribe();
+    while !is_whole(&runtime.store.cluster.read()) {
+        inbox.take();
+        inbox.changed().await;
+    }
+    tracing::info!(module = MODULE, ?mode, "reconciling");
+    let mut planner = Planner::new(config);
+    let mut fabric = Fabric::new(ovn, runtime, mode == Mode::Manage);
+    let mut desk = Desk::new(runtime);
+    let mut observer = Observer::default();
+    let mut dirty = BTreeSet::new();
+    loop {
+        let everything = fabric.connect().await;
+        let began = Instant::now();
+        dirty.extend(desk.take_due().into_iter().chain(fabric.take_due()));
+        let plans = block_in_place(|| plan(&mut planner, std::mem::take(&mut dirty), everything, &inbox, runtime, ovn));
+        if mode == Mode::Manage {
+            let commits = fabric.commit(&plans, &planner).await;
+            block_in_place(|| plans.iter().zip(commits).for_each(|(plan, commit)| desk.handle(&planner, plan, commit)));
+        } else {
+            block_in_place(|| observer.report(&planner, &plans, runtime, ovn));
+        }
+        if !plans.is_empty() {
+            runtime.metrics.passed(began.elapsed());
+        }
+        drop(plans);
+        runtime.metrics.queued(MODULE, desk.depth());
+
+        let next = desk.next_due().into_iter().chain(fabric.next_due()).min();
+        tokio::select! {
+            () = inbox.changed() => {}
+            () = ovn.changed() => {}
+            again = desk.finished() => dirty.extend(again),
+            () = tokio::time::sleep_until(next.unwrap_or(began)), if next.is_some() => {}
+        }
+    }
+}
+
+fn plan(
+    planner: &mut Planner,
+    mut dirty: BTreeSet<Key>,
+    everything: bool,
+    inbox: &Inbox,
+    runtime: &Runtime,
+    ovn: &Ovn,
+) -> Vec<Plan> {
+    let (cluster, northbound) = (runtime.store.cluster.read(), ovn.read());
+    let mut ovn_changes = northbound.take_changes();
+    ovn_changes.everything |= everything;
+    dirty.extend(planner.absorb(&inbox.take(), &ovn_changes, &cluster, &*northbound));
+    dirty.iter().map(|key| planner.plan(key, &cluster, &*northbound)).collect()
+}
