@@ -2,8 +2,10 @@
 
 pub mod agent;
 pub mod api;
+pub mod cli;
 pub mod egress;
 pub mod manifests;
 pub mod ovn;
 pub mod ovsdb;
+pub mod runtime;
 pub mod webhook;

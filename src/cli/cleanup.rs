@@ -107,11 +107,11 @@ async fn remove_finalizers(
     for metadata in gateways.into_iter().map(|gateway| gateway.metadata) {
         let key = Key::new(metadata.namespace.unwrap_or_default(), metadata.name.unwrap_or_default());
         let index = metadata.finalizers.iter().flatten().position(|finalizer| finalizer == FINALIZER);
-        let Some(path) = index.filter(|_| chosen(&key)).map(|index| format!("/metadata/finalizers/{index}")) else {
+        let Some(at) = index.filter(|_| chosen(&key)).map(|index| format!("/metadata/finalizers/{index}")) else {
             continue;
         };
         if !dry_run {
-            let patch = json!([{"op": "test", "path": path, "value": FINALIZER}, {"op": "remove", "path": path}]);
+            let patch = json!([{"op": "test", "path": at, "value": FINALIZER}, {"op": "remove", "path": at}]);
             let patch = Patch::<()>::Json(serde_json::from_value(patch)?);
             let api = runtime::api(&client, Gateway::KIND, Some(&key.namespace));
             if let Err(error) = api.patch(&key.name, &PatchParams::default(), &patch).await {

@@ -61,7 +61,11 @@ fn register(registry: &mut Registry, runtime: Runtime, ovn: Ovn) {
         let (up, stats) = (matches!(ovn.link(), Link::Up { .. }), ovn.stats());
         scrape.flag("postern_ovn_connected", "Whether OVN's northbound database is being followed.", up)?;
         scrape.counter("postern_ovn_transactions", "Transactions that OVN committed.", stats.transactions)?;
-        scrape.counter("postern_ovn_transaction_failures", "Transactions that failed or were cut off.", stats.failures)?;
+        scrape.counter(
+            "postern_ovn_transaction_failures",
+            "Transactions that failed or were cut off.",
+            stats.failures,
+        )?;
         scrape.counter("postern_ovn_reconnects", "Connections to OVN after the first.", stats.reconnects)?;
         // Only the leader reports gateways, so that sums and alerts count each once.
         let (cluster, leads) = (runtime.store.cluster.read(), runtime.leadership.leads());

@@ -39,7 +39,10 @@ impl<'de, T: View> Deserialize<'de> for Decoded<T> {
         let Envelope { metadata: Identity { name, namespace, resource_version } } =
             serde_json::from_str(raw.get()).map_err(D::Error::custom)?;
         let view = serde_json::from_str(raw.get()).map_err(|error| error.to_string());
-        Ok(Self { metadata: ObjectMeta { name, namespace, resource_version, ..ObjectMeta::default() }, view: view.into() })
+        Ok(Self {
+            metadata: ObjectMeta { name, namespace, resource_version, ..ObjectMeta::default() },
+            view: view.into(),
+        })
     }
 }
 

@@ -87,17 +87,20 @@ pub struct Tls {
     #[arg(long, env = "POSTERN_INJECT_CA_BUNDLE", default_value_t = true, action = ArgAction::Set)]
     inject_ca_bundle: bool,
     /// The life of a CA that Postern makes
-    #[arg(long, env = "POSTERN_CA_LIFETIME_SECONDS", default_value_t = 365 * 86_400, value_name = "SECONDS")]
+    #[arg(long, env = "POSTERN_CA_LIFETIME_SECONDS", default_value_t = 3650 * 86_400, value_name = "SECONDS")]
     ca_lifetime_seconds: u64,
     /// The life of a serving certificate that Postern makes
-    #[arg(long, env = "POSTERN_LEAF_LIFETIME_SECONDS", default_value_t = 7 * 86_400, value_name = "SECONDS")]
+    #[arg(long, env = "POSTERN_LEAF_LIFETIME_SECONDS", default_value_t = 30 * 86_400, value_name = "SECONDS")]
     leaf_lifetime_seconds: u64,
 }
 
 impl Tls {
     pub fn certificates(self, client: Client, Process { namespace, name, .. }: &Process) -> Certificates {
-        let ours =
-            || Targets { validating: vec![name.clone()], mutating: vec![name.clone()], crds: vec![Gateway::KIND.resource()] };
+        let ours = || Targets {
+            validating: vec![name.clone()],
+            mutating: vec![name.clone()],
+            crds: vec![Gateway::KIND.resource()],
+        };
         let targets = if self.inject_ca_bundle { ours() } else { Targets::default() };
         if let Some(dir) = self.dir {
             return Certificates::from_files(dir, client, targets);

@@ -134,7 +134,11 @@ impl<'a> Fabric<'a> {
             Err(Failure::Conflict(cause)) => {
                 tracing::debug!(gateway = %key, cause, "planning again");
                 self.conflicted.insert(key.clone());
-                if conflicted { self.retries.failed(key) } else { self.retries.at(key, Instant::now()) }
+                if conflicted {
+                    self.retries.failed(key)
+                } else {
+                    self.retries.at(key, Instant::now())
+                }
                 if self.retries.is_persistent(key) { Commit::Failed(cause) } else { Commit::Unknown }
             }
             Err(Failure::Lasting(cause)) => {

@@ -97,9 +97,9 @@ fn plan(
     runtime: &Runtime,
     ovn: &Ovn,
 ) -> Vec<Plan> {
-    let (cluster, northbound) = (runtime.store.cluster.read(), ovn.read());
-    let mut ovn_changes = northbound.take_changes();
+    let mut ovn_changes = ovn.take_changes();
     ovn_changes.everything |= everything;
+    let (cluster, northbound) = (runtime.store.cluster.read(), ovn.read());
     dirty.extend(planner.absorb(&inbox.take(), &ovn_changes, &cluster, &*northbound));
     dirty.iter().map(|key| planner.plan(key, &cluster, &*northbound)).collect()
 }

@@ -5,11 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use serde_json::Value;
 
 use super::{
-    Plan, Planner, Problem, Replica, Stance, crews, drift,
-    entry::Entry,
-    image,
-    route::Route,
-    status::Report,
+    Plan, Planner, Problem, Replica, Stance, crews, drift, entry::Entry, image, route::Route, status::Report,
     workload::Blueprint,
 };
 use crate::{
@@ -50,11 +46,27 @@ pub enum Chore {
     /// Replace the gateway's finalizers.
     Finalizers(Vec<String>),
     /// Server-side apply. Unless the object is `known` to be ours, first make sure that it is nobody else's.
-    Apply { kind: Kind, object: Value, known: bool },
-    Settings { pod: String, uid: String, settings: String },
-    Gate { pod: String, uid: String, serving: bool },
+    Apply {
+        kind: Kind,
+        object: Value,
+        known: bool,
+    },
+    Settings {
+        pod: String,
+        uid: String,
+        settings: String,
+    },
+    Gate {
+        pod: String,
+        uid: String,
+        serving: bool,
+    },
     /// `minor` if only the count of selected pods changed.
-    Status { status: Box<Status>, notices: Vec<Notice>, minor: bool },
+    Status {
+        status: Box<Status>,
+        notices: Vec<Notice>,
+        minor: bool,
+    },
 }
 
 impl fmt::Display for Chore {

@@ -70,7 +70,13 @@ impl Planner {
     }
 
     /// Runs the rules again wherever their answer may have changed, and returns those gateways.
-    fn judge(&mut self, changes: &Changes, ovn: &ovn::Changes, cluster: &Cluster, fabric: &dyn Fabric) -> BTreeSet<Key> {
+    fn judge(
+        &mut self,
+        changes: &Changes,
+        ovn: &ovn::Changes,
+        cluster: &Cluster,
+        fabric: &dyn Fabric,
+    ) -> BTreeSet<Key> {
         let edited = |key: &&Key| self.entries.get(key).map(|e| &e.version) != Version::of(key, cluster).as_ref();
         let mut keys: BTreeSet<Key> = changes.of::<Gateway>().filter(edited).cloned().collect();
         // These change seldom, and any gateway may name them.

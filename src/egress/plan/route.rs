@@ -94,7 +94,10 @@ impl Route {
                     // Its pods still run, and letting go of them would send them out by their nodes.
                     let captured = captured();
                     networks.extend(blocks.flat_map(|block| {
-                        captured.touching(block).iter().map(move |held| if held.contains(&block) { block } else { *held })
+                        captured
+                            .touching(block)
+                            .iter()
+                            .map(move |held| if held.contains(&block) { block } else { *held })
                     }));
                     unresolved.insert(format!("source Subnet {source} has not been validated by kube-ovn"));
                 }

@@ -14,7 +14,10 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Chooser {
-    Labels { vpc: String, sources: Vec<PodSource> },
+    Labels {
+        vpc: String,
+        sources: Vec<PodSource>,
+    },
     /// The ports that were chosen when the spec could last be followed.
     Ports(BTreeSet<String>),
 }
@@ -93,7 +96,8 @@ impl Selection {
                         continue;
                     }
                     let pods = scene.cluster.pods.in_namespace(namespace);
-                    let matching = pods.filter(|(_, pod)| sources.iter().any(|source| source.pods.matches(&pod.labels)));
+                    let matching =
+                        pods.filter(|(_, pod)| sources.iter().any(|source| source.pods.matches(&pod.labels)));
                     all.extend(matching.filter_map(|(key, pod)| Some((key.clone(), scene.admit(key, pod, vpc)?))));
                 }
             }

@@ -41,10 +41,14 @@ impl Site {
             }
         }
         let side = |Block { network, gateway }| settings::Side { network, gateway };
-        let path = |family| Some(Path { internal: side(inside.block(family)?), external: side(outside.block(family)?) });
+        let path =
+            |family| Some(Path { internal: side(inside.block(family)?), external: side(outside.block(family)?) });
         let paths: Vec<Path> = Family::ALL.into_iter().filter_map(path).collect();
         if paths.is_empty() {
-            return Err(format!("Subnets {} and {} share no address family", spec.internal.subnet, spec.external.subnet));
+            return Err(format!(
+                "Subnets {} and {} share no address family",
+                spec.internal.subnet, spec.external.subnet
+            ));
         }
         Ok(Self { internal, external, paths })
     }
@@ -52,7 +56,8 @@ impl Site {
 
 fn subnet<'a>(role: &str, side: &Side, cluster: &'a Cluster) -> Result<&'a Subnet, String> {
     let name = &side.subnet;
-    let subnet = cluster.subnets.named(name).ok_or_else(|| format!("{role} Subnet {name} does not exist; create it"))?;
+    let subnet =
+        cluster.subnets.named(name).ok_or_else(|| format!("{role} Subnet {name} does not exist; create it"))?;
     match &side.addresses {
         Addresses::Pool(pool) if cluster.pools.named(pool).is_none() => {
             Err(format!("{role} IPPool {pool} does not exist; create it in Subnet {name}"))

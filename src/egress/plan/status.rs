@@ -82,8 +82,12 @@ impl Report<'_> {
             status.selected_pods = self.planner.selection.of(&self.plan.key).count().try_into().unwrap_or(i64::MAX);
             status.served = self.entry.served;
         }
-        let outcomes =
-            [("Validated", self.validated()), ("Init", self.init()), (SOURCES_RESOLVED, self.sources()), (READY, ready)];
+        let outcomes = [
+            ("Validated", self.validated()),
+            ("Init", self.init()),
+            (SOURCES_RESOLVED, self.sources()),
+            (READY, ready),
+        ];
         status.conditions = outcomes.map(|(kind, outcome)| condition(kind, outcome, generation, old, now)).into();
         status
     }
@@ -143,8 +147,10 @@ impl Report<'_> {
     fn sources(&self) -> Result<String, Problem> {
         match self.entry.route.as_ref().map_err(Clone::clone)?.unresolved.as_slice() {
             [] => Ok("every source is resolved".into()),
-            unresolved => Err(Reason::SourceSubnetNotReady
-                .because(format!("{}; the other sources are routed", unresolved[..unresolved.len().min(10)].join("; ")))),
+            unresolved => Err(Reason::SourceSubnetNotReady.because(format!(
+                "{}; the other sources are routed",
+                unresolved[..unresolved.len().min(10)].join("; ")
+            ))),
         }
     }
 
@@ -153,11 +159,15 @@ impl Report<'_> {
             Commit::Done | Commit::Unknown => return Ok(()),
             Commit::Failed(cause) => format!("cannot write to OVN: {cause}"),
             Commit::Unreachable(cause) => {
-                format!("OVN's northbound database is unreachable: {cause}; check it and the chart value ovn.northbound")
+                format!(
+                    "OVN's northbound database is unreachable: {cause}; check it and the chart value ovn.northbound"
+                )
             }
         };
         Err(match self.plan.stance {
-            Stance::Leaving => Reason::DeleteFailed.because(format!("{cause}; {FINALIZER} holds until the rows are gone")),
+            Stance::Leaving => {
+                Reason::DeleteFailed.because(format!("{cause}; {FINALIZER} holds until the rows are gone"))
+            }
             _ => Reason::ReconcileOVNRoutesFailed.because(cause),
         })
     }
@@ -175,7 +185,7 @@ impl Report<'_> {
             return Err(Reason::ReconcileWorkloadFailed.because(format!("cannot create the gateway's pods: {failure}")));
         }
         let problems: Vec<Problem> = self.staying().filter_map(|replica| self.problem(replica)).collect();
-        let (serving, wanted) = (self.staying().filter(|replica| replica.serving()).count(), spec.replicas.into());
+        let (serving, wanted) = (self.staying().filter(|replica| replica.serving()).count(), usize::from(spec.replicas));
         let count = format!("{serving} of {wanted} replicas carry traffic");
         if let Some(worst) = problems.iter().min_by_key(|problem| problem.reason == Reason::Processing) {
             return Err(worst.reason.because(format!("{count}: {}", worst.message)));

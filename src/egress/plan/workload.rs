@@ -107,7 +107,8 @@ impl Blueprint<'_> {
         let mut annotations =
             BTreeMap::from([("k8s.v1.cni.cncf.io/networks".to_owned(), attachments.collect::<Vec<_>>().join(","))]);
         let inside = site.internal.as_ref().map_or_else(|| "ovn".into(), ToString::to_string);
-        let mut set = |provider: &str, name, value| annotations.insert(format!("{provider}.kubernetes.io/{name}"), value);
+        let mut set =
+            |provider: &str, name, value| annotations.insert(format!("{provider}.kubernetes.io/{name}"), value);
         for (provider, side) in [(&inside, &spec.internal), (&site.external.to_string(), &spec.external)] {
             set(provider, "logical_switch", side.subnet.clone());
             // The pod sends from other hosts' addresses.
