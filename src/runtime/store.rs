@@ -85,7 +85,9 @@ impl Store {
     fn announce<T: View>(&self, keys: &[Key]) {
         for inbox in self.inboxes.lock().iter().filter_map(Weak::upgrade) {
             let mut changes = inbox.changes.lock();
-            keys.iter().for_each(|key| changes.note::<T>(key.clone()));
+            for key in keys {
+                changes.note::<T>(key.clone());
+            }
             inbox.wake.notify_one();
         }
     }
@@ -102,7 +104,9 @@ mod tests {
 
     fn store_with(names: &[&str]) -> (Store, Arc<Inbox>) {
         let store = Store::default();
-        names.iter().for_each(|name| store.apply(Key::global(*name), Ok(Subnet::default())));
+        for name in names {
+            store.apply(Key::global(*name), Ok(Subnet::default()));
+        }
         let inbox = store.subscribe();
         (store, inbox)
     }

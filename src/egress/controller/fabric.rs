@@ -79,7 +79,9 @@ impl<'a> Fabric<'a> {
         if plans.len() > 1 && error.as_ref().is_some_and(suspect) {
             // One gateway that OVN will not take must not hold up those that it has nothing to do with.
             let mut groups: BTreeMap<&Key, Vec<&Plan>> = BTreeMap::new();
-            all.into_iter().for_each(|plan| groups.entry(planner.group(&plan.key)).or_default().push(plan));
+            for plan in all {
+                groups.entry(planner.group(&plan.key)).or_default().push(plan);
+            }
             for group in groups.values() {
                 self.attempt(group, &mut outcomes).await;
             }
@@ -135,9 +137,9 @@ impl<'a> Fabric<'a> {
                 tracing::debug!(gateway = %key, cause, "planning again");
                 self.conflicted.insert(key.clone());
                 if conflicted {
-                    self.retries.failed(key)
+                    self.retries.failed(key);
                 } else {
-                    self.retries.at(key, Instant::now())
+                    self.retries.at(key, Instant::now());
                 }
                 if self.retries.is_persistent(key) { Commit::Failed(cause) } else { Commit::Unknown }
             }

@@ -33,9 +33,10 @@ fn holds(present: &Value, wanted: &Value, quantities: bool) -> bool {
 
 fn amount(quantity: &str) -> Option<f64> {
     let (number, suffix) = quantity.split_at(quantity.trim_end_matches(char::is_alphabetic).len());
-    let (base, units): (f64, &[&str]) = match suffix.ends_with('i') {
-        true => (1024.0, &["", "", "", "", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]),
-        false => (1000.0, &["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]),
+    let (base, units): (f64, &[&str]) = if suffix.ends_with('i') {
+        (1024.0, &["", "", "", "", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"])
+    } else {
+        (1000.0, &["n", "u", "m", "", "k", "M", "G", "T", "P", "E"])
     };
     let (power, _) = (-3..).zip(units).find(|(_, unit)| **unit == suffix)?;
     Some(number.parse::<f64>().ok()? * base.powi(power))

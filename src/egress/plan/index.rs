@@ -49,7 +49,9 @@ impl Planner {
         }
         let mut reclaimed = judged;
         if !rescan {
-            pods.iter().for_each(|pod| self.selection.review(pod, &scene, &mut reclaimed));
+            for pod in &pods {
+                self.selection.review(pod, &scene, &mut reclaimed);
+            }
         }
         for key in &reclaimed {
             self.bands.claim(key, self.claim(key));

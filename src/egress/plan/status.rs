@@ -185,7 +185,8 @@ impl Report<'_> {
             return Err(Reason::ReconcileWorkloadFailed.because(format!("cannot create the gateway's pods: {failure}")));
         }
         let problems: Vec<Problem> = self.staying().filter_map(|replica| self.problem(replica)).collect();
-        let (serving, wanted) = (self.staying().filter(|replica| replica.serving()).count(), usize::from(spec.replicas));
+        let (serving, wanted) =
+            (self.staying().filter(|replica| replica.serving()).count(), usize::from(spec.replicas));
         let count = format!("{serving} of {wanted} replicas carry traffic");
         if let Some(worst) = problems.iter().min_by_key(|problem| problem.reason == Reason::Processing) {
             return Err(worst.reason.because(format!("{count}: {}", worst.message)));
