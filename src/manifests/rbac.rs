@@ -47,8 +47,9 @@ fn authority() -> Grant {
 
 fn admit() -> Grant {
     let everywhere = vec![
-        on::<Gateway>(WATCH),
-        rule("kubeovn.io", "vpc-egress-gateways", WATCH),
+        // A request to scale holds only the count, so admission gets the gateway.
+        on::<Gateway>(&["get", "list", "watch"]),
+        on::<views::KubeOvnGateway>(&["get", "list", "watch"]),
         on::<views::Vpc>(WATCH),
         on::<views::Subnet>(WATCH),
         on::<views::Pool>(WATCH),
@@ -83,7 +84,7 @@ fn manage() -> Grant {
         |subresource, verbs| rule(Gateway::KIND.group, &format!("{}/{subresource}", Gateway::KIND.plural), verbs);
     let mut grant = observe();
     grant.everywhere.extend([
-        on::<Gateway>(&["get", "patch"]),
+        on::<Gateway>(&["patch"]),
         gateways("status", &["get", "patch"]),
         // Some clusters ask this of whoever sets blockOwnerDeletion.
         gateways("finalizers", &["update"]),
@@ -91,6 +92,7 @@ fn manage() -> Grant {
         on::<views::Budget>(&["get", "create", "patch"]),
         // The agent's settings are an annotation of its pod.
         on::<views::Pod>(&["patch"]),
+        // For the pod's readiness gate.
         rule("", "pods/status", &["patch"]),
         rule("events.k8s.io", "events", &["create", "patch"]),
         // Only an event says why a pod's sandbox cannot be made.

@@ -110,6 +110,8 @@ async fn each_mode_grants_what_it_needs_and_no_more() {
     let actions = [
         (Some("off"), "patch", "", "secrets", "postern-ca"),
         (Some("admit"), "watch", "kubeovn.io", "subnets", ""),
+        (Some("admit"), "get", "postern.dev", "vpcegressgateways", "any"),
+        (Some("admit"), "get", "kubeovn.io", "vpc-egress-gateways", "any"),
         (Some("admit"), "create", "authorization.k8s.io", "subjectaccessreviews", ""),
         (Some("observe"), "list", "", "pods", ""),
         (Some("observe"), "update", "coordination.k8s.io", "leases", "postern"),

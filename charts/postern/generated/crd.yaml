@@ -512,22 +512,30 @@ spec:
             description: What Postern last observed.
             properties:
               conditions:
+                description: Why the gateway is, or is not, validated and ready.
                 items:
                   properties:
                     lastTransitionTime:
+                      description: When its status last changed.
                       type: string
                     lastUpdateTime:
+                      description: When any part of it last changed.
                       type: string
                     message:
+                      description: The cause and the fix, for people.
                       type: string
                     observedGeneration:
+                      description: The generation that the condition describes.
                       format: int64
                       type: integer
                     reason:
+                      description: The cause, in one word for programs.
                       type: string
                     status:
+                      description: "`True`, `False` or `Unknown`."
                       type: string
                     type:
+                      description: What the condition is about, such as `Validated` or `Ready`.
                       type: string
                   type: object
                 type: array
@@ -557,16 +565,20 @@ spec:
                       - Down
                       type: string
                     externalIPs:
+                      description: Its addresses in the external subnet.
                       items:
                         type: string
                       type: array
                     internalIPs:
+                      description: Its addresses in the internal subnet.
                       items:
                         type: string
                       type: array
                     node:
+                      description: The node that it runs on.
                       type: string
                     pod:
+                      description: The pod's name.
                       type: string
                     serving:
                       description: Whether OVN sends it traffic.
@@ -578,6 +590,7 @@ spec:
                 format: int64
                 type: integer
               phase:
+                description: How far reconciliation has come.
                 enum:
                 - Pending
                 - Processing
@@ -601,12 +614,16 @@ spec:
                 description: The Deployment that runs the gateway.
                 properties:
                   apiVersion:
+                    description: Its API version.
                     type: string
                   kind:
+                    description: Its kind.
                     type: string
                   name:
+                    description: Its name, in the gateway's namespace.
                     type: string
                   nodes:
+                    description: The nodes that run its pods.
                     items:
                       type: string
                     type: array
@@ -1068,22 +1085,30 @@ spec:
             description: What Postern last observed.
             properties:
               conditions:
+                description: Why the gateway is, or is not, validated and ready.
                 items:
                   properties:
                     lastTransitionTime:
+                      description: When its status last changed.
                       type: string
                     lastUpdateTime:
+                      description: When any part of it last changed.
                       type: string
                     message:
+                      description: The cause and the fix, for people.
                       type: string
                     observedGeneration:
+                      description: The generation that the condition describes.
                       format: int64
                       type: integer
                     reason:
+                      description: The cause, in one word for programs.
                       type: string
                     status:
+                      description: "`True`, `False` or `Unknown`."
                       type: string
                     type:
+                      description: What the condition is about, such as `Validated` or `Ready`.
                       type: string
                   type: object
                 type: array
@@ -1113,16 +1138,20 @@ spec:
                       - Down
                       type: string
                     externalIPs:
+                      description: Its addresses in the external subnet.
                       items:
                         type: string
                       type: array
                     internalIPs:
+                      description: Its addresses in the internal subnet.
                       items:
                         type: string
                       type: array
                     node:
+                      description: The node that it runs on.
                       type: string
                     pod:
+                      description: The pod's name.
                       type: string
                     serving:
                       description: Whether OVN sends it traffic.
@@ -1134,6 +1163,7 @@ spec:
                 format: int64
                 type: integer
               phase:
+                description: How far reconciliation has come.
                 enum:
                 - Pending
                 - Processing
@@ -1157,12 +1187,16 @@ spec:
                 description: The Deployment that runs the gateway.
                 properties:
                   apiVersion:
+                    description: Its API version.
                     type: string
                   kind:
+                    description: Its kind.
                     type: string
                   name:
+                    description: Its name, in the gateway's namespace.
                     type: string
                   nodes:
+                    description: The nodes that run its pods.
                     items:
                       type: string
                     type: array

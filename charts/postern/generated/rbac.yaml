@@ -55,6 +55,7 @@ egress.admit:
     resources:
     - vpcegressgateways
     verbs:
+    - get
     - list
     - watch
   - apiGroups:
@@ -62,6 +63,7 @@ egress.admit:
     resources:
     - vpc-egress-gateways
     verbs:
+    - get
     - list
     - watch
   - apiGroups:
@@ -133,6 +135,7 @@ egress.manage:
     resources:
     - vpcegressgateways
     verbs:
+    - get
     - list
     - watch
   - apiGroups:
@@ -140,6 +143,7 @@ egress.manage:
     resources:
     - vpc-egress-gateways
     verbs:
+    - get
     - list
     - watch
   - apiGroups:
@@ -237,7 +241,6 @@ egress.manage:
     resources:
     - vpcegressgateways
     verbs:
-    - get
     - patch
   - apiGroups:
     - postern.dev
@@ -316,6 +319,7 @@ egress.observe:
     resources:
     - vpcegressgateways
     verbs:
+    - get
     - list
     - watch
   - apiGroups:
@@ -323,6 +327,7 @@ egress.observe:
     resources:
     - vpc-egress-gateways
     verbs:
+    - get
     - list
     - watch
   - apiGroups:
