@@ -50,10 +50,10 @@ impl Lab {
             let counts = ["updatedReplicas", "readyReplicas"].map(|count| status[count].as_u64().unwrap_or_default());
             let current = status["observedGeneration"] == deployment["metadata"]["generation"];
             let leaving = pods.iter().any(|pod| !pod["metadata"]["deletionTimestamp"].is_null());
-            let states =
+            let summaries =
                 pods.iter().map(|pod| format!("{}: {}", pod.name(), pod["status"]["containerStatuses"][0]["state"]));
             let whole = counts == [wanted; 2] && status["replicas"].as_u64().unwrap_or_default() == wanted;
-            anyhow::ensure!(current && whole && !leaving, "{}", states.collect::<Vec<_>>().join("; "));
+            anyhow::ensure!(current && whole && !leaving, "{}", summaries.collect::<Vec<_>>().join("; "));
             Ok(wanted)
         })?;
         if replicas == 0 {

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -85,7 +85,8 @@ impl Machine<'_> {
         if let Ok(init) = self.init() {
             kill(Pid::from_raw(init), Signal::SIGKILL)?;
             eventually("the machine has stopped", || {
-                if self.is_running() { bail!("{} runs", self.name) } else { Ok(()) }
+                ensure!(!self.is_running(), "{} runs", self.name);
+                Ok(())
             })?;
         }
         for cgroup in fs::read_to_string(self.file("cgroups")).unwrap_or_default().lines().map(Path::new) {

@@ -27,14 +27,14 @@ type Stores = Arc<Mutex<BTreeMap<Kind, BTreeMap<(Option<String>, Option<String>)
 pub fn run() -> Result<()> {
     let api = Api::connect(KUBECONFIG.as_ref())?;
     let stores = Stores::default();
-    let (changed, changes) = mpsc::sync_channel(1);
+    let (changed, wakeups) = mpsc::sync_channel(1);
     for kind in WATCHED {
         api.spawn(|client| watch(client, kind, stores.clone(), changed.clone()));
     }
     let mut controller = Controller { api: &api, ipam: Ipam::default(), swept: BTreeMap::new(), held: BTreeSet::new() };
     let mut pause = Duration::MAX;
     loop {
-        changes.recv_timeout(pause).ok();
+        wakeups.recv_timeout(pause).ok();
         // Changes come in bursts, and a pass costs the same for one as for many.
         std::thread::sleep(Duration::from_millis(30));
         let snapshot = {
@@ -66,7 +66,7 @@ async fn watch(client: kube::Client, kind: Kind, stores: Stores, changed: mpsc::
             Ok(Event::InitApply(object)) => drop(listed.insert(name(&object), slim(object))),
             Ok(Event::InitDone) => drop(stores.lock().insert(kind, std::mem::take(&mut listed))),
             Ok(Event::Apply(object)) => {
-                drop(stores.lock().entry(kind).or_default().insert(name(&object), slim(object)))
+                drop(stores.lock().entry(kind).or_default().insert(name(&object), slim(object)));
             }
             Ok(Event::Delete(object)) => drop(stores.lock().entry(kind).or_default().remove(&name(&object))),
             Err(error) => {

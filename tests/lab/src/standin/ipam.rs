@@ -126,7 +126,7 @@ impl Ipam {
         let pools = cluster.pools.iter().filter(|pool| pool["spec"]["subnet"] == subnet.name);
         let mut reserved = ranges(&subnet.spec["excludeIps"]);
         reserved.extend(pools.flat_map(|pool| ranges(&pool["spec"]["ips"])));
-        let pooled = pool.map(|pool| ranges(&pool["spec"]["ips"])).unwrap_or_default();
+        let of_pool = pool.map(|pool| ranges(&pool["spec"]["ips"])).unwrap_or_default();
 
         let mut pick = |network: IpNet| {
             if let Some(address) = stated.iter().find(|address| network.contains(*address)) {
@@ -137,8 +137,8 @@ impl Ipam {
                     && ![network.network(), network.broadcast()].contains(address)
                     && !used.contains(address)
             };
-            if pooled.iter().any(|range| network.contains(range.start())) {
-                return pooled.iter().cloned().flat_map(walk).find(free);
+            if of_pool.iter().any(|range| network.contains(range.start())) {
+                return of_pool.iter().cloned().flat_map(walk).find(free);
             }
             let cursor = self.cursors.get(&network).copied().unwrap_or(network.network());
             let mut candidates = walk(cursor..=network.broadcast()).skip(1).chain(walk(network.network()..=cursor));
@@ -165,8 +165,9 @@ impl Cluster<'_> {
         let subnets = &self.topology.subnets;
         let namespace = pod["metadata"]["namespace"].text();
         let asked = |provider: &str| {
-            let pooled = self.pool(pod.annotation(&key(provider, "ip_pool"))).map(|pool| pool["spec"]["subnet"].text());
-            Some(pod.annotation(&key(provider, "logical_switch"))).filter(|name| !name.is_empty()).or(pooled)
+            let of_pool =
+                self.pool(pod.annotation(&key(provider, "ip_pool"))).map(|pool| pool["spec"]["subnet"].text());
+            Some(pod.annotation(&key(provider, "logical_switch"))).filter(|name| !name.is_empty()).or(of_pool)
         };
         let bound = subnets.values().find(|subnet| subnet.spec["namespaces"].items().contains(&namespace.into()));
         let name = asked(OVN).or(bound.map(|subnet| subnet.name.as_str())).unwrap_or(DEFAULT_SUBNET);
