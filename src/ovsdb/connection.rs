@@ -93,7 +93,9 @@ impl Connection {
 
     async fn receive(&mut self) -> Result<Event, Fault> {
         loop {
-            match self.framer.message()?.map(Message::parse).transpose()? {
+            let message = self.framer.message()?.map(Message::parse).transpose()?;
+            self.framer.release();
+            match message {
                 Some(Message::Notification { method, params }) => return Ok(Event::Notification { method, params }),
                 Some(Message::Reply { id, result }) => return Ok(Event::Reply { id, result }),
                 Some(Message::Request { id, method, params }) if method == "echo" => {

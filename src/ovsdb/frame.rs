@@ -28,15 +28,23 @@ impl Framer {
 
     /// The buffer to append received bytes to.
     pub fn space(&mut self) -> &mut Vec<u8> {
+        self.discard();
+        self.buffer.reserve(READ_SIZE);
+        &mut self.buffer
+    }
+
+    /// Gives back the memory of a large message that was handed out, such as a dump of the whole database.
+    pub fn release(&mut self) {
+        if self.start > 2 * READ_SIZE {
+            self.discard();
+            self.buffer.shrink_to(READ_SIZE);
+        }
+    }
+
+    fn discard(&mut self) {
         self.buffer.drain(..self.start);
         self.scanned -= self.start;
         self.start = 0;
-        if self.buffer.len() < READ_SIZE {
-            // Give back what a dump of the whole database took.
-            self.buffer.shrink_to(2 * READ_SIZE);
-        }
-        self.buffer.reserve(READ_SIZE);
-        &mut self.buffer
     }
 
     /// The next whole message, if one has arrived.
@@ -104,6 +112,7 @@ mod tests {
         let mut framer = Framer::new(usize::MAX);
         framer.space().extend(json!({"a": "x".repeat(20 * READ_SIZE)}).to_string().bytes());
         assert!(framer.message().unwrap().is_some());
+        framer.release();
         assert!(framer.space().capacity() <= 2 * READ_SIZE);
     }
 

@@ -1,7 +1,10 @@
 //! The operations of a transaction, and the reading of their results (RFC 7047, section 5.2).
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
 
 use super::{Datum, Error, Row, Uuid, message::explain};
 
@@ -41,11 +44,25 @@ impl Mutation {
     }
 }
 
-/// One step of a transaction.
+/// One step of a transaction. It is kept as text, which takes a fraction of the memory of its parts.
 #[derive(Clone, Debug, Serialize)]
-pub struct Operation(Step);
+#[serde(transparent)]
+pub struct Operation {
+    /// Encoding cannot fail. If it did, the server would refuse the `null` in its place.
+    json: Option<Box<RawValue>>,
+    #[serde(skip)]
+    role: Role,
+}
 
-#[derive(Clone, Debug, Serialize)]
+/// What is needed to explain a failure.
+#[derive(Clone, Copy, Debug)]
+enum Role {
+    Write { table: &'static str },
+    Guard { table: &'static str },
+    Other,
+}
+
+#[derive(Serialize)]
 #[serde(tag = "op", rename_all = "lowercase", rename_all_fields = "kebab-case")]
 enum Step {
     Insert {
@@ -84,21 +101,33 @@ enum Step {
 }
 
 impl Operation {
+    fn new(step: &Step) -> Self {
+        let role = match *step {
+            Step::Insert { table, .. }
+            | Step::Update { table, .. }
+            | Step::Mutate { table, .. }
+            | Step::Delete { table, .. } => Role::Write { table },
+            Step::Wait { table, .. } => Role::Guard { table },
+            Step::Assert { .. } | Step::Comment { .. } => Role::Other,
+        };
+        Self { json: to_raw_value(step).ok(), role }
+    }
+
     /// Inserts a row, which the rest of the transaction can refer to as `Atom::Named(name)`.
     pub fn insert(table: &'static str, name: String, row: Row) -> Self {
-        Self(Step::Insert { table, uuid_name: name, row })
+        Self::new(&Step::Insert { table, uuid_name: name, row })
     }
 
     pub fn update(table: &'static str, uuid: Uuid, row: Row) -> Self {
-        Self(Step::Update { table, r#where: [Condition::row(uuid)], row })
+        Self::new(&Step::Update { table, r#where: [Condition::row(uuid)], row })
     }
 
     pub fn mutate(table: &'static str, uuid: Uuid, mutations: Vec<Mutation>) -> Self {
-        Self(Step::Mutate { table, r#where: [Condition::row(uuid)], mutations })
+        Self::new(&Step::Mutate { table, r#where: [Condition::row(uuid)], mutations })
     }
 
     pub fn delete(table: &'static str, uuid: Uuid) -> Self {
-        Self(Step::Delete { table, r#where: [Condition::row(uuid)] })
+        Self::new(&Step::Delete { table, r#where: [Condition::row(uuid)] })
     }
 
     /// Fails the transaction with [`Error::Conflict`] unless exactly `rows` meet the conditions.
@@ -115,17 +144,17 @@ impl Operation {
         let rows: Vec<_> = rows.into_iter().map(identified).collect();
         let columns =
             rows.first().map_or_else(|| vec!["_uuid".to_owned()], |row| row.keys().map(ToString::to_string).collect());
-        Self(Step::Wait { table, r#where: conditions, columns, until: "==", rows, timeout: 0 })
+        Self::new(&Step::Wait { table, r#where: conditions, columns, until: "==", rows, timeout: 0 })
     }
 
     /// Fails the transaction with [`Error::NotLockOwner`] unless this connection holds the lock.
     pub fn assert_lock(lock: &'static str) -> Self {
-        Self(Step::Assert { lock })
+        Self::new(&Step::Assert { lock })
     }
 
     /// A note for the database's log.
     pub fn comment(comment: impl Into<String>) -> Self {
-        Self(Step::Comment { comment: comment.into() })
+        Self::new(&Step::Comment { comment: comment.into() })
     }
 }
 
@@ -135,14 +164,12 @@ pub(super) fn outcome(operations: &[Operation], results: &[Value]) -> Result<(),
         let complete = results.iter().filter(|result| result.is_object()).count() >= operations.len();
         return if complete { Ok(()) } else { Err(Error::Interrupted) };
     };
-    let what = match operations.get(index).map(|operation| &operation.0) {
-        Some(Step::Wait { table, .. }) if failure["error"] == "timed out" => return Err(Error::Conflict { table }),
-        Some(Step::Assert { .. }) if failure["error"] == "not owner" => return Err(Error::NotLockOwner),
-        Some(Step::Insert { table, .. }) => format!("an insert into {table}"),
-        Some(Step::Update { table, .. } | Step::Mutate { table, .. }) => format!("a change to {table}"),
-        Some(Step::Delete { table, .. }) => format!("a delete from {table}"),
-        Some(Step::Wait { table, .. }) => format!("a guard on {table}"),
-        Some(Step::Assert { .. } | Step::Comment { .. }) | None => "the transaction".to_owned(),
+    let what = match operations.get(index).map_or(Role::Other, |operation| operation.role) {
+        Role::Guard { table } if failure["error"] == "timed out" => return Err(Error::Conflict { table }),
+        Role::Other if failure["error"] == "not owner" => return Err(Error::NotLockOwner),
+        Role::Write { table } => format!("a write to {table}"),
+        Role::Guard { table } => format!("a guard on {table}"),
+        Role::Other => "the transaction".to_owned(),
     };
     Err(Error::Refused { what, reason: explain(failure) })
 }
@@ -164,7 +191,7 @@ mod tests {
         assert_eq!(read(json!([{}, 7, null])), Err(Error::Interrupted));
         assert_eq!(
             read(json!([{}, {}, {"error": "not allowed"}])).unwrap_err().to_string(),
-            "the database refused a delete from B: not allowed"
+            "the database refused a write to B: not allowed"
         );
         assert_eq!(
             read(json!([{}, {}, {}, {"error": "constraint violation", "details": "twice"}])).unwrap_err().to_string(),
