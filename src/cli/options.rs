@@ -38,7 +38,7 @@ impl Kube {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "OVN")]
 pub struct Ovn {
     /// The northbound database: a comma list of tcp:[ADDRESS]:PORT, ssl:[ADDRESS]:PORT or unix:PATH

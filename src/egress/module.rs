@@ -1,8 +1,5 @@
 //! Starts the module: its watches, its webhooks and its controller.
 
-use std::sync::Arc;
-
-use futures::future::BoxFuture;
 use prometheus_client::registry::Registry;
 
 use super::{
@@ -15,8 +12,7 @@ use crate::{
         views,
     },
     ovn::{self, Link, Ovn},
-    runtime::{Mode, Runtime, Watches, metrics},
-    webhook::Routes,
+    runtime::{self, Host, Mode, Runtime, metrics},
 };
 
 pub struct Module {
@@ -27,32 +23,27 @@ pub struct Module {
     pub ovn: Option<ovn::Config>,
 }
 
-impl Module {
-    /// Returns the routes with the module's added, and its controller if the mode has one.
-    pub fn start(
-        self,
-        runtime: &Runtime,
-        watches: &Watches,
-        routes: Routes,
-        registry: &mut Registry,
-    ) -> (Routes, Option<BoxFuture<'static, ()>>) {
-        if self.mode == Mode::Off {
-            return (routes, None);
-        }
+impl runtime::Module for Module {
+    fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    fn start(self: Box<Self>, host: &mut Host) {
+        let Host { runtime, watches, .. } = *host;
         watches.require::<Gateway>().require::<views::Namespace>().require::<views::Node>();
         watches.allow::<views::Vpc>().allow::<views::Subnet>().allow::<views::Pool>().allow::<views::Attachment>();
         watches.allow::<views::KubeOvnGateway>().allow::<views::NetworkPolicy>().allow::<views::ServiceCidr>();
         let cluster = runtime.store.cluster.clone();
         let admitter = Admitter::new(cluster, runtime.client.clone(), self.plan.admit.clone(), self.tenancy);
-        let routes = routes.admission(MODULE, Arc::new(admitter));
+        host.admit(MODULE, admitter);
 
         let Some(ovn) = self.ovn.filter(|_| self.mode >= Mode::Observe).map(Ovn::connect) else {
-            return (routes, None);
+            return;
         };
         watches.require::<views::Pod>().labelled::<views::Deployment>(LABEL);
         watches.labelled::<views::ReplicaSet>(LABEL).labelled::<views::Budget>(LABEL);
-        register(registry, runtime.clone(), ovn.clone());
-        (routes, Some(Box::pin(controller::run(runtime.clone(), ovn, self.plan, self.mode))))
+        register(host.registry, runtime.clone(), ovn.clone());
+        host.spawn(controller::run(runtime.clone(), ovn, self.plan, self.mode));
     }
 }
 

@@ -24,6 +24,7 @@ pub(super) fn grants() -> BTreeMap<&'static str, Grant> {
     BTreeMap::from([
         ("certificates.injectCABundle", bundles()),
         ("certificates.selfManaged", authority()),
+        ("lease", lease()),
         ("egress.admit", admit()),
         ("egress.observe", observe()),
         ("egress.manage", manage()),
@@ -43,6 +44,16 @@ fn bundles() -> Grant {
 fn authority() -> Grant {
     let secrets = rule("", "secrets", &["get", "list", "watch", "create", "patch"]);
     Grant { own_namespace: vec![named(&format!("{RELEASE}-ca"), secrets)], ..Grant::default() }
+}
+
+/// Granted when any module observes or manages.
+fn lease() -> Grant {
+    let own_namespace = vec![
+        // RBAC cannot limit a POST by name.
+        rule("coordination.k8s.io", "leases", &["create"]),
+        named(RELEASE, rule("coordination.k8s.io", "leases", &["get", "update"])),
+    ];
+    Grant { own_namespace, ..Grant::default() }
 }
 
 fn admit() -> Grant {
@@ -70,11 +81,6 @@ fn observe() -> Grant {
         on::<views::Deployment>(WATCH),
         on::<views::ReplicaSet>(WATCH),
         on::<views::Budget>(WATCH),
-    ]);
-    grant.own_namespace.extend([
-        // RBAC cannot limit a POST by name.
-        rule("coordination.k8s.io", "leases", &["create"]),
-        named(RELEASE, rule("coordination.k8s.io", "leases", &["get", "update"])),
     ]);
     grant
 }

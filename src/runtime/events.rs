@@ -6,7 +6,7 @@ use kube::{
     runtime::events::{Event, EventType, Recorder, Reporter},
 };
 
-use crate::api::{Key, Kind};
+use crate::api::{Key, Kind, View};
 
 /// The API server refuses a longer note.
 const NOTE_BYTES: usize = 1024;
@@ -17,6 +17,29 @@ pub struct Notice {
     pub warning: bool,
     pub reason: String,
     pub message: String,
+}
+
+impl Notice {
+    pub fn normal(reason: &str, message: impl Into<String>) -> Self {
+        Self { warning: false, reason: reason.into(), message: message.into() }
+    }
+
+    pub fn warning(reason: &str, message: impl Into<String>) -> Self {
+        Self { warning: true, ..Self::normal(reason, message) }
+    }
+
+    pub fn about<T: View>(self, key: &Key, uid: &str) -> Report {
+        Report { kind: T::KIND, key: key.clone(), uid: uid.into(), notice: self }
+    }
+}
+
+/// A notice, and the object that it is about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    pub kind: Kind,
+    pub key: Key,
+    pub uid: String,
+    pub notice: Notice,
 }
 
 #[derive(Clone)]

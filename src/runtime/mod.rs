@@ -5,14 +5,18 @@
 //!                            └─────> admission, on every replica
 //! ```
 
+mod controller;
 mod decoded;
 pub mod events;
 mod lease;
 pub mod metrics;
+mod module;
+mod observer;
 pub mod operations;
 mod retry;
 mod store;
 mod watch;
+mod write;
 
 use kube::{
     Api, Client,
@@ -20,10 +24,14 @@ use kube::{
 };
 
 pub use self::{
+    controller::{Controller, Need, Plan},
     lease::{Elector, Leadership},
+    module::{Host, Module},
+    observer::Observer,
     retry::Retries,
     store::{Inbox, Store},
     watch::Watches,
+    write::{Failure, Verb, Write},
 };
 use crate::api::Kind;
 

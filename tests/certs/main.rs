@@ -2,7 +2,7 @@
 //!
 //! Needs `etcd`, `kube-apiserver`, `kubectl` and `helm` in `$POSTERN_TOOLS` or on `PATH`.
 
-#![cfg(unix)]
+#![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "helpers fail the test that calls them")]
 
 mod chart;

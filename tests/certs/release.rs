@@ -34,15 +34,7 @@ impl Release {
     pub async fn install(values: &[&str]) -> Self {
         let cluster = Cluster::start().await;
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        // With no kube-proxy, an external name is the one kind of Service that can lead to loopback.
-        let service = json!({
-            "apiVersion": "v1", "kind": "Service", "metadata": {"name": "postern"},
-            "spec": {"type": "ExternalName", "externalName": "127.0.0.1"},
-        });
-        let port = format!("port: {}", listener.local_addr().unwrap().port());
-        let rendered = render(values).await.unwrap().replace("port: 443", &port);
-        let others = rendered.split("\n---\n").filter(|document| !document.contains("\nkind: Service\n"));
-        let manifests = format!("{}\n---\n{service}\n", others.collect::<Vec<_>>().join("\n---\n"));
+        let manifests = lab::on_loopback(&render(values).await.unwrap(), listener.local_addr().unwrap().port());
         cluster.apply(&manifests).await;
         let endpoints = Arc::default();
         tokio::spawn(take_turns(listener, Arc::clone(&endpoints)));

@@ -1,9 +1,7 @@
 //! Runs programs, and waits for conditions.
 
 use std::{
-    env,
     fmt::Display,
-    path::PathBuf,
     process::Stdio,
     time::{Duration, Instant},
 };
@@ -17,18 +15,10 @@ pub const REQUIRED: &str = "--set=agent.image=localhost/postern:agent,ovn.northb
 
 const PATIENCE: Duration = Duration::from_mins(3);
 
-/// A command that finds programs in `$POSTERN_TOOLS` first, and knows of no cluster.
-pub fn command(program: &str) -> Command {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let folders = env::var_os("POSTERN_TOOLS").map(PathBuf::from).into_iter().chain(env::split_paths(&path));
-    let mut command = Command::new(program);
-    command.env("PATH", env::join_paths(folders).unwrap()).env("KUBECONFIG", "/dev/null").kill_on_drop(true);
-    command
-}
-
 /// What the program printed, or what it complained of.
 pub async fn output(command: &mut Command, input: &str) -> Result<String, String> {
-    let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let started =
+        command.kill_on_drop(true).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child = started.unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.as_std().get_program()));
     child.stdin.take().unwrap().write_all(input.as_bytes()).await.unwrap();
     let output = child.wait_with_output().await.unwrap();
@@ -38,7 +28,7 @@ pub async fn output(command: &mut Command, input: &str) -> Result<String, String
 
 /// The chart's manifests, with each of `values` given to `--set`.
 pub async fn render(values: &[&str]) -> Result<String, String> {
-    let mut helm = command("helm");
+    let mut helm = Command::from(lab::tool("helm"));
     helm.args(["template", "postern", CHART, "--namespace", NAMESPACE, REQUIRED]);
     output(helm.args(values.iter().map(|value| format!("--set={value}"))), "").await
 }

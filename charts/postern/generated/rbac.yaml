@@ -296,22 +296,6 @@ egress.manage:
     - events
     verbs:
     - list
-  Role:
-  - apiGroups:
-    - coordination.k8s.io
-    resources:
-    - leases
-    verbs:
-    - create
-  - apiGroups:
-    - coordination.k8s.io
-    resourceNames:
-    - $release
-    resources:
-    - leases
-    verbs:
-    - get
-    - update
 egress.observe:
   ClusterRole:
   - apiGroups:
@@ -420,6 +404,7 @@ egress.observe:
     verbs:
     - list
     - watch
+lease:
   Role:
   - apiGroups:
     - coordination.k8s.io

@@ -8,13 +8,24 @@
   "log-format" .Values.log.format
   "log-level" .Values.log.level
   "inject-ca-bundle" .Values.certificates.injectCABundle
-  "egress-mode" .Values.modules.egress.mode
   "cluster-router" .Values.ovn.clusterRouter
   "cluster-cidrs" (join "," .Values.clusterCIDRs)
   "privileged-namespaces" (join "," .Values.tenancy.privilegedNamespaces)
   "enforce-kube-ovn-tenancy" .Values.tenancy.enforceOnKubeOvn
   "kube-ovn-users" (join "," .Values.tenancy.kubeOvnUsers)
 }}
+{{- /* modules.someModule.someKey is --some-module-some-key. A secretName is mounted, and becomes --some-module-secret-dir. */}}
+{{- range $module, $settings := .Values.modules }}
+  {{- range $key, $value := ternary (pick $settings "mode") $settings (eq $settings.mode "off") }}
+    {{- if kindIs "slice" $value }}{{ $value = join "," $value }}{{ end }}
+    {{- if kindIs "float64" $value }}{{ $value = int64 $value }}{{ end }}
+    {{- if and $value (eq $key "secretName") }}
+      {{- $key = "secretDir" }}
+      {{- $value = print "/etc/postern/" (kebabcase $module) }}
+    {{- end }}
+    {{- $_ := set $flags (print (kebabcase $module) "-" (kebabcase $key)) $value }}
+  {{- end }}
+{{- end }}
 {{- if include "postern.tlsSecret" . }}
   {{- $_ := set $flags "tls-dir" "/etc/postern/tls" }}
 {{- else }}
@@ -30,7 +41,9 @@
   {{- $_ = set $flags "agent-image" .Values.agent.image }}
   {{- $_ = set $flags "agent-pull-secrets" (join "," .Values.agent.imagePullSecrets) }}
   {{- $_ = set $flags "agent-priority-class" .Values.agent.priorityClassName }}
-  {{- $_ = set $flags "ovn-northbound" (nospace .Values.ovn.northbound) }}
+{{- end }}
+{{- if include "postern.ovnUser" . }}
+  {{- $_ := set $flags "ovn-northbound" (nospace .Values.ovn.northbound) }}
   {{- if .Values.ovn.tls.secretName }}
     {{- $_ = set $flags "ovn-ca-file" (print "/etc/postern/ovn/" .Values.ovn.tls.caKey) }}
     {{- $_ = set $flags "ovn-cert-file" (print "/etc/postern/ovn/" .Values.ovn.tls.certKey) }}

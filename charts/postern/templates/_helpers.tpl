@@ -22,9 +22,23 @@ namespace: {{ .Release.Namespace | quote }}
 {{ include "postern.clusterMetadata" . }}
 {{- end }}
 
-{{/* Not empty in the modes that talk to OVN. */}}
+{{/* Not empty if any module observes or manages. */}}
+{{- define "postern.leads" -}}
+{{ range .Values.modules }}{{ if has .mode (list "observe" "manage") }}true{{ end }}{{ end }}
+{{- end }}
+
+{{/* Not empty if the egress module observes or manages. */}}
 {{- define "postern.reconciles" -}}
 {{ if has .Values.modules.egress.mode (list "observe" "manage") }}true{{ end }}
+{{- end }}
+
+{{/* The name of a module that talks to OVN in its mode, if there is one. */}}
+{{- define "postern.ovnUser" -}}
+{{- $users := list }}
+{{- range $module, $settings := pick .Values.modules "egress" "networks" }}
+  {{- if has $settings.mode (list "observe" "manage") }}{{ $users = append $users $module }}{{ end }}
+{{- end }}
+{{- first $users | default "" }}
 {{- end }}
 
 {{/* The Secret that holds the serving certificate, unless Postern makes its own. */}}

@@ -1,7 +1,11 @@
 {{- $volumes := list }}
 {{- $mounts := list }}
-{{- $ovnSecret := and (include "postern.reconciles" .) .Values.ovn.tls.secretName }}
-{{- range $name, $secret := dict "tls" (include "postern.tlsSecret" .) "ovn" $ovnSecret }}
+{{- $ovnSecret := and (include "postern.ovnUser" .) .Values.ovn.tls.secretName }}
+{{- $secrets := dict "tls" (include "postern.tlsSecret" .) "ovn" $ovnSecret }}
+{{- range $module, $settings := .Values.modules }}
+  {{- $_ := set $secrets (kebabcase $module) (and (ne $settings.mode "off") $settings.secretName) }}
+{{- end }}
+{{- range $name, $secret := $secrets }}
   {{- if $secret }}
     {{- $volumes = append $volumes (dict "name" $name "secret" (dict "secretName" $secret)) }}
     {{- $mounts = append $mounts (dict "name" $name "mountPath" (print "/etc/postern/" $name) "readOnly" true) }}

@@ -55,7 +55,7 @@ metadata:
 spec:
   groups:
     {{- range $groups.groups }}
-    {{- if or (eq .name "postern-server") (include "postern.reconciles" $) }}
+    {{- if or (eq .name "postern-server") (and (eq .name "postern-controller") (include "postern.leads" $)) (include "postern.reconciles" $) }}
     {{- list . | toYaml | nindent 4 }}
     {{- end }}
     {{- end }}

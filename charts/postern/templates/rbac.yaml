@@ -3,6 +3,9 @@
 {{- range $module, $settings := .Values.modules }}
   {{- $wanted = append $wanted (printf "%s.%s" $module $settings.mode) }}
 {{- end }}
+{{- if include "postern.leads" . }}
+  {{- $wanted = append $wanted "lease" }}
+{{- end }}
 {{- if .Values.certificates.injectCABundle }}
   {{- $wanted = append $wanted "certificates.injectCABundle" }}
 {{- end }}

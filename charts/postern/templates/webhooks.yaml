@@ -1,10 +1,14 @@
-{{- if ne .Values.modules.egress.mode "off" }}
-{{- /* Other projects' kinds fail open, so that Postern's absence never stops them. */}}
-{{- $groups := list
-  (dict "name" "gateways" "group" "postern.dev" "versions" (list "v1" "v2") "resource" "vpcegressgateways" "failure" "Fail")
-  (dict "name" "kube-ovn-gateways" "group" "kubeovn.io" "versions" (list "v1") "resource" "vpc-egress-gateways" "failure" "Ignore")
-}}
+{{- $modules := .Files.Get "files/webhooks.yaml" | fromYaml }}
 {{- range $verb, $kind := dict "mutate" "Mutating" "validate" "Validating" }}
+{{- $webhooks := list }}
+{{- range $module, $settings := $.Values.modules }}
+  {{- range dig $module list $modules }}
+    {{- if and (ne $settings.mode "off") (has $verb .verbs) }}
+      {{- $webhooks = append $webhooks (set . "module" $module) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- if $webhooks }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: {{ $kind }}WebhookConfiguration
@@ -15,7 +19,7 @@ metadata:
     {{ . }}
   {{- end }}
 webhooks:
-  {{- range $groups }}
+  {{- range $webhooks }}
   - name: {{ .name }}.{{ $verb }}.postern.dev
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -25,7 +29,7 @@ webhooks:
       service:
         namespace: {{ $.Release.Namespace | quote }}
         name: {{ $.Release.Name | quote }}
-        path: /{{ $verb }}/egress
+        path: /{{ $verb }}/{{ snakecase .module }}
         port: 443
       {{- with include "postern.caBundle" $ }}
       caBundle: {{ . }}
@@ -33,20 +37,14 @@ webhooks:
     # A listed version arrives as it was written. One that is not listed is converted, and so cannot slip past.
     matchPolicy: Equivalent
     rules:
-      - apiGroups: [{{ .group }}]
+      - apiGroups: [{{ quote .group }}]
         apiVersions: {{ toJson .versions }}
-        resources: [{{ .resource }}{{ if eq $verb "validate" }}, {{ .resource }}/scale{{ end }}]
+        resources: [{{ .resource }}{{ if and .scale (eq $verb "validate") }}, {{ .resource }}/scale{{ end }}]
         operations: [CREATE, UPDATE]
-        scope: Namespaced
+        scope: {{ .scope | default "Namespaced" }}
     matchConditions:
-      # Finalizers, labels and pausing must work with no replica running. Our other annotations count as spec, because
-      # conversion keeps fields in them.
       - name: spec-changes
-        expression: >-
-          request.operation != 'UPDATE' || object.?spec != oldObject.?spec ||
-          [object, oldObject].exists(side, side.metadata.?annotations.orValue({}).exists(key,
-          key.startsWith('postern.dev/') && key != 'postern.dev/paused' &&
-          object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
+        expression: {{ .condition | default "request.operation != 'UPDATE' || object.?spec != oldObject.?spec" | quote }}
   {{- end }}
 {{- end }}
 {{- end }}

@@ -17,7 +17,7 @@ use crate::{
         plan::{self, Agent},
         webhook::Tenancy,
     },
-    runtime::Mode,
+    runtime::{Mode, Module},
 };
 
 /// Run the webhooks and the controller
@@ -28,11 +28,24 @@ pub struct Args {
     #[command(flatten)]
     pub tls: Tls,
     #[command(flatten)]
-    pub egress: Egress,
-    #[command(flatten)]
-    pub ovn: options::Ovn,
+    pub modules: Modules,
     #[command(flatten)]
     pub kube: options::Kube,
+}
+
+/// The chart turns its value `modules.someModule.someKey` into the flag `--some-module-some-key`.
+#[derive(clap::Args)]
+pub struct Modules {
+    #[command(flatten)]
+    egress: Egress,
+    #[command(flatten)]
+    ovn: options::Ovn,
+}
+
+impl Modules {
+    pub fn checked(self) -> anyhow::Result<Vec<Box<dyn Module>>> {
+        Ok(vec![Box::new(self.egress.module(self.ovn.clone())?)])
+    }
 }
 
 #[derive(clap::Args)]
@@ -46,6 +59,9 @@ pub struct Process {
     /// This replica's name in the Lease and in events [default: a random one]
     #[arg(long, env = "POSTERN_POD_NAME")]
     pub pod_name: Option<String>,
+    /// The address that both ports listen on [default: all]
+    #[arg(long, env = "POSTERN_BIND_ADDRESS", value_name = "ADDRESS")]
+    pub bind_address: Option<std::net::IpAddr>,
     /// The HTTPS port of the webhooks
     #[arg(long, env = "POSTERN_WEBHOOK_PORT", default_value_t = 9443, value_name = "PORT")]
     pub webhook_port: u16,

@@ -18,7 +18,7 @@ pub use self::args::Args;
 use crate::{
     egress::webhook::Converter,
     runtime::{
-        Elector, Runtime, Store, Watches,
+        Elector, Host, Runtime, Store, Watches,
         events::Events,
         metrics::{self, Controllers},
         operations,
@@ -29,12 +29,12 @@ use crate::{
 /// How long webhooks are still served after a signal, while API servers learn that this replica is going.
 const DRAIN: Duration = Duration::from_secs(3);
 
-pub async fn run(Args { process, tls, egress, ovn, kube }: Args) -> anyhow::Result<()> {
+pub async fn run(Args { process, tls, modules, kube }: Args) -> anyhow::Result<()> {
     process.start_logging()?;
-    let egress = egress.module(ovn)?;
+    let modules = modules.checked()?;
     let client = kube.client().await?;
-    let webhook_listener = listen(process.webhook_port, "--webhook-port").await?;
-    let operations_listener = listen(process.metrics_port, "--metrics-port").await?;
+    let webhook_listener = listen(process.bind_address, process.webhook_port, "--webhook-port").await?;
+    let operations_listener = listen(process.bind_address, process.metrics_port, "--metrics-port").await?;
     let identity = process.pod_name.clone().unwrap_or_else(|| format!("postern-{:016x}", fastrand::u64(..)));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), identity, "starting");
 
@@ -51,7 +51,7 @@ pub async fn run(Args { process, tls, egress, ovn, kube }: Args) -> anyhow::Resu
     let watches = Watches::new(runtime.client.clone(), runtime.store.clone());
     // Conversion is served in every mode, because stored gateways must stay readable.
     let routes = Routes::new(&mut registry).conversion(Arc::new(Converter));
-    let (routes, controller) = egress.start(&runtime, &watches, routes, &mut registry);
+    let (routes, controllers) = Host::new(&runtime, &watches, &mut registry).start(modules, routes);
     metrics::register(&mut registry, watches, elector.leadership(), {
         let certificates = certificates.clone();
         move || [("serving", certificates.not_after()), ("ca", certificates.ca_not_after())]
@@ -72,10 +72,10 @@ pub async fn run(Args { process, tls, egress, ovn, kube }: Args) -> anyhow::Resu
     let mut tasks = JoinSet::new();
     tasks.spawn(async { drop(axum::serve(operations_listener, operations).await) });
     tasks.spawn(certificates.run());
-    let election = controller.map(|controller| {
+    let election = (!controllers.is_empty()).then(|| tokio::spawn(elector.run(idle.clone())));
+    for controller in controllers {
         tasks.spawn(controller);
-        tokio::spawn(elector.run(idle.clone()))
-    });
+    }
 
     let result = tokio::select! {
         signal = signal() => {
@@ -88,7 +88,7 @@ pub async fn run(Args { process, tls, egress, ovn, kube }: Args) -> anyhow::Resu
         end = &mut webhooks => Err(anyhow!("the webhook server stopped: {end:?}")),
         end = tasks.join_next() => Err(anyhow!("a task stopped: {end:?}")),
     };
-    // The controller has stopped writing before the Lease is free.
+    // The controllers have stopped writing before the Lease is free.
     tasks.shutdown().await;
     idle.cancel();
     if let Some(election) = election {
@@ -97,11 +97,13 @@ pub async fn run(Args { process, tls, egress, ovn, kube }: Args) -> anyhow::Resu
     result
 }
 
-/// Listens on both families, or on IPv4 where the kernel has no IPv6.
-async fn listen(port: u16, flag: &str) -> anyhow::Result<TcpListener> {
+/// Without an address, listens on both families, or on IPv4 where the kernel has no IPv6.
+async fn listen(address: Option<IpAddr>, port: u16, flag: &str) -> anyhow::Result<TcpListener> {
     let bind = |address: IpAddr| TcpListener::bind((address, port));
-    let listener = match bind(Ipv6Addr::UNSPECIFIED.into()).await {
-        Err(error) if error.kind() != io::ErrorKind::AddrInUse => bind(Ipv4Addr::UNSPECIFIED.into()).await,
+    let listener = match bind(address.unwrap_or(Ipv6Addr::UNSPECIFIED.into())).await {
+        Err(error) if address.is_none() && error.kind() != io::ErrorKind::AddrInUse => {
+            bind(Ipv4Addr::UNSPECIFIED.into()).await
+        }
         result => result,
     };
     listener.with_context(|| format!("cannot listen on port {port}; choose another with {flag}"))

@@ -17,50 +17,43 @@ use std::collections::BTreeSet;
 
 use tokio::{task::block_in_place, time::Instant};
 
-use self::{desk::Desk, fabric::Fabric, observer::Observer};
+use self::{desk::Desk, fabric::Fabric};
 use super::{
     MODULE,
     plan::{self, Plan, Planner},
 };
 use crate::{
-    api::{Cluster, Key},
+    api::{Key, gateway::v2::Gateway, views},
     ovn::Ovn,
-    runtime::{Inbox, Mode, Runtime},
+    runtime::{Inbox, Mode, Need, Observer, Runtime},
 };
+
+const NEEDS: &[Need] = &[
+    Need::of::<Gateway>(),
+    Need::of::<views::Vpc>(),
+    Need::of::<views::Subnet>(),
+    Need::of::<views::Pool>(),
+    Need::of::<views::Attachment>(),
+    Need::of::<views::ServiceCidr>(),
+    Need::of::<views::Namespace>(),
+    Need::of::<views::Node>(),
+    Need::of::<views::Pod>(),
+    Need::of::<views::Deployment>(),
+    Need::of::<views::ReplicaSet>(),
+    Need::of::<views::Budget>(),
+];
 
 /// Reconciles whenever this process leads. The caches stay warm in between.
 pub async fn run(runtime: Runtime, ovn: Ovn, config: plan::Config, mode: Mode) {
-    loop {
-        runtime.leadership.won().await;
-        tokio::select! {
-            biased;
-            () = runtime.leadership.lost() => tracing::warn!("no longer the leader"),
-            () = lead(&runtime, &ovn, config.clone(), mode) => {}
-        }
-        runtime.metrics.queued(MODULE, 0);
-        runtime.metrics.held_back(MODULE, 0);
-    }
-}
-
-/// Acting on a table that is still filling would remove the rows of whatever it lacks.
-fn is_whole(cluster: &Cluster) -> bool {
-    let Cluster { gateways, vpcs, subnets, pools, attachments, namespaces, nodes, pods, service_cidrs, .. } = cluster;
-    let networks = vpcs.whole && subnets.whole && pools.whole && attachments.whole && service_cidrs.whole;
-    let workloads = cluster.deployments.whole && cluster.replica_sets.whole && cluster.budgets.whole;
-    gateways.whole && namespaces.whole && nodes.whole && pods.whole && networks && workloads
+    runtime.lead(MODULE, NEEDS, || lead(&runtime, &ovn, config.clone(), mode)).await;
 }
 
 async fn lead(runtime: &Runtime, ovn: &Ovn, config: plan::Config, mode: Mode) {
     let inbox = runtime.store.subscribe();
-    while !is_whole(&runtime.store.cluster.read()) {
-        inbox.take();
-        inbox.changed().await;
-    }
-    tracing::info!(module = MODULE, ?mode, "reconciling");
     let mut planner = Planner::new(config);
     let mut fabric = Fabric::new(ovn, runtime, mode == Mode::Manage);
     let mut desk = Desk::new(runtime);
-    let mut observer = Observer::default();
+    let mut observer = Observer::new(MODULE, &runtime.metrics);
     let mut dirty = BTreeSet::new();
     loop {
         let everything = fabric.connect().await;
@@ -71,7 +64,7 @@ async fn lead(runtime: &Runtime, ovn: &Ovn, config: plan::Config, mode: Mode) {
             let commits = fabric.commit(&plans, &planner).await;
             block_in_place(|| plans.iter().zip(commits).for_each(|(plan, commit)| desk.handle(&planner, plan, commit)));
         } else {
-            block_in_place(|| observer.report(&planner, &plans, runtime, ovn));
+            block_in_place(|| observer::report(&mut observer, &planner, &plans, runtime, ovn));
         }
         if !plans.is_empty() {
             runtime.metrics.passed(began.elapsed());

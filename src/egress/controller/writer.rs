@@ -16,7 +16,7 @@ use crate::{
         views::{Pod, SERVING},
     },
     egress::plan::{Chore, Problem, Reason},
-    runtime::{self, MANAGER, Runtime, events::Notice},
+    runtime::{self, Failure, MANAGER, Runtime, events::Notice},
 };
 
 const REQUEST: Duration = Duration::from_secs(30);
@@ -40,21 +40,6 @@ pub struct Outcome {
     pub failed: bool,
 }
 
-enum Error {
-    /// The object changed or went, which the watch is about to tell.
-    Outdated,
-    Failed(String),
-}
-
-impl From<kube::Error> for Error {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) if matches!(status.code, 404 | 409) => Self::Outdated,
-            other => Self::Failed(runtime::explain(other)),
-        }
-    }
-}
-
 impl Job {
     /// One chore's failure does not stop the rest. `inspect` names pods, by UID, whose events are wanted.
     pub async fn run(mut self, chores: Vec<Chore>, inspect: Vec<String>) -> Outcome {
@@ -67,13 +52,13 @@ impl Job {
                 _ => None,
             };
             let result = tokio::time::timeout(REQUEST, self.perform(chore)).await;
-            match result.unwrap_or_else(|_| Err(Error::Failed("the API server did not answer".into()))) {
+            match result.unwrap_or_else(|_| Err(Failure::Failed("the API server did not answer".into()))) {
                 Ok(()) => {
                     tracing::debug!(gateway = %self.key, "did {what}");
                     outcome.built = outcome.built.or(reason.map(|_| Ok(())));
                 }
-                Err(Error::Outdated) => outcome.incomplete = true,
-                Err(Error::Failed(cause)) => {
+                Err(Failure::Outdated) => outcome.incomplete = true,
+                Err(Failure::Failed(cause)) => {
                     tracing::warn!(gateway = %self.key, cause, "cannot {what}");
                     (outcome.incomplete, outcome.failed) = (true, true);
                     if let Some(reason) = reason.filter(|_| !matches!(outcome.built, Some(Err(_)))) {
@@ -92,7 +77,7 @@ impl Job {
         runtime::api(&self.runtime.client, kind, Some(&self.key.namespace))
     }
 
-    async fn perform(&mut self, chore: Chore) -> Result<(), Error> {
+    async fn perform(&mut self, chore: Chore) -> Result<(), Failure> {
         let params = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
         let metrics = &self.runtime.metrics;
         match chore {
@@ -139,13 +124,13 @@ impl Job {
         self.runtime.events.publish(Gateway::KIND, &self.key, &self.uid, notice).await;
     }
 
-    async fn apply(&self, kind: Kind, object: &Value, known: bool) -> Result<(), Error> {
-        let failed = |error| Error::Failed(runtime::explain(error));
+    async fn apply(&self, kind: Kind, object: &Value, known: bool) -> Result<(), Failure> {
+        let failed = |error| Failure::Failed(runtime::explain(error));
         let (api, name) = (self.api(kind), object["metadata"]["name"].as_str().unwrap_or_default());
         if !known && let Some(present) = api.get_opt(name).await.map_err(failed)? {
             let mut owners = present.metadata.owner_references.iter().flatten();
             if !owners.any(|owner| owner.uid == self.uid && owner.controller == Some(true)) {
-                return Err(Error::Failed(format!(
+                return Err(Failure::Failed(format!(
                     "a {} of that name exists and does not belong to this gateway; delete it, or make the gateway \
                      with another name or prefix",
                     kind.name

@@ -26,6 +26,7 @@ impl Kind {
     pub const NAMESPACE: Self = Self("v1", "namespaces");
     pub const NODE: Self = Self("v1", "nodes");
     pub const POD: Self = Self("v1", "pods");
+    pub const SECRET: Self = Self("v1", "secrets");
     pub const SERVICE: Self = Self("v1", "services");
     pub const SERVICE_ACCOUNT: Self = Self("v1", "serviceaccounts");
     pub const SUBNET: Self = Self("kubeovn.io/v1", "subnets");

@@ -18,6 +18,7 @@
 
 mod addresses;
 mod api;
+mod api_server;
 mod cache;
 pub mod cli;
 mod component;
@@ -35,6 +36,7 @@ mod net;
 mod northbound;
 mod pod;
 mod process;
+mod sandbox;
 mod scope;
 mod standin;
 mod state;
@@ -43,6 +45,7 @@ mod wiring;
 
 pub use addresses::*;
 pub use api::{Api, Json, Kind};
+pub use api_server::{ApiServer, free_ports, tool};
 pub use echo::{Connection, Server};
 pub use faults::{Leaks, Link, Undo};
 pub use gateway::Gateway;
@@ -50,5 +53,6 @@ pub use handle::Lab;
 pub use net::Net;
 pub use pod::{Pod, PodBuilder};
 pub use process::Run;
+pub use sandbox::{Postern, Sandbox, on_loopback};
 pub use scope::Scope;
 pub use wait::{PATIENCE, eventually, throughout, within};

@@ -1,0 +1,29 @@
+# The webhooks of each module, which exist in every mode but "off". An entry has:
+#   verbs      mutate, validate or both
+#   failure    Other projects' kinds fail open, so that Postern's absence never stops them.
+#   scale      whether the scale subresource is validated too
+#   scope      Namespaced, unless given
+#   condition  which requests are sent; unless given, all but updates that leave the spec alone
+egress:
+  - name: gateways
+    group: postern.dev
+    versions: [v1, v2]
+    resource: vpcegressgateways
+    verbs: [mutate, validate]
+    failure: Fail
+    scale: true
+    # Finalizers, labels and pausing must work with no replica running. Our other annotations count as spec, because
+    # conversion keeps fields in them.
+    condition: &spec-or-annotations >-
+      request.operation != 'UPDATE' || object.?spec != oldObject.?spec ||
+      [object, oldObject].exists(side, side.metadata.?annotations.orValue({}).exists(key,
+      key.startsWith('postern.dev/') && key != 'postern.dev/paused' &&
+      object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
+  - name: kube-ovn-gateways
+    group: kubeovn.io
+    versions: [v1]
+    resource: vpc-egress-gateways
+    verbs: [mutate, validate]
+    failure: Ignore
+    scale: true
+    condition: *spec-or-annotations
