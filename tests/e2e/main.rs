@@ -1,5 +1,6 @@
 //! End-to-end suites, one module each. They share one running lab, so they run on one thread: see `make e2e`.
 #![cfg(target_os = "linux")]
 
+mod admission;
 mod egress;
 mod stand_in;

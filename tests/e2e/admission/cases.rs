@@ -1,4 +1,5 @@
 //! The table of admission cases. The unit tests run it too, so the module that includes this one supplies `convert`.
+#![allow(clippy::unwrap_used, reason = "a table that cannot be read fails the test that asked for it")]
 
 use std::{env, fs, path::PathBuf};
 

@@ -1,0 +1,67 @@
+//! The lab with `world.yaml` applied. Everything here goes through `kubectl`, as a user's requests do.
+
+use std::{
+    io::Write,
+    process::{Output, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+use lab::{Lab, Undo, eventually};
+
+use super::cases::WORLD;
+
+pub struct Stage {
+    lab: Lab,
+    _world: Undo,
+}
+
+impl Stage {
+    pub fn open() -> Result<Self> {
+        let lab = Lab::attach()?;
+        Ok(Self { _world: apply(&lab, WORLD)?, lab })
+    }
+
+    /// Applies manifests until the result is dropped.
+    pub fn hold(&self, manifests: &str) -> Result<Undo> {
+        apply(&self.lab, manifests)
+    }
+
+    pub fn output(&self, arguments: &[&str], input: &str) -> Result<Output> {
+        let mut kubectl = self.lab.command("kubectl");
+        self.lab.control().enter(|| {
+            kubectl.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+            let mut child = kubectl.spawn()?;
+            child.stdin.take().context("no pipe")?.write_all(input.as_bytes())?;
+            Ok(child.wait_with_output()?)
+        })
+    }
+
+    /// Scales Postern to zero until the result is dropped.
+    pub fn without_postern(&self) -> Result<Undo> {
+        let lab = self.lab.clone();
+        let postern = move |arguments: &str| {
+            lab.kubectl(&arguments.split(' ').chain(["--namespace=postern-system"]).collect::<Vec<_>>())
+        };
+        let replicas = postern("get deployment postern --output=jsonpath={.spec.replicas}")?;
+        let again = postern.clone();
+        let undo = Undo::new(move || {
+            again(&format!("scale deployment postern --replicas={replicas}"))?;
+            again("rollout status deployment postern --timeout=120s").map(drop)
+        });
+        postern("scale deployment postern --replicas=0")?;
+        eventually("Postern has stopped", || {
+            let pods = postern("get pods --output=name")?;
+            ensure!(pods.is_empty(), "{pods} still runs");
+            Ok(())
+        })?;
+        Ok(undo)
+    }
+}
+
+fn apply(lab: &Lab, manifests: &str) -> Result<Undo> {
+    let (again, text) = (lab.clone(), manifests.to_owned());
+    let delete = ["delete", "--ignore-not-found", "--timeout=120s", "--filename=-"];
+    let undo = Undo::new(move || again.kubectl_with(&delete, &text).map(drop));
+    eventually("the manifests are applied", || lab.apply(manifests))?;
+    Ok(undo)
+}
