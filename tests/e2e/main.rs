@@ -3,4 +3,5 @@
 
 mod admission;
 mod egress;
+mod failover;
 mod stand_in;

@@ -1,0 +1,56 @@
+//! The network of a pod, a node or the outside host.
+
+use std::fs;
+use std::net::IpAddr;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use lab::Json;
+use nix::unistd::Pid;
+use serde_json::Value;
+
+use super::cluster::LAB;
+
+pub fn ip(address: &str) -> IpAddr {
+    address.parse().unwrap()
+}
+
+#[derive(Clone)]
+pub struct Net(Arc<lab::Net>);
+
+impl Net {
+    pub fn of(target: &str) -> Self {
+        Self(Arc::new(LAB.net(target).unwrap()))
+    }
+
+    /// Sockets that `work` opens stay in the namespace.
+    pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        self.0.enter(|| Ok(work())).unwrap()
+    }
+
+    #[track_caller]
+    pub fn ip(&self, arguments: &str) -> String {
+        self.0.run(LAB.command("ip").args(arguments.split_whitespace())).unwrap()
+    }
+
+    pub fn link_with(&self, address: IpAddr) -> String {
+        let links: Vec<Value> = serde_json::from_str(&self.ip("-json address show")).unwrap();
+        let holds = |link: &&Value| link["addr_info"].items().iter().any(|held| ip(held["local"].text()) == address);
+        links.iter().find(holds).unwrap_or_else(|| panic!("no link has {address}"))["ifname"].text().to_owned()
+    }
+
+    /// The `postern agent` that runs in this namespace, and so in no other pod.
+    pub fn agent(&self) -> Pid {
+        let namespace = self.enter(|| fs::metadata("/proc/thread-self/ns/net")).unwrap();
+        let inspect = |entry: fs::DirEntry| {
+            let id = entry.file_name().to_str()?.parse().ok()?;
+            let theirs = fs::metadata(entry.path().join("ns/net")).ok()?;
+            let is_here = (theirs.dev(), theirs.ino()) == (namespace.dev(), namespace.ino());
+            let line = is_here.then(|| fs::read_to_string(entry.path().join("cmdline")).ok())??;
+            line.ends_with("postern\0agent\0").then_some(Pid::from_raw(id))
+        };
+        let found: Vec<_> = fs::read_dir("/proc").unwrap().flatten().filter_map(inspect).collect();
+        let [id] = found[..] else { panic!("the pod has {} agents", found.len()) };
+        id
+    }
+}
