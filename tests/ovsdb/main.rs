@@ -10,6 +10,7 @@ mod converge;
 mod fixture;
 mod guards;
 mod link;
+mod planner;
 mod raft;
 mod random;
 mod server;

@@ -25,6 +25,8 @@ mod rows;
 mod selection;
 mod site;
 mod status;
+#[cfg(test)]
+mod tests;
 mod workload;
 
 use std::collections::BTreeMap;
