@@ -4,4 +4,5 @@
 mod admission;
 mod egress;
 mod failover;
+mod resilience;
 mod stand_in;

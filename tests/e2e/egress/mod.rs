@@ -14,12 +14,12 @@ const LABELLED: &str = "sources: [{pods: {
     namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: $NS}}, podSelector: {matchLabels: {exit: gateway}}}}]";
 
 /// A spec on the external subnet, with [`LABELLED`] sources and these other fields in YAML's flow style.
-fn spec(fields: &str) -> String {
+pub fn spec(fields: &str) -> String {
     format!("{{external: {{subnet: external}}, {LABELLED}, {fields}}}")
 }
 
 /// Waits until the gateway is Ready, and the outside host sees the pod with one of its addresses.
-fn until_carried(pod: &Pod, gateway: &Gateway, server: IpAddr) -> Result<()> {
+pub fn until_carried(pod: &Pod, gateway: &Gateway, server: IpAddr) -> Result<()> {
     gateway.ready()?;
     let addresses = gateway.external_like(server)?;
     eventually(&format!("{} leaves by the gateway", pod.name), || {
