@@ -4,6 +4,7 @@ pub mod agent;
 pub mod api;
 pub mod cli;
 pub mod egress;
+pub mod input;
 pub mod manifests;
 pub mod ovn;
 pub mod ovsdb;

@@ -13,7 +13,7 @@ use crate::{
         gateway::{FINALIZER, v2::Gateway},
     },
     egress::plan::Fabric,
-    ovn::{Link, Ovn, Owner, Rows, Transaction},
+    ovn::{Ovn, Owner, Rows, Transaction},
     runtime,
 };
 
@@ -65,12 +65,7 @@ pub async fn run(Args { gateway, dry_run, ovn, kube, .. }: Args) -> anyhow::Resu
 }
 
 async fn remove_rows(ovn: &Ovn, chosen: &impl Fn(&Key) -> bool, dry_run: bool) -> anyhow::Result<Vec<String>> {
-    let deadline = tokio::time::Instant::now() + PATIENCE;
-    while let Link::Down { reason } = ovn.link() {
-        if tokio::time::timeout_at(deadline, ovn.changed()).await.is_err() {
-            bail!("cannot reach OVN's northbound database: {reason}");
-        }
-    }
+    options::reach(ovn).await?;
     for _ in 0..ATTEMPTS {
         let mut transaction = Transaction::default();
         {

@@ -1,9 +1,15 @@
 //! The command line, with one file for each command.
 
+mod check;
 mod cleanup;
+mod completions;
+mod convert;
 mod crds;
+mod live;
 mod options;
+mod output;
 mod serve;
+mod settings;
 
 use std::{io::Write, process::ExitCode};
 
@@ -20,6 +26,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Check(check::Args),
+    Convert(convert::Args),
+    Completions(completions::Args),
     Crds(crds::Args),
     Cleanup(cleanup::Args),
     Serve(Box<serve::Args>),
@@ -30,6 +39,9 @@ enum Command {
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
+        Command::Check(args) => return verdict(block_on(check::run(args))),
+        Command::Convert(args) => return verdict(convert::run(&args)),
+        Command::Completions(args) => completions::run(&args),
         Command::Crds(args) => crds::run(&args),
         Command::Cleanup(args) => block_on(cleanup::run(args)),
         Command::Serve(args) => block_on(serve::run(*args)),
@@ -46,6 +58,19 @@ pub fn main() -> ExitCode {
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+/// The exit code of a command that judges: 0 if all is well, 1 if it is not, and 2 if the command could not tell.
+fn verdict(passed: anyhow::Result<bool>) -> ExitCode {
+    match passed {
+        Ok(passed) => ExitCode::from(u8::from(!passed)),
+        Err(error) => {
+            if !error.is::<output::Shown>() {
+                eprintln!("error: {error:#}");
+            }
+            ExitCode::from(2)
+        }
+    }
 }
 
 fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {

@@ -2,14 +2,17 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::ArgAction;
+use ipnet::IpNet;
 use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
 
+use super::output;
 use crate::{
+    input::{self, Document},
     ovn,
     ovsdb::{Endpoints, TlsFiles},
 };
@@ -38,6 +41,29 @@ impl Kube {
     }
 }
 
+/// The manifests that a command reads.
+#[derive(clap::Args)]
+pub struct Files {
+    /// YAML or JSON files, folders of them, or - for standard input
+    #[arg(value_name = "PATH", required = true)]
+    paths: Vec<PathBuf>,
+}
+
+impl Files {
+    pub fn read(&self) -> anyhow::Result<Vec<Document>> {
+        read(&self.paths)
+    }
+}
+
+/// Shows why any of `paths` cannot be read.
+pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Document>> {
+    input::read(paths).map_err(|refusals| {
+        let colour = output::has_colour(&std::io::stderr());
+        refusals.iter().for_each(|refusal| eprint!("{}", refusal.render(colour)));
+        output::Shown.into()
+    })
+}
+
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "OVN")]
 pub struct Ovn {
@@ -59,6 +85,16 @@ pub struct Ovn {
 }
 
 impl Ovn {
+    /// Connects and reads the database, if the user named one.
+    pub async fn read(self) -> anyhow::Result<Option<ovn::Ovn>> {
+        if self.northbound.is_none() {
+            return Ok(None);
+        }
+        let ovn = ovn::Ovn::connect(self.config()?);
+        reach(&ovn).await?;
+        Ok(Some(ovn))
+    }
+
     pub fn config(self) -> anyhow::Result<ovn::Config> {
         let Self { northbound, ca, cert, key, verify_name } = self;
         let endpoints = northbound.context("--ovn-northbound is needed, such as tcp:[10.0.0.1]:6641")?;
@@ -67,4 +103,20 @@ impl Ovn {
         ensure!(tls.is_some() || !secure, "ssl: endpoints need --ovn-ca-file, --ovn-cert-file and --ovn-key-file");
         Ok(ovn::Config { endpoints, tls })
     }
+}
+
+/// Waits a while for the database to be read.
+pub async fn reach(ovn: &ovn::Ovn) -> anyhow::Result<()> {
+    let deadline = tokio::time::Instant::now() + Duration::from_secs(10);
+    while let ovn::Link::Down { reason } = ovn.link() {
+        if tokio::time::timeout_at(deadline, ovn.changed()).await.is_err() {
+            bail!("cannot reach OVN's northbound database: {reason}");
+        }
+    }
+    Ok(())
+}
+
+pub fn network(text: &str) -> Result<IpNet, &'static str> {
+    let text = text.trim();
+    text.parse().or_else(|_| text.parse::<std::net::IpAddr>().map(IpNet::from)).map_err(|_| "not a CIDR or an address")
 }

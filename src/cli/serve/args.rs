@@ -11,7 +11,7 @@ use webhook_certs::{Certificates, SelfManaged, Targets};
 
 use crate::{
     api::{View, gateway::v2::Gateway},
-    cli::options,
+    cli::options::{self, network},
     egress::{
         self, admit,
         plan::{self, Agent},
@@ -167,11 +167,6 @@ pub struct Egress {
     #[arg(long, env = "POSTERN_KUBE_OVN_USERS", value_delimiter = ',', value_name = "USERS")]
     #[arg(default_value = "system:serviceaccount:kube-system:ovn")]
     kube_ovn_users: Vec<String>,
-}
-
-fn network(text: &str) -> Result<IpNet, &'static str> {
-    let text = text.trim();
-    text.parse().or_else(|_| text.parse::<std::net::IpAddr>().map(IpNet::from)).map_err(|_| "not a CIDR or an address")
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {

@@ -14,7 +14,7 @@ mod report;
 mod selectors;
 mod shape;
 mod sides;
-mod syntax;
+pub mod syntax;
 mod tenancy;
 #[cfg(test)]
 mod tests;
@@ -77,6 +77,11 @@ pub fn review(object: &Value, old: Option<&Value>, cluster: &Cluster, config: &C
     let new = Manifest::read(object);
     let Some(old) = old.map(Manifest::read) else { return judge(&new, None, true, cluster, config) };
     update::ratchet(judge(&new, Some(&old), true, cluster, config), &judge(&old, None, false, cluster, config))
+}
+
+/// What is wrong with the form of a manifest: unknown fields and values of the wrong type, which conversion would lose.
+pub fn misfits(object: &Value) -> Findings {
+    Manifest::read(object).misfits
 }
 
 /// Fills in what the author left out. Unknown fields stay, and a second call changes nothing.

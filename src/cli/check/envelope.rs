@@ -1,0 +1,84 @@
+//! What the API server checks before any webhook is asked: the kind, and the fields that every object has.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::Value;
+
+use super::kinds::ADMITTED;
+use crate::{
+    api::{Findings, View, gateway::v2::Gateway},
+    egress::admit::syntax,
+    input::Document,
+};
+
+const TOP: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
+const METADATA: [&str; 15] = [
+    "annotations",
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "finalizers",
+    "generateName",
+    "generation",
+    "labels",
+    "managedFields",
+    "name",
+    "namespace",
+    "ownerReferences",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
+
+/// For a document of no admitted kind: whether it was meant to be one, and so must not be skipped.
+pub fn near_miss(document: &Document) -> Findings {
+    let mut findings = Findings::default();
+    let (group, name) = (document.api_version().split('/').next().unwrap_or_default(), document.kind());
+    let edits = |a: &str, b: &str| strsim::levenshtein(&a.to_lowercase(), &b.to_lowercase());
+    let mut kinds = ADMITTED.iter().map(|admitted| admitted.shelf.kind);
+    let meant = kinds.find(|kind| edits(kind.group, group) <= 2 && edits(kind.name, name) <= 2);
+    match meant.or((group == Gateway::KIND.group || name == Gateway::KIND.name).then_some(Gateway::KIND)) {
+        Some(kind) if kind.name == name => {
+            findings.error("apiVersion", format!("no such API; did you mean {}?", kind.api_version()));
+        }
+        Some(kind) => findings.error("kind", format!("no such kind; did you mean {}?", kind.name)),
+        None => {}
+    }
+    findings
+}
+
+/// `object` is the document without its nulls.
+pub fn check(document: &Document, object: &Value) -> Findings {
+    let mut findings = Findings::default();
+    for field in document.repeated() {
+        findings.warn(field, "is written twice, and only this one counts; remove one");
+    }
+    let metadata = &object["metadata"];
+    unknown(object, "", &TOP, &mut findings);
+    unknown(metadata, "metadata.", &METADATA, &mut findings);
+    if let Err(error) = serde_path_to_error::deserialize::<_, Option<ObjectMeta>>(metadata) {
+        let field = format!("metadata.{}", error.path());
+        let hint = if error.inner().to_string().ends_with("a string") { "; put it in quotes" } else { "" };
+        findings.error(field.trim_end_matches('.'), format!("{}{hint}", error.inner()));
+        return findings;
+    }
+    if metadata["name"].is_null() && metadata["generateName"].is_null() {
+        findings.error("metadata.name", "is required");
+    }
+    for field in ["name", "namespace"] {
+        let given = metadata[field].as_str().filter(|text| field == "name" || !text.is_empty());
+        if let Some(Err(reason)) = given.map(syntax::name) {
+            findings.error(format!("metadata.{field}"), reason);
+        }
+    }
+    findings
+}
+
+fn unknown(object: &Value, prefix: &str, known: &[&str], findings: &mut Findings) {
+    let names = object.as_object().into_iter().flatten().map(|(name, _)| name);
+    for name in names.filter(|name| !known.contains(&name.as_str())) {
+        let name: String = name.chars().take(80).collect();
+        let nearest = known.iter().map(|known| (strsim::levenshtein(known, &name), known)).min();
+        let hint = nearest.filter(|(edits, _)| *edits <= 2).map(|(_, known)| format!("; did you mean {known}?"));
+        findings.error(format!("{prefix}{name}"), format!("unknown field{}", hint.unwrap_or_default()));
+    }
+}

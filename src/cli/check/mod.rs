@@ -1,0 +1,74 @@
+//! `postern check`
+
+pub mod envelope;
+pub mod kinds;
+mod rehearsal;
+mod remark;
+
+pub use self::{rehearsal::Rehearsal, remark::Remarks};
+use super::{
+    options,
+    output::{self, Output, counted},
+    settings::{Controller, Settings},
+};
+use crate::api::Severity;
+
+/// Check manifests by the webhook's rules, with or without a cluster
+///
+/// Subnets and other objects that a manifest refers to come from the same input, or from the cluster with --cluster.
+/// Exits with 0 if there is no error, 1 if there is one, and 2 if the input cannot be read.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  postern check manifests/
+  helm template shop ./chart | postern check --strict -
+  postern check --cluster -o json gateway.yaml")]
+pub struct Args {
+    #[command(flatten)]
+    files: options::Files,
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
+    /// Check against the objects in the cluster, and a stored object's manifest as an update
+    #[arg(long)]
+    cluster: bool,
+    /// The namespace of objects that name none
+    #[arg(long, short)]
+    namespace: Option<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    kube: options::Kube,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<bool> {
+    let documents = args.files.read()?;
+    let client = if args.cluster { Some(args.kube.client().await?) } else { None };
+    let namespace = args.namespace.as_deref().or(client.as_ref().map(kube::Client::default_namespace));
+    let mut rehearsal = Rehearsal::new(&documents, namespace.unwrap_or("default"), &[]);
+    let mut controller = None;
+    if let Some(client) = &client {
+        rehearsal.start_from(client, |_| ()).await?;
+        controller = Controller::find(client).await.unwrap_or_default();
+    }
+    let config = args.settings.resolve(controller.as_ref()).admit;
+    if client.is_none() {
+        rehearsal.start_empty(&config);
+    }
+    let outcome = rehearsal.apply(&config);
+    let remarks = &outcome.remarks;
+    rehearsal.notes.iter().for_each(|note| eprintln!("note: {note}"));
+    args.output.print(remarks, || {
+        let skipped = documents.len() - outcome.judged.len();
+        format!(
+            "{}Checked {}{}: {}, {}.\n",
+            remarks.render(output::has_colour(&std::io::stdout())),
+            counted(outcome.judged.len(), "object"),
+            if skipped == 0 { String::new() } else { format!(" and skipped {skipped} of other kinds") },
+            counted(remarks.count(Severity::Error), "error"),
+            counted(remarks.count(Severity::Warning), "warning"),
+        )
+    })?;
+    Ok(remarks.pass(args.strict))
+}

@@ -1,0 +1,189 @@
+//! Manifests from files, folders and standard input, read as kubectl reads them, with the place of every field.
+//!
+//! ```text
+//! path ── files ──> text ── yaml, scalar ──> values and outlines ── lists opened ──> documents
+//! ```
+
+mod files;
+mod outline;
+mod scalar;
+mod yaml;
+
+use std::{fmt, ops::Range, path::PathBuf, sync::Arc};
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use serde_json::Value;
+
+use self::{outline::Outline, yaml::Node};
+use crate::api::{Key, Severity};
+
+/// The text of one file.
+#[derive(Debug)]
+struct Source {
+    name: String,
+    text: String,
+    /// Where each line after the first starts.
+    breaks: Vec<usize>,
+}
+
+/// A stretch of a file.
+#[derive(Clone, Debug)]
+pub struct Place {
+    source: Arc<Source>,
+    span: Range<usize>,
+}
+
+impl Place {
+    pub fn file(&self) -> &str {
+        &self.source.name
+    }
+
+    pub fn line(&self) -> usize {
+        self.source.breaks.partition_point(|start| *start <= self.span.start) + 1
+    }
+
+    /// The message above the line that it is about, as a compiler shows it.
+    pub fn render(&self, severity: Severity, message: &str, colour: bool) -> String {
+        let (Source { name, text, breaks }, line) = (&*self.source, self.line());
+        let start = line.checked_sub(2).map_or(0, |index| breaks[index]);
+        let shown = text[start..breaks.get(line - 1).copied().unwrap_or(text.len())].trim_end();
+        let within = |offset: usize| shown.floor_char_boundary(offset.saturating_sub(start));
+        let mark = AnnotationKind::Primary.span(within(self.span.start)..within(self.span.end));
+        let level = if severity == Severity::Error { Level::ERROR } else { Level::WARNING };
+        let snippet = Snippet::source(shown).line_start(line).path(name).annotation(mark);
+        let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
+        renderer.render(&[level.primary_title(message).element(snippet)]) + "\n"
+    }
+}
+
+/// Why some input cannot be read.
+#[derive(Debug)]
+pub struct Refusal {
+    pub message: String,
+    pub place: Option<Place>,
+}
+
+impl Refusal {
+    fn whole(name: impl fmt::Display, reason: impl fmt::Display) -> Self {
+        Self { message: format!("{name}: {reason}"), place: None }
+    }
+
+    pub fn render(&self, colour: bool) -> String {
+        let plain = || format!("error: {}\n", self.message);
+        self.place.as_ref().map_or_else(plain, |place| place.render(Severity::Error, &self.message, colour))
+    }
+}
+
+/// One object, which has an `apiVersion` and a `kind`.
+#[derive(Debug)]
+pub struct Document {
+    pub value: Value,
+    source: Arc<Source>,
+    outline: Outline,
+}
+
+impl Document {
+    pub fn api_version(&self) -> &str {
+        self.value["apiVersion"].as_str().unwrap_or_default()
+    }
+
+    pub fn group(&self) -> &str {
+        self.api_version().split_once('/').map_or("", |(group, _)| group)
+    }
+
+    pub fn kind(&self) -> &str {
+        self.value["kind"].as_str().unwrap_or_default()
+    }
+
+    /// Where a field such as `spec.sources[0].cidrs` is written or, if it is not, its nearest parent.
+    pub fn locate(&self, field: &str) -> Place {
+        Place { source: self.source.clone(), span: self.outline.find(field) }
+    }
+
+    /// The fields that are written twice, of which the last counts.
+    pub fn repeated(&self) -> Vec<String> {
+        self.outline.repeated()
+    }
+
+    /// The object without its null fields, which mean the same as omitted ones.
+    pub fn pruned(&self) -> Value {
+        fn prune(value: &mut Value) {
+            match value {
+                Value::Object(fields) => {
+                    fields.retain(|_, field| !field.is_null());
+                    fields.values_mut().for_each(prune);
+                }
+                Value::Array(items) => items.iter_mut().for_each(prune),
+                _ => {}
+            }
+        }
+        let mut value = self.value.clone();
+        prune(&mut value);
+        value
+    }
+}
+
+/// An object's namespace and name, each empty if it has none.
+pub fn key(object: &Value) -> Key {
+    let text = |field| object["metadata"][field].as_str().unwrap_or_default();
+    Key::new(text("namespace"), text("name"))
+}
+
+/// Every object in `paths`, in order, or the first fault of each file that has one. The path `-` is standard input.
+pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, Vec<Refusal>> {
+    let (mut documents, mut refusals) = (Vec::new(), Vec::new());
+    for file in files::expand(paths, &mut refusals) {
+        match files::text(&file).and_then(|(name, text)| parse(name, text)) {
+            Ok(more) => documents.extend(more),
+            Err(refusal) => refusals.push(refusal),
+        }
+    }
+    if refusals.is_empty() { Ok(documents) } else { Err(refusals) }
+}
+
+/// The objects in one file's text.
+pub fn parse(name: String, text: String) -> Result<Vec<Document>, Refusal> {
+    let ends_line = |(at, end): &(usize, &str)| *end == "\n" || !text[at + 1..].starts_with('\n');
+    let breaks = text.match_indices(['\n', '\r']).filter(ends_line).map(|(at, _)| at + 1).collect();
+    let source = Arc::new(Source { name, text, breaks });
+    let mut documents = Vec::new();
+    let nodes = yaml::parse(&source.text);
+    let opened = nodes.and_then(|nodes| nodes.into_iter().try_for_each(|node| open(node, &source, &mut documents)));
+    opened.map_err(|(span, message)| Refusal { message, place: Some(Place { source, span }) })?;
+    Ok(documents)
+}
+
+/// Adds an object, or the items of a list of objects.
+fn open(Node { mut value, outline }: Node, source: &Arc<Source>, documents: &mut Vec<Document>) -> yaml::Result<()> {
+    match value {
+        Value::Null => return Ok(()),
+        Value::Object(_) => {}
+        Value::Array(_) => {
+            return Err((outline.span, "this is a bare list; put `---` between objects, or use kind: List".into()));
+        }
+        _ => return Err((outline.span, "this is not a Kubernetes object, which has an apiVersion and a kind".into())),
+    }
+    for field in ["apiVersion", "kind"] {
+        if value[field].as_str().is_none_or(str::is_empty) {
+            return Err((outline.find(field), format!("this object has no {field}, so kubectl would refuse it")));
+        }
+    }
+    let item_kind = value["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);
+    let Some(item_kind) = item_kind.filter(|kind| kind.is_empty() || value["items"].is_array()) else {
+        documents.push(Document { value, source: source.clone(), outline });
+        return Ok(());
+    };
+    let items = match value["items"].take() {
+        Value::Array(items) => items,
+        Value::Null => Vec::new(),
+        _ => return Err((outline.find("items"), "a List keeps its objects in a list named items".into())),
+    };
+    for (mut item, outline) in items.into_iter().zip(outline.into_items("items")) {
+        // The API server leaves both out of the items of a list of one kind.
+        if item.is_object() && item["kind"].is_null() && item["apiVersion"].is_null() {
+            (item["kind"], item["apiVersion"]) = (item_kind.as_str().into(), value["apiVersion"].clone());
+        }
+        open(Node { value: item, outline }, source, documents)?;
+    }
+    Ok(())
+}
