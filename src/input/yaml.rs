@@ -103,7 +103,8 @@ impl Builder {
                 self.finish(node(value), anchor, weight)?;
             }
             Event::Alias(anchor) => {
-                let looped = || (span.clone(), "this alias is inside its own anchor, or in another document".to_owned());
+                let looped =
+                    || (span.clone(), "this alias is inside its own anchor, or in another document".to_owned());
                 let (mut copy, size) = self.anchors.get(&anchor).ok_or_else(looped)?.clone();
                 self.charge(size, &span)?;
                 self.weight += size;

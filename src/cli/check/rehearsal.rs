@@ -160,7 +160,10 @@ fn inherit(object: &mut Value, old: Option<&Value>) {
         let applied: Value = serde_json::from_str(applied.as_str().unwrap_or_default()).unwrap_or_default();
         for (name, value) in others.filter(|(name, _)| *name != crate::api::gateway::CONVERSION) {
             let ours = &mut object["metadata"][field];
-            if applied["metadata"][field][name].is_null() && (ours.is_null() || ours.is_object()) && ours[name].is_null() {
+            if applied["metadata"][field][name].is_null()
+                && (ours.is_null() || ours.is_object())
+                && ours[name].is_null()
+            {
                 ours[name] = value.clone();
             }
         }

@@ -47,7 +47,8 @@ impl Remarks {
     }
 
     pub fn render(&self, colour: bool) -> String {
-        let render = |Remark { finding, place, .. }: &Remark| place.render(finding.severity, &finding.to_string(), colour);
+        let render =
+            |Remark { finding, place, .. }: &Remark| place.render(finding.severity, &finding.to_string(), colour);
         self.0.iter().map(|remark| render(remark) + "\n").collect()
     }
 

@@ -59,7 +59,7 @@ pub(super) fn is_name(text: &str) -> bool {
         && text.split('.').all(|part| is_word(part, |c| c.is_ascii_lowercase() || c.is_ascii_digit(), "-"))
 }
 
-pub(super) fn name(text: &str) -> Result<(), String> {
+pub fn name(text: &str) -> Result<(), String> {
     is_name(text).then_some(()).ok_or_else(|| {
         format!("{} is not an object's name: use up to 253 lower-case letters, digits, '-' and '.'", Quoted(text))
     })

@@ -1,0 +1,13 @@
+# Two replicas. When one dies, OVN moves its pods to the other. BFD needs spec.bfdPort on the Vpc.
+apiVersion: postern.dev/v2
+kind: VpcEgressGateway
+metadata: {name: payments, namespace: payments}
+spec:
+  replicas: 2
+  external: {subnet: external, ips: [198.51.100.20, 198.51.100.21]} # your partner allows both
+  sources:
+    - pods:
+        namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: payments}}
+        podSelector: {matchLabels: {app: api}}
+  bfd: {enabled: true, minRX: 100, minTX: 100, multiplier: 3} # milliseconds
+  whenUnavailable: DropFromCreation # never by a node, not even before the first replica is up
