@@ -1,12 +1,13 @@
-//! The chart's generated files against the code that they come from.
+//! The chart's generated files and the API reference, against the code that they come from.
 
 use std::{env, fs, path::Path};
 
 #[test]
-fn the_charts_generated_files_match_the_code() {
+fn the_generated_files_match_the_code() {
     let chart = Path::new(env!("CARGO_MANIFEST_DIR")).join("charts/postern");
     let mut stale = Vec::new();
-    for (name, text) in postern::manifests::files().unwrap() {
+    let reference = ("../../docs/api.md", postern::manifests::reference().unwrap());
+    for (name, text) in postern::manifests::files().unwrap().into_iter().chain([reference]) {
         let path = chart.join(name);
         if env::var_os("UPDATE_GENERATED").is_some_and(|value| value == "1") {
             fs::write(&path, &text).unwrap();

@@ -1,9 +1,11 @@
-//! The files of the chart that are generated from code. `UPDATE_GENERATED=1 cargo test --test generated` rewrites them.
+//! The files that are generated from code. `UPDATE_GENERATED=1 cargo test --test generated` rewrites them.
 
 mod rbac;
+mod reference;
 
 use serde::Serialize;
 
+pub use self::reference::reference;
 use crate::api::crd;
 
 const HEADER: &str = "# Generated from src/manifests. To rewrite: UPDATE_GENERATED=1 cargo test --test generated\n";
