@@ -2,6 +2,9 @@
 .PHONY: test lint unit integration e2e demo lab-up lab-down build shellcheck
 .NOTPARALLEL:
 
+# A failed test names its cause; a backtrace of the lab would only bury it.
+export RUST_LIB_BACKTRACE := 0
+
 LAB := $(or $(CARGO_TARGET_DIR),target)/debug/lab
 # Starts a command that needs the lab's programs, which are installed on first use.
 TOOLS := POSTERN_TOOLS=$$($(LAB) tools) && export POSTERN_TOOLS &&

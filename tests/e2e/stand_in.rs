@@ -76,9 +76,14 @@ fn a_custom_vpc_has_no_way_out_and_sweeps_policies_that_are_not_a_gateways() -> 
         "
         {apiVersion: kubeovn.io/v1, kind: Vpc, metadata: {name: $NS}, spec: {}}
         ---
-        {apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {name: $NS}, spec: {vpc: $NS, cidrBlock: 10.90.0.0/24}}",
+        {apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {name: $NS-a}, spec: {vpc: $NS, cidrBlock: 10.90.0.0/24}}
+        ---
+        {apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {name: $NS-b}, spec: {vpc: $NS, cidrBlock: 10.91.0.0/24}}",
     )?;
-    let pod = scope.pod("client").subnet(vpc).start()?;
+    let pod = scope.pod("client").subnet(&format!("{vpc}-a")).start()?;
+    let server = scope.pod("server").subnet(&format!("{vpc}-b")).start()?;
+    let _server = server.net()?.serve()?;
+    pod.until_seen_as(server.addresses[0], pod.addresses[0])?;
     assert!(pod.seen_as(OUTSIDE_V4).is_err());
 
     let (foreign, spared) = ("ip4.src == 10.90.0.98", "ip4.src == 10.90.0.99");

@@ -128,13 +128,14 @@ fn a_custom_vpc_gets_a_way_out_that_survives_kube_ovns_sweep() -> Result<()> {
         scope.apply(&format!("{{apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {{name: {name}}}, spec: {spec}}}"))
     };
     scope.apply("{apiVersion: kubeovn.io/v1, kind: Vpc, metadata: {name: $NS}, spec: {}}")?;
-    subnet("$NS", "192.168.0.0/24")?;
-    let pod = scope.pod("client").subnet(&scope.name).start()?;
+    let [main, more] = ["main", "more"].map(|name| format!("{}-{name}", scope.name));
+    subnet(&main, "192.168.0.0/24")?;
+    let pod = scope.pod("client").subnet(&main).start()?;
     assert!(pod.seen_as(OUTSIDE_V4).is_err(), "a custom VPC has no way out of its own");
 
     let gateway = scope.gateway(
         "exit",
-        "{vpc: $NS, internal: {subnet: $NS}, external: {subnet: external}, sources: [{subnets: [$NS]}]}",
+        "{vpc: $NS, internal: {subnet: $NS-main}, external: {subnet: external}, sources: [{subnets: [$NS-main]}]}",
     )?;
     until_carried(&pod, &gateway, OUTSIDE_V4)?;
 
@@ -142,12 +143,12 @@ fn a_custom_vpc_gets_a_way_out_that_survives_kube_ovns_sweep() -> Result<()> {
         Ok(gateway.rows("Logical_Router_Policy")?.iter().map(|row| row["_uuid"].text().into()).collect())
     };
     let before = policies()?;
-    subnet("$NS-more", "192.168.1.0/24")?;
+    subnet(&more, "192.168.1.0/24")?;
     // This pod starts only after the sweep that its Subnet set off.
-    let later = scope.pod("later").subnet(&format!("{}-more", scope.name)).start()?;
+    let later = scope.pod("later").subnet(&more).start()?;
     assert!(!before.is_empty());
     assert_eq!(policies()?, before);
-    gateway.patch(&json!({"sources": [{"subnets": [scope.name, format!("{}-more", scope.name)]}]}))?;
+    gateway.patch(&json!({"sources": [{"subnets": [main, more]}]}))?;
     until_carried(&later, &gateway, OUTSIDE_V4)
 }
 

@@ -7,13 +7,15 @@ use std::{env, fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use ipnet::IpNet;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::runtime::wait::await_condition;
 use serde_json::{Value, json};
 
 use super::{KUBECONFIG, OVN, addresses, attachments, key, list};
 use crate::api::{Api, Json, Kind};
 use crate::net::Net;
 use crate::process::Run;
-use crate::wait::within;
 use crate::wiring::POD_MTU;
 
 const VERSION: &str = "1.0.0";
@@ -108,10 +110,8 @@ impl Sandbox {
 
     fn add(&self) -> Result<Value> {
         let api = Api::connect(KUBECONFIG.as_ref())?;
-        let (pod, primary) = within(Duration::from_secs(20), "the pod has an address", || {
-            let pod = api.get(Kind::POD, &self.namespace, &self.name)?;
-            Interface::read(&pod, OVN, "eth0".into()).map(|primary| (pod, primary))
-        })?;
+        let pod = self.routed(&api)?;
+        let primary = Interface::read(&pod, OVN, "eth0".into())?;
         let net = Net::open(self.netns.as_ref())?;
         net.enter(|| {
             for setting in ["ipv6/conf/all/accept_dad", "ipv6/conf/default/accept_dad", "ipv4/ip_forward"] {
@@ -163,6 +163,18 @@ impl Sandbox {
             .map(|(address, gateway)| json!({"address": address, "gateway": gateway, "interface": 0}));
         let interfaces = json!([{"name": primary.name, "mac": primary.mac, "sandbox": self.netns}]);
         Ok(json!({"cniVersion": VERSION, "interfaces": interfaces, "ips": ips.collect::<Vec<_>>()}))
+    }
+
+    /// The pod, once kube-ovn has served it or the wait is over.
+    fn routed(&self, api: &Api) -> Result<Value> {
+        let (namespace, name) = (self.namespace.clone(), self.name.clone());
+        api.run(|client| async move {
+            let routed = |pod: Option<&Pod>| pod.is_none_or(|pod| pod.annotations().contains_key(&key(OVN, "routed")));
+            let wait = await_condition(kube::Api::namespaced(client, &namespace), &name, routed);
+            tokio::time::timeout(Duration::from_secs(20), wait).await.ok();
+            Ok(())
+        })?;
+        api.get(Kind::POD, &self.namespace, &self.name)
     }
 
     /// Connects an interface to its switch port, and waits until OVN has installed the flows.

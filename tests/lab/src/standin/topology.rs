@@ -99,6 +99,8 @@ impl Topology {
         let subnet = Subnet::parse(object)?;
         let Some(vpc) = &subnet.vpc else { return Ok(subnet) };
         ensure!(self.vpcs.contains_key(vpc), "the Vpc {vpc} does not exist");
+        // The two ends of its link to the router would have one name.
+        ensure!(*vpc != subnet.name, "a Subnet cannot have the name of its Vpc");
         for other in self.subnets_of(vpc) {
             let overlaps = |a: &IpNet| other.blocks.iter().any(|(b, _)| a.contains(b) || b.contains(a));
             if subnet.blocks.iter().any(|(network, _)| overlaps(network)) {
