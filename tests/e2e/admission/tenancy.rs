@@ -75,7 +75,10 @@ fn a_tenant_is_refused_every_way_beyond_its_namespace() -> Result<()> {
     ] {
         for (version, field) in [V2, V1].into_iter().zip(fields) {
             let mut manifest = own(version, &patch);
-            stage.kubectl("replace --as=tenant", &manifest)?.refused(&[(field, reason)])?;
+            // A replacement can conflict with the controller's write of the status.
+            eventually("it is refused", || {
+                stage.kubectl("replace --as=tenant", &manifest)?.refused(&[(field, reason)])
+            })?;
             manifest["metadata"]["name"] = json!("second");
             stage.kubectl("create --as=tenant", &manifest)?.refused(&[(field, reason)])?;
             stage.try_out(&manifest)?.refused(&[])?;
@@ -94,7 +97,7 @@ fn the_conversion_annotation_gives_a_tenant_nothing() -> Result<()> {
     let field = format!("metadata.annotations[{CONVERSION}]");
     annotate(V1, json!({"precedence": 9}))?.refused(&[(&field, ONLY_ADMINS)])?;
     let answer = annotate(V1, json!({"order": [{"cidrs": ["10.16.8.0/24"]}]}))?;
-    answer.refused(&[("spec.selectors[0]", "split it into two entries"), (&field, ONLY_ADMINS)])?;
+    answer.refused(&[(&field, "split it into two entries"), (&field, ONLY_ADMINS)])?;
 
     // Fields that a version has itself are never read from the annotation.
     annotate(V1, json!({"workload": {"image": "example.com/mine"}, "sources": [{"pods": {}}]}))?.accepted()?;

@@ -23,6 +23,11 @@ fn scaling_needs_an_address_of_each_family_for_each_replica() -> Result<()> {
         let field = if version == V2 { "spec.external.ips" } else { "spec.externalIPs" };
         scale(1)?.refused(&[])?;
         scale(2)?.refused(&[(field, "2 replicas need 2 IPv6 addresses, and 1 is listed")])?;
+        if version != KUBE_OVN {
+            // The CRD's own rule answers before the webhook is asked.
+            let answer = scale(3)?;
+            ensure!(answer.errors.concat().contains("must list an address for each replica"), "{answer:#?}");
+        }
     }
     Ok(())
 }

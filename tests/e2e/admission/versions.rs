@@ -43,7 +43,10 @@ fn server_side_apply_can_move_between_versions() -> Result<()> {
     apply(idle(V2, "moved", rich()))?;
     let spec = stage.get(V2, "moved")?["spec"].take();
     assert_eq!((&spec["precedence"], &spec["vpc"]), (&json!(5), &json!("ovn-cluster")));
-    apply(idle(V1, "moved", json!({})))?;
+    // The API server sees that the manifest still sets `sources`, so it would keep selectors that are only omitted.
+    let mut back = idle(V1, "moved", json!({}));
+    back["spec"]["selectors"] = json!([]);
+    apply(back)?;
     assert_eq!(stage.get(V2, "moved")?["spec"]["sources"], json!([{"cidrs": ["10.16.8.0/24"], "snat": true}]));
     Ok(())
 }
