@@ -141,6 +141,12 @@ tables! {
     pods: views::Pod = "", "v1", "Pod", "pods";
     service_cidrs: views::ServiceCidr = "networking.k8s.io", "v1", "ServiceCIDR", "servicecidrs";
     network_policies: views::NetworkPolicy = "networking.k8s.io", "v1", "NetworkPolicy", "networkpolicies";
+    antrea_gateways: views::AntreaGateway = "multicluster.crd.antrea.io", "v1alpha1", "Gateway", "gateways";
+    exports: views::ServiceExport = "networking.kubeslice.io", "v1beta1", "ServiceExport", "serviceexports";
+    slices: views::Slice = "networking.kubeslice.io", "v1beta1", "Slice", "slices";
+    export_configs: views::ExportConfig = "controller.kubeslice.io", "v1alpha1", "ServiceExportConfig", "serviceexportconfigs";
+    service_entries: views::ServiceEntry = "networking.istio.io", "v1beta1", "ServiceEntry", "serviceentries";
+    virtual_services: views::VirtualService = "networking.istio.io", "v1beta1", "VirtualService", "virtualservices";
     deployments: views::Deployment = "apps", "v1", "Deployment", "deployments";
     replica_sets: views::ReplicaSet = "apps", "v1", "ReplicaSet", "replicasets";
     budgets: views::Budget = "policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets";

@@ -7,11 +7,13 @@ mod finding;
 pub mod gateway;
 mod meta;
 pub mod net;
+pub mod review;
 mod selector;
+pub mod syntax;
 pub mod views;
 
 pub use changes::Changes;
 pub use cluster::{Cluster, Kind, Table, View};
 pub use finding::{Finding, Findings, Severity};
-pub use meta::{Key, Labels, Meta, OwnerRef};
+pub use meta::{Key, Labels, Meta, OwnerRef, Record, hash};
 pub use selector::{Operator, Requirement, Selector};

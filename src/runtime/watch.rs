@@ -28,6 +28,7 @@ const WATCH_SECONDS: u32 = 60;
 pub struct Watches {
     client: Client,
     store: Store,
+    namespace: Option<String>,
     states: Arc<Mutex<BTreeMap<Kind, State>>>,
 }
 
@@ -45,7 +46,13 @@ pub struct Health {
 
 impl Watches {
     pub fn new(client: Client, store: Store) -> Self {
-        Self { client, store, states: Arc::default() }
+        Self { client, store, namespace: None, states: Arc::default() }
+    }
+
+    /// The same watches, of which new ones see a single namespace. Only for kinds that one module alone reads.
+    #[must_use]
+    pub fn within(&self, namespace: &str) -> Self {
+        Self { namespace: Some(namespace.into()), ..self.clone() }
     }
 
     /// Watches a kind whose table is not whole until the cluster serves it.
@@ -88,7 +95,11 @@ impl Watches {
     }
 
     async fn follow<T: View>(self, config: watcher::Config, optional: bool) {
-        let mut events = pin!(watcher::watcher(Api::<Decoded<T>>::all(self.client.clone()), config));
+        let api: Api<Decoded<T>> = match &self.namespace {
+            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &()),
+            None => Api::all(self.client.clone()),
+        };
+        let mut events = pin!(watcher::watcher(api, config));
         // Objects go straight into the table, so that a relist holds their keys twice and nothing else.
         let mut listing: Option<HashSet<_>> = None;
         let (mut retry, mut complaint) = (FIRST_RETRY, String::new());

@@ -63,7 +63,7 @@ pub trait Admission: Send + Sync + 'static {
     fn validate<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Findings>;
 
     /// Edits `object`, a copy of the request's. The difference is sent as a JSON patch.
-    fn mutate(&self, request: &Request, object: &mut Value);
+    fn mutate(&self, _request: &Request, _object: &mut Value) {}
 
     /// Judges the request as [`mutate`](Self::mutate) left it. An error denies it there and then, with every finding,
     /// before the API server's schema can deny it with only some. Without an error the findings are dropped.

@@ -1,10 +1,12 @@
 //! Namespaces, nodes and Service ranges.
 
+use std::net::IpAddr;
+
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Taint;
 use serde::Deserialize;
 
-use super::{Condition, condition};
+use super::{Candidacy, Condition, condition};
 use crate::api::{Labels, Meta};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -30,11 +32,17 @@ impl From<RawNamespace> for Namespace {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "RawNode")]
 pub struct Node {
+    pub uid: String,
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub ready: bool,
     /// The OVN port group in which kube-ovn keeps the node's pods.
     pub port_group: Option<String>,
+    /// In the order of its status.
+    pub internal_ips: Vec<IpAddr>,
+    pub external_ips: Vec<IpAddr>,
+    /// Present if the node is annotated as one that may face other clusters.
+    pub candidacy: Option<Candidacy>,
 }
 
 #[derive(Default, Deserialize)]
@@ -48,6 +56,7 @@ struct RawNode {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct NodeMeta {
+    uid: String,
     labels: Labels,
     annotations: NodeAnnotations,
 }
@@ -56,6 +65,10 @@ struct NodeMeta {
 struct NodeAnnotations {
     #[serde(rename = "ovn.kubernetes.io/port_name")]
     port_name: Option<String>,
+    #[serde(rename = "multicluster.antrea.io/gateway")]
+    gateway: Option<String>,
+    #[serde(rename = "multicluster.antrea.io/gateway-ip")]
+    gateway_ip: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -68,6 +81,21 @@ struct NodeSpec {
 #[serde(default)]
 struct NodeStatus {
     conditions: Vec<Condition>,
+    addresses: Vec<NodeAddress>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeAddress {
+    #[serde(rename = "type")]
+    kind: String,
+    address: String,
+}
+
+impl NodeStatus {
+    fn addresses(&self, kind: &str) -> Vec<IpAddr> {
+        self.addresses.iter().filter(|it| it.kind == kind).filter_map(|it| it.address.parse().ok()).collect()
+    }
 }
 
 impl From<RawNode> for Node {
@@ -78,10 +106,14 @@ impl From<RawNode> for Node {
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '.' || c == '_')
         };
         Self {
+            uid: metadata.uid,
             labels: metadata.labels,
             taints: spec.taints,
             ready: condition(&status.conditions, "Ready", "True").is_some(),
             port_group: metadata.annotations.port_name.map(|name| name.replace('-', ".")).filter(is_identifier),
+            internal_ips: status.addresses("InternalIP"),
+            external_ips: status.addresses("ExternalIP"),
+            candidacy: metadata.annotations.gateway.map(|_| Candidacy { gateway_ip: metadata.annotations.gateway_ip }),
         }
     }
 }

@@ -1,15 +1,24 @@
 //! Slim, read-only views of other projects' kinds. Each keeps only what Postern decides by, so that a change to
 //! anything else compares equal and wakes nobody.
 
+mod antrea;
 mod core;
+mod istio;
 mod kube_ovn;
+mod kubeslice;
 mod network_policy;
 mod pod;
 mod workload;
 
 pub use core::{Namespace, Node, ServiceCidr};
 
+pub use antrea::{AntreaGateway, Candidacy};
+pub use istio::{ServiceEntry, VirtualService};
 pub use kube_ovn::{Attachment, BfdPort, Block, KubeOvnGateway, Pool, Provider, Subnet, Vpc};
+pub use kubeslice::{
+    DiscoveryEndpoint, DiscoveryPort, ExportConfig, ExportConfigSpec, ExportPort, ExportSpec, ExportStatus,
+    ExportedPod, IngressPod, ServiceExport, Slice,
+};
 pub use network_policy::{NetworkPolicy, Passage};
 pub use pod::{GatewayPod, Pod, SERVING};
 use serde::{Deserialize, Deserializer};

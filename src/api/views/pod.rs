@@ -16,6 +16,8 @@ pub struct Pod {
     pub labels: Labels,
     /// Whether the pod is on the pod network and can still send. A terminating pod can.
     pub live: bool,
+    /// Its address, while it is running, Ready and not terminating.
+    pub endpoint: Option<IpAddr>,
     /// The KubeVirt machine after which the pod's port is named.
     pub machine: Option<Box<str>>,
     /// Present when the pod wears the gateway label. Only its owner proves that it is a gateway's.
@@ -85,6 +87,8 @@ struct RawSpec {
 #[serde(default, rename_all = "camelCase")]
 struct RawStatus {
     phase: String,
+    #[serde(rename = "podIP")]
+    pod_ip: String,
     conditions: Vec<Condition>,
     init_container_statuses: Vec<ContainerStatus>,
     container_statuses: Vec<ContainerStatus>,
@@ -162,6 +166,22 @@ impl From<RawPod> for Pod {
                 trouble: status.trouble(),
             })
         });
-        Self { labels, live: !spec.host_network && !finished, machine: annotations.machine, gateway }
+        let ready = status.phase == "Running" && condition(&status.conditions, "Ready", "True").is_some();
+        let endpoint = status.pod_ip.parse().ok().filter(|_| ready && deletion_timestamp.is_none());
+        Self { labels, live: !spec.host_network && !finished, endpoint, machine: annotations.machine, gateway }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ordinary_pod_takes_64_bytes_and_its_labels() {
+        let text = r#"{"metadata": {"uid": "u", "annotations": {"a": "b"}}, "spec": {"nodeName": "n"},
+            "status": {"phase": "Running", "podIP": "10.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]}}"#;
+        let wanted = Pod { live: true, endpoint: Some([10, 0, 0, 1].into()), ..Pod::default() };
+        assert_eq!(serde_json::from_str::<Pod>(text).unwrap(), wanted);
+        assert!(size_of::<Pod>() <= 64);
     }
 }

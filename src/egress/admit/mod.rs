@@ -76,7 +76,10 @@ pub fn review(object: &Value, old: Option<&Value>, cluster: &Cluster, config: &C
     }
     let new = Manifest::read(object);
     let Some(old) = old.map(Manifest::read) else { return judge(&new, None, true, cluster, config) };
-    update::ratchet(judge(&new, Some(&old), true, cluster, config), &judge(&old, None, false, cluster, config))
+    crate::api::review::ratchet(
+        judge(&new, Some(&old), true, cluster, config),
+        &judge(&old, None, false, cluster, config),
+    )
 }
 
 /// What is wrong with the form of a manifest: unknown fields and values of the wrong type, which conversion would lose.

@@ -1,7 +1,8 @@
 //! Rules name fields as v2 does. A report files their findings under the names that the author used.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
+pub(super) use crate::api::syntax::Quoted;
 use crate::api::{
     Findings, Severity,
     gateway::{CONVERSION, v1, v2},
@@ -118,18 +119,6 @@ pub(super) fn annotation() -> String {
 /// The two sides of a gateway, each with its path.
 pub(super) fn sides(spec: &v2::Spec) -> [(&'static str, &v2::Side); 2] {
     [("spec.internal", &spec.internal), ("spec.external", &spec.external)]
-}
-
-/// Shows a user's text in a message: quoted, escaped and cut short.
-pub(super) struct Quoted<'a>(pub &'a str);
-
-impl Display for Quoted<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.char_indices().nth(80) {
-            Some((end, _)) => write!(f, "{:?}...", &self.0[..end]),
-            None => write!(f, "{:?}", self.0),
-        }
-    }
 }
 
 /// A count with its noun or verb, such as "1 node" or "2 nodes".

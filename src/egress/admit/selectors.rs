@@ -1,7 +1,5 @@
 //! Label and node selectors, held to Kubernetes' own rules.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::{
     api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm},
     apimachinery::pkg::apis::meta::v1::LabelSelector,
@@ -13,50 +11,10 @@ use super::{
 };
 use crate::api::gateway::v2;
 
-const ON_LABELS: [&str; 4] = ["In", "NotIn", "Exists", "DoesNotExist"];
 const ON_NODE_LABELS: [&str; 6] = ["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"];
 
 pub(super) fn check_label_selector(selector: &LabelSelector, path: &str, report: &mut Report) {
-    if let Some(labels) = &selector.match_labels {
-        check_labels(labels, path, report);
-    }
-    for (index, it) in selector.match_expressions.iter().flatten().enumerate() {
-        let path = format!("{path}.matchExpressions[{index}]");
-        check_expression(&it.key, &it.operator, it.values.as_deref().unwrap_or_default(), &ON_LABELS, &path, report);
-    }
-}
-
-fn check_labels(labels: &BTreeMap<String, String>, path: &str, report: &mut Report) {
-    for (key, value) in labels {
-        if let Err(reason) = syntax::label_key(key) {
-            report.error(format_args!("{path}.matchLabels"), reason);
-        } else if let Err(reason) = syntax::label_value(value) {
-            report.error(format_args!("{path}.matchLabels[{key}]"), reason);
-        }
-    }
-}
-
-fn check_expression(key: &str, operator: &str, values: &[String], known: &[&str], path: &str, report: &mut Report) {
-    if let Err(reason) = syntax::label_key(key) {
-        report.error(format_args!("{path}.key"), reason);
-    }
-    if !known.contains(&operator) {
-        let message = format!("must be one of {}, not {}", known.join(", "), Quoted(operator));
-        return report.error(format_args!("{path}.operator"), message);
-    }
-    let (fits, needs) = match operator {
-        "In" | "NotIn" => (!values.is_empty(), "needs at least one value"),
-        "Gt" | "Lt" => (matches!(values, [only] if only.parse::<i64>().is_ok()), "needs exactly one whole number"),
-        _ => (values.is_empty(), "takes no values"),
-    };
-    if !fits {
-        report.error(format_args!("{path}.values"), format_args!("the operator {operator} {needs}"));
-    }
-    for (index, value) in values.iter().enumerate() {
-        if let Err(reason) = syntax::label_value(value) {
-            report.error(format_args!("{path}.values[{index}]"), reason);
-        }
-    }
+    syntax::check_label_selector(selector, path, &mut |field, message| report.error(field, message));
 }
 
 fn check_field(requirement: &NodeSelectorRequirement, path: &str, report: &mut Report) {
@@ -74,10 +32,11 @@ fn check_field(requirement: &NodeSelectorRequirement, path: &str, report: &mut R
 }
 
 pub(super) fn node_term(selector: &v2::NodeSelector, path: &str, report: &mut Report) -> NodeSelectorTerm {
-    check_labels(&selector.match_labels, path, report);
+    let error = &mut |field, message| report.error(field, message);
+    syntax::check_labels(&selector.match_labels, path, error);
     for (index, it) in selector.match_expressions.iter().enumerate() {
         let (path, values) = (format!("{path}.matchExpressions[{index}]"), it.values.as_deref().unwrap_or_default());
-        check_expression(&it.key, &it.operator, values, &ON_NODE_LABELS, &path, report);
+        syntax::check_expression(&it.key, &it.operator, values, &ON_NODE_LABELS, &path, error);
     }
     for (index, requirement) in selector.match_fields.iter().enumerate() {
         check_field(requirement, &format!("{path}.matchFields[{index}]"), report);

@@ -1,18 +1,9 @@
 //! The names of what a gateway owns. They are stored in OVN and in the cluster, so they must never change.
 
-use std::{fmt::Write, net::IpAddr};
+use std::net::IpAddr;
 
-use ring::digest::{SHA256, digest};
-
+pub use crate::api::hash;
 use crate::api::{Key, net::Family};
-
-/// The first `bytes` of the SHA-256 of `text`, in hex.
-pub fn hash(text: &str, bytes: usize) -> String {
-    digest(&SHA256, text.as_bytes()).as_ref().iter().take(bytes).fold(String::new(), |mut hex, byte| {
-        let _ = write!(hex, "{byte:02x}");
-        hex
-    })
-}
 
 /// The name of a gateway's Deployment and budget. It leaves room for a ReplicaSet's suffix.
 pub fn workload(prefix: &str, gateway: &str) -> String {
