@@ -20,6 +20,7 @@ test: lint unit integration lab-down
 lint: shellcheck build
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
+	$(TOOLS) "$$POSTERN_TOOLS/cargo-deny" --locked check licenses bans sources
 	$(TOOLS) "$$POSTERN_TOOLS/helm" lint --strict charts/postern \
 		--set agent.image=localhost/postern:1 --set ovn.northbound=tcp:192.0.2.10:6641
 

@@ -13,6 +13,7 @@ use crate::process::quoted;
 use crate::state::{replace, require_root, setting};
 
 const KUBERNETES: &str = "kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm";
+const CHECKS: &str = "cargo-deny=0.19";
 const DEBIAN: &str = "ovn-central,ovn-host,openvswitch-switch,etcd-server,containerd,runc,containernetworking-plugins,\
                       busybox-static,nftables,ethtool,iproute2,bird2,conntrack,tcpdump";
 const KUBERNETES_TOOLS: &str = "helm kube-apiserver kube-controller-manager kubectl";
@@ -27,7 +28,8 @@ pub fn ensure() -> Result<PathBuf> {
     let cache = cache.canonicalize()?;
     let lock = File::create(cache.join("lock"))?;
     lock.lock()?;
-    install(&cache, "kube", KUBERNETES, kubernetes)?;
+    install(&cache, "kube", KUBERNETES, |folder| conda(folder, KUBERNETES))?;
+    install(&cache, "checks", CHECKS, |folder| conda(folder, CHECKS))?;
     install(&cache, "trixie", DEBIAN, debian)?;
     write_tools(&cache)?;
     Ok(cache)
@@ -48,13 +50,13 @@ fn install(cache: &Path, name: &str, packages: &str, installer: fn(&Path) -> Res
     Ok(fs::write(receipt, packages)?)
 }
 
-fn kubernetes(folder: &Path) -> Result<Command> {
+fn conda(folder: &Path, packages: &str) -> Result<Command> {
     let program = ["micromamba", "mamba", "conda"].into_iter().find_map(find).context(
         "the lab gets Kubernetes from conda-forge, and none of micromamba, mamba and conda is on PATH; \
          install one: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html",
     )?;
     let mut command = Command::new(program);
-    command.args(["create", "-y", "-p"]).arg(folder).args(["-c", "conda-forge"]).args(KUBERNETES.split(' '));
+    command.args(["create", "-y", "-p"]).arg(folder).args(["-c", "conda-forge"]).args(packages.split(' '));
     Ok(command)
 }
 
@@ -123,6 +125,7 @@ fn write_tools(cache: &Path) -> Result<()> {
     for name in KUBERNETES_TOOLS.split(' ') {
         wrap(name, quoted(cache.join("kube/bin").join(name).display()))?;
     }
+    wrap("cargo-deny", quoted(cache.join("checks/bin/cargo-deny").display()))?;
     let libraries = root.join(libraries());
     let loader = format!("{} --library-path {}", quoted(libraries.join(LOADER).display()), quoted(libraries.display()));
     for name in DEBIAN_TOOLS.split(' ') {
