@@ -92,6 +92,11 @@ impl Rules<'_, '_> {
                 self.report.error(format_args!("{path}.snat"), message);
             }
             self.pods(pods, path);
+            // Selected pods may be in any subnet of the VPC, and most are in the default one.
+            let default = super::default_subnet(self.subject.vpc(), self.subject.cluster);
+            for block in self.subject.cluster.subnets.named(default).into_iter().flat_map(|subnet| &subnet.blocks) {
+                self.carried(block.network, format_args!("{path}.pods"));
+            }
         } else if !has_ranges {
             let fields = if self.report.is_v1() { "subnets or ipBlocks" } else { "pods, subnets or cidrs" };
             self.report.error(path, format_args!("the entry is empty; give it {fields}"));

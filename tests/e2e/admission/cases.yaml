@@ -274,6 +274,11 @@
 - name: a family that cannot be carried
   spec: {external: {subnet: admission-v4}, sources: [{cidrs: [10.16.8.0/24, "fd00:10:16::100/120"]}]}
   warnings: [["spec.sources[0].cidrs[1]", "spec.policies[0].ipBlocks[1]", the external subnet admission-v4 has no IPv6]]
+- name: a family of selected pods that cannot be carried
+  spec:
+    external: {subnet: admission-v4}
+    sources: [{pods: {namespaceSelector: {matchLabels: {team: nobody}}}}]
+  warnings: [["spec.sources[0].pods", "spec.selectors[0]", the external subnet admission-v4 has no IPv6]]
 - name: more replicas than nodes
   spec: {replicas: 2, workload: {nodeSelector: [{matchLabels: {kubernetes.io/hostname: node1}}]}}
   warnings: [[spec.replicas, "2 replicas need a node each, and only 1 node can hold one"]]
