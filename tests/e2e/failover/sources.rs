@@ -163,6 +163,6 @@ pub fn too_few_addresses_and_a_new_prefix_are_refused() {
         scene.gateway(name, json!({"replicas": 0, "sources": [scene.select(name)], "workload": before}));
         let patch = json!({"workload": {"prefix": after}});
         let refusal = scene.scope.existing_gateway(name).patch(&patch).unwrap_err().to_string();
-        assert!(refusal.contains("prefix") && refusal.contains("is immutable"), "{refusal}");
+        assert!(refusal.contains("spec.workload.prefix: cannot change from"), "{refusal}");
     }
 }

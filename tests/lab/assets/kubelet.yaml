@@ -20,3 +20,5 @@ maxPods: 250
 # Renewed every 4 s; the controller manager waits 16 s before it calls the node NotReady.
 nodeLeaseDurationSeconds: 16
 nodeStatusUpdateFrequency: 4s
+# Without a cgroup for each pod, the kubelet 1.34 can crash in this feature's code when a container is killed.
+featureGates: {InPlacePodVerticalScaling: false}
