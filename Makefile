@@ -12,8 +12,11 @@ TOOLS := POSTERN_TOOLS=$$($(LAB) tools) && export POSTERN_TOOLS &&
 INTEGRATION := $(filter-out e2e,$(shell awk -F'"' '/^name = / {name = $$2} /^test = false/ {print name}' Cargo.toml))
 SCRIPTS := .ci/run $(shell find . -name '*.sh' -not -path './target/*' -not -path './.lab/*' 2>/dev/null)
 
+# make runs a line that names MAKE even under -n, and the one in `test` takes the lab down.
+SUBMAKE := $(MAKE)
+
 test: lint unit integration lab-down
-	@trap '$(LAB) down' EXIT; trap 'exit 130' INT TERM; $(MAKE) --no-print-directory e2e || { \
+	@trap '$(LAB) down' EXIT; trap 'exit 130' INT TERM; $(SUBMAKE) --no-print-directory e2e || { \
 		mkdir -p target/lab-logs; cp "$${POSTERN_LAB_DIR:-.lab}"/logs/* target/lab-logs; \
 		echo "The lab's logs are in target/lab-logs." >&2; exit 1; }
 

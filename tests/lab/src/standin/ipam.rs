@@ -209,8 +209,8 @@ fn ranges(list: &Value) -> Vec<RangeInclusive<IpAddr>> {
         if let Ok(network) = text.parse::<IpNet>() {
             return Some(network.network()..=network.broadcast());
         }
-        let (first, last) = text.split_once("..").unwrap_or((text, text));
-        Some(first.parse().ok()?..=last.parse().ok()?)
+        let (low, high) = text.split_once("..").unwrap_or((text, text));
+        Some(low.parse().ok()?..=high.parse().ok()?)
     };
     list.items().iter().filter_map(|item| range(item.text())).collect()
 }
