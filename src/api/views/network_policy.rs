@@ -48,7 +48,7 @@ impl From<RawPolicy> for NetworkPolicy {
         };
         let open_in = spec.ingress.into_iter().flatten().any(|rule| allows_all(rule.from, rule.ports));
         Self {
-            pods: Option::from(spec.pod_selector).as_ref().map(Selector::from).unwrap_or_default(),
+            pods: spec.pod_selector.as_ref().map(Selector::from).unwrap_or_default(),
             ingress: passage("Ingress", true, open_in),
             egress: passage(
                 "Egress",

@@ -120,6 +120,9 @@ pub(super) fn check_overlaps(subject: &Subject, spec: &Spec, report: &mut Report
     }
 }
 
+/// The index of the entry that selects a pod, and the pod's name and labels.
+type SelectedPod<'a> = (usize, &'a Key, &'a Labels);
+
 /// A gateway's sources, arranged for comparing with many others.
 struct Footprint<'a> {
     subject: &'a Subject<'a>,
@@ -127,8 +130,8 @@ struct Footprint<'a> {
     spec: &'a Spec,
     /// Each `pods` entry with its index.
     selectors: Vec<(usize, &'a PodSource)>,
-    /// For each namespace that holds selected pods: its labels, and those pods with the entry that selects each.
-    selected: Vec<(&'a Labels, Vec<(usize, &'a Key, &'a Labels)>)>,
+    /// For each namespace that holds selected pods: its labels, and those pods.
+    selected: Vec<(&'a Labels, Vec<SelectedPod<'a>>)>,
     budget: usize,
 }
 

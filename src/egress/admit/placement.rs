@@ -108,9 +108,8 @@ pub(super) fn check_namespace(subject: &Subject, report: &mut Report) {
     };
     let selecting =
         || subject.cluster.network_policies.in_namespace(namespace).filter(|(_, it)| it.pods.matches(&labels));
-    let directions: [(&str, fn(&NetworkPolicy) -> Passage); 2] =
-        [("ingress", |it| it.ingress), ("egress", |it| it.egress)];
-    for (direction, passage) in directions {
+    for direction in ["ingress", "egress"] {
+        let passage = |policy: &NetworkPolicy| if direction == "ingress" { policy.ingress } else { policy.egress };
         if let Some((Passage::Restricted, key)) = selecting().map(|(key, policy)| (passage(policy), key)).max() {
             let message = format!(
                 "NetworkPolicy {} restricts the {direction} of the gateway's pods, and so the traffic that they \

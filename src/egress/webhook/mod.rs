@@ -127,9 +127,9 @@ impl Admitter {
                 let (mut findings, message) =
                     (Findings::default(), format!("cannot read the gateway to check it: {reason}"));
                 if is_kube_ovn(request) {
-                    findings.warn("spec.replicas", message)
+                    findings.warn("spec.replicas", message);
                 } else {
-                    findings.error("spec.replicas", message)
+                    findings.error("spec.replicas", message);
                 }
                 findings
             }
