@@ -1,5 +1,5 @@
 # `make demo` shows Postern at work, and `make test` checks everything. Both need root on Linux: see docs/lab.md.
-.PHONY: test lint unit integration e2e demo lab-up lab-down build shellcheck
+.PHONY: test lint unit integration e2e bench demo lab-up lab-down build shellcheck
 .NOTPARALLEL:
 
 # A failed test names its cause; a backtrace of the lab would only bury it.
@@ -44,6 +44,11 @@ e2e: build
 		echo "There is no suite $(SUITE). These exist:" $$(sed -n 's/^mod \(.*\);/\1/p' tests/e2e/main.rs) >&2; exit 1; }
 	$(LAB) up
 	$(TOOLS) cargo test --locked --test e2e -- --test-threads=1 $(addsuffix ::,$(SUITE))
+
+# KEYS="a b" takes only those measures: see docs/performance.md.
+bench: build
+	$(TOOLS) POSTERN_LAB=$(abspath $(LAB)) POSTERN_BIN=$(abspath $(dir $(LAB))../release/postern) \
+		cargo bench --locked --bench scale
 
 demo: build
 	@$(LAB) demo

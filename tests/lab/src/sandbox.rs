@@ -13,6 +13,8 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Secret;
@@ -73,7 +75,8 @@ impl Sandbox {
             .envs(container["env"].items().iter().map(|variable| (variable["name"].text(), moved(&variable["value"]))));
         // With one name for all, a restart need not wait for the Lease.
         command.env("POSTERN_POD_NAME", RELEASE);
-        let mut postern = Postern { process: Daemon::start(&mut command, self.server.folder(), RELEASE)?, metrics };
+        let folder = self.server.folder().to_owned();
+        let mut postern = Postern { process: Daemon::start(&mut command, &folder, RELEASE)?, metrics, command, folder };
         eventually("Postern is ready", || match postern.process.check() {
             Ok(()) => postern.get("/readyz").map(Ok),
             Err(stopped) => Ok(Err(stopped)),
@@ -124,6 +127,8 @@ pub(crate) fn definitions(names: &[&str]) -> Result<String> {
 pub struct Postern {
     process: Daemon,
     metrics: u16,
+    command: Command,
+    folder: PathBuf,
 }
 
 impl Postern {
@@ -144,6 +149,18 @@ impl Postern {
 
     pub fn pid(&self) -> u32 {
         self.process.child.id()
+    }
+
+    /// Ends it as a crash would.
+    pub fn kill(&mut self) -> Result<()> {
+        self.process.child.kill()?;
+        Ok(self.process.child.wait().map(drop)?)
+    }
+
+    /// Starts it again after [`kill`](Self::kill), with a new log, and does not wait until it is ready.
+    pub fn resume(&mut self) -> Result<()> {
+        self.process = Daemon::start(&mut self.command, &self.folder, RELEASE)?;
+        Ok(())
     }
 
     /// Ends it as the kubelet would, and waits.

@@ -1,0 +1,66 @@
+//! `make bench`. `docs/performance.md` gives the method of each measure.
+//!
+//! ```text
+//! traffic   on the lab, which is then taken down
+//! convert   in this process
+//! stage     an API server, an OVN database and Postern ──> routed, apply, admission, start
+//! ```
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "the database server is the tests' own")]
+
+mod admission;
+mod apply;
+mod convert;
+mod figures;
+mod host;
+mod northbound;
+mod objects;
+mod routed;
+#[path = "../../tests/ovsdb/server.rs"]
+mod server;
+mod stage;
+mod start;
+mod traffic;
+
+use std::{env, process::ExitCode};
+
+use anyhow::{Result, ensure};
+
+use self::{figures::Figures, stage::Stage};
+
+const GATEWAYS: usize = 500;
+const PODS: usize = 20_000;
+
+fn main() -> Result<ExitCode> {
+    if let [_, role, kubeconfig, folder] = &env::args().collect::<Vec<_>>()[..]
+        && role == host::ROLE
+    {
+        return host::run(kubeconfig.as_ref(), folder.as_ref()).map(|()| ExitCode::SUCCESS);
+    }
+    let shrink = env::var("SHRINK").map_or(Ok(1), |text| text.parse())?;
+    ensure!([1, 2, 5, 10].contains(&shrink), "SHRINK must be 1, 2, 5 or 10");
+    let mut figures = Figures::new(&env::var("KEYS").unwrap_or_default())?;
+    figures.attempt(&[traffic::SUITE_KEYS, traffic::LAB_KEYS].concat(), traffic::measure);
+    figures.attempt(&["convert_ratio"], convert::measure);
+    let staged = [routed::KEYS, &["apply_ratio", "admission_p99_ratio"], start::KEYS, &["restart_writes"]].concat();
+    figures.attempt(&staged, |figures| on_stage(figures, shrink));
+    figures.report(shrink == 1 && !cfg!(debug_assertions))
+}
+
+fn on_stage(figures: &mut Figures, shrink: usize) -> Result<()> {
+    let pods = PODS / shrink;
+    let mut stage = Stage::new(GATEWAYS / shrink)?;
+    stage.grow_to(pods / 10)?;
+    let small = figures.wants(&["pod_routed_growth"]).then(|| routed::sample(&mut stage)).transpose()?;
+    stage.grow_to(pods)?;
+    figures.set("pod_bytes", stage.pod_bytes()?);
+    figures.attempt(routed::KEYS, |figures| routed::measure(figures, &mut stage, small));
+    figures.attempt(&["apply_ratio", "admission_p99_ratio"], |figures| {
+        let host = host::Host::start(&stage)?;
+        figures.attempt(&["admission_p99_ratio"], |figures| admission::measure(figures, &stage, &host));
+        figures.attempt(&["apply_ratio"], |figures| apply::measure(figures, &stage, &host));
+        Ok(())
+    });
+    figures.attempt(start::KEYS, |figures| start::cold(figures, &mut stage));
+    figures.attempt(&["restart_writes"], |figures| start::warm(figures, &mut stage));
+    Ok(())
+}

@@ -1,0 +1,176 @@
+//! Starting Postern: against a database without its rows, and against one that has them all.
+
+use std::{
+    collections::BTreeMap,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use futures::future::try_join_all;
+use kube::{Client, api::ListParams, core::Request};
+use lab::{Json, Kind, Run, eventually};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json};
+
+use crate::{
+    figures::{Figures, median, peak_mib, progress},
+    northbound::{POLICY, TABLES, transaction},
+    stage::Stage,
+};
+
+pub const KEYS: &[&str] = &["cold_start_ratio", "rss_mib"];
+const ROUNDS: usize = 3;
+/// The size of the pages in which Postern lists.
+const PAGE: u32 = 500;
+const LABEL: &str = "postern.dev/gateway";
+/// What Postern lists, with its label selector.
+const LISTS: [(&str, &str); 13] = [
+    ("/api/v1/pods", ""),
+    ("/api/v1/nodes", ""),
+    ("/api/v1/namespaces", ""),
+    ("/apis/postern.dev/v2/vpcegressgateways", ""),
+    ("/apis/kubeovn.io/v1/vpcs", ""),
+    ("/apis/kubeovn.io/v1/subnets", ""),
+    ("/apis/kubeovn.io/v1/ippools", ""),
+    ("/apis/k8s.cni.cncf.io/v1/network-attachment-definitions", ""),
+    ("/apis/networking.k8s.io/v1/servicecidrs", ""),
+    ("/apis/networking.k8s.io/v1/networkpolicies", ""),
+    ("/apis/apps/v1/deployments", LABEL),
+    ("/apis/apps/v1/replicasets", LABEL),
+    ("/apis/policy/v1/poddisruptionbudgets", LABEL),
+];
+
+pub fn cold(figures: &mut Figures, stage: &mut Stage) -> Result<()> {
+    progress("starting from cold");
+    let (size, wanted) = (stage.monitor.size(), rows(stage));
+    let insertion = insertion(&wanted);
+    let (mut posterns, mut floors, mut peak) = (Vec::new(), Vec::new(), 0.0_f64);
+    for _ in 0..ROUNDS {
+        stage.postern.kill()?;
+        wipe(stage)?;
+        let began = Instant::now();
+        let lists = LISTS.map(|(path, labels)| stage.runtime.spawn(list(stage.client.clone(), path, labels)));
+        let listed: usize = stage.runtime.block_on(try_join_all(lists))?.into_iter().sum::<Result<_>>()?;
+        stage.link.call(&insertion)?;
+        floors.push(stage.monitor.until("the floor's rows are written", |it| it.size() == size)? - began);
+        ensure!(listed > stage.ports.len(), "the floor listed only {listed} objects");
+
+        wipe(stage)?;
+        let began = Instant::now();
+        stage.postern.resume()?;
+        posterns.push(stage.monitor.until("all rows are written", |it| it.size() == size)? - began);
+        stage.until_settled()?;
+        ensure!(rows(stage) == wanted, "the rows differ from those before the start");
+        peak = peak.max(peak_mib(stage.postern.pid())?);
+    }
+    figures.ratio("cold_start", median(posterns), median(floors));
+    if figures.wants(&["rss_mib"]) {
+        figures.decimal("rss_before_relist_mib", peak);
+        relist(stage)?;
+        figures.decimal("rss_mib", peak.max(peak_mib(stage.postern.pid())?));
+    }
+    Ok(())
+}
+
+/// Each row with its table, in an order that does not depend on UUIDs, and without empty columns.
+fn rows(stage: &Stage) -> Vec<(&'static str, Value)> {
+    let filled = |(column, cell): &(&String, &Value)| !column.starts_with('_') && cell[1] != json!([]);
+    let slim = |row: Value| row.as_object().into_iter().flatten().filter(filled).map(|(k, v)| (k, v.clone())).collect();
+    let of = |table| stage.database.select(table).into_iter().map(move |row| (table, slim(row)));
+    let mut rows: Vec<(_, Value)> = TABLES.into_iter().flat_map(of).collect();
+    rows.sort_by_cached_key(|(table, row)| (*table, row.to_string()));
+    rows
+}
+
+fn insertion(rows: &[(&str, Value)]) -> String {
+    let named = || rows.iter().enumerate().map(|(index, (table, row))| (format!("r{index}"), *table, row));
+    let policies = named().filter(|(_, table, _)| *table == POLICY).map(|(name, ..)| json!(["named-uuid", name]));
+    let inserts =
+        named().map(|(name, table, row)| json!({"op": "insert", "table": table, "uuid-name": name, "row": row}));
+    transaction(inserts.chain([set_policies(&policies.collect::<Vec<_>>())]))
+}
+
+fn set_policies(policies: &[Value]) -> Value {
+    json!({"op": "update", "table": "Logical_Router", "where": [], "row": {"policies": ["set", policies]}})
+}
+
+fn wipe(stage: &mut Stage) -> Result<()> {
+    let deletes = TABLES.map(|table| json!({"op": "delete", "table": table, "where": []}));
+    stage.link.call(&transaction([set_policies(&[])].into_iter().chain(deletes)))?;
+    stage.monitor.until("the rows are gone", |monitor| monitor.size() == (0, 0)).map(drop)
+}
+
+/// Counts the objects of a list, and decodes none.
+async fn list(client: Client, path: &str, labels: &str) -> Result<usize> {
+    #[derive(Deserialize)]
+    struct Page {
+        metadata: Value,
+        items: Vec<IgnoredAny>,
+    }
+    let (mut params, mut count) = (ListParams::default().labels(labels).limit(PAGE), 0);
+    loop {
+        let page: Page = client.request(Request::new(path).list(&params)?).await?;
+        count += page.items.len();
+        match page.metadata["continue"].text() {
+            "" => return Ok(count),
+            token => params = params.continue_token(token),
+        }
+    }
+}
+
+/// A restarted API server cannot resume a watch from before its start, so Postern lists everything again.
+fn relist(stage: &mut Stage) -> Result<()> {
+    progress("restarting the API server, to force a relist");
+    stage.sandbox.server.stop();
+    stage.sandbox.server.resume()?;
+    let pages = stage.ports.len() / usize::try_from(PAGE)?;
+    eventually("Postern has listed the pods again", || {
+        thread::sleep(Duration::from_secs(1));
+        let metrics = stage.sandbox.server.command("kubectl").args(["get", "--raw", "/metrics"]).run()?;
+        let parts = ["apiserver_request_total{code=\"200\"", "resource=\"pods\"", "verb=\"LIST\""];
+        let lines = metrics.lines().filter(|line| parts.iter().all(|part| line.contains(part)));
+        let served: usize = lines.filter_map(|line| line.rsplit(' ').next()?.parse::<usize>().ok()).sum();
+        ensure!(served > pages, "the API server has served {served} of {pages} pages");
+        Ok(())
+    })?;
+    stage.prove_at_work()
+}
+
+pub fn warm(figures: &mut Figures, stage: &mut Stage) -> Result<()> {
+    progress("restarting Postern, and leaving it idle for a minute");
+    stage.until_settled()?;
+    stage.postern.kill()?;
+    let (before, rows_before) = (versions(stage)?, stage.monitor.writes);
+    stage.postern.resume()?;
+    eventually("Postern has looked at every gateway", || {
+        ensure!(stage.postern.metric("postern_reconciles_total")? >= u64::try_from(stage.gateways)?);
+        Ok(())
+    })?;
+    thread::sleep(Duration::from_mins(1));
+    stage.monitor.catch_up();
+    let after = versions(stage)?;
+    let changed = after.iter().filter(|(uid, version)| before.get(*uid) != Some(version)).count();
+    let deleted = before.keys().filter(|uid| !after.contains_key(*uid)).count();
+    let seen = u64::try_from(changed + deleted + stage.monitor.writes - rows_before)?;
+    // A write that changes nothing leaves no trace on a server, so Postern's own count matters too.
+    let sent = stage.postern.metric("postern_writes_total")?;
+    stage.prove_at_work()?;
+    figures.set("restart_writes_seen", seen);
+    figures.set("restart_writes_sent", sent);
+    figures.set("restart_writes", seen.max(sent));
+    Ok(())
+}
+
+/// The resource version of each object that Postern writes to, by UID.
+fn versions(stage: &Stage) -> Result<BTreeMap<String, String>> {
+    let budget = Kind("policy/v1", "poddisruptionbudgets");
+    let mut versions = BTreeMap::new();
+    for (kind, labels) in [(Kind::GATEWAY, ""), (Kind::DEPLOYMENT, LABEL), (budget, LABEL), (Kind::POD, LABEL)] {
+        for object in stage.sandbox.api.list(kind, "", labels)? {
+            let [uid, version] = ["uid", "resourceVersion"].map(|field| object["metadata"][field].text().to_owned());
+            versions.insert(uid, version);
+        }
+    }
+    Ok(versions)
+}
