@@ -53,7 +53,7 @@ impl ApiServer {
             "--etcd-servers=http://127.0.0.1:{store} --bind-address=127.0.0.1 --secure-port={port} \
              --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/24 \
              --tls-cert-file=server.crt --tls-private-key-file=server.key --token-auth-file=tokens \
-             --authorization-mode=RBAC --service-account-issuer=test --service-account-key-file=server.crt \
+             --authorization-mode=RBAC --allow-privileged --service-account-issuer=test --service-account-key-file=server.crt \
              --service-account-signing-key-file=server.key --disable-admission-plugins=ServiceAccount"
         );
         let mut command = tool("kube-apiserver");
