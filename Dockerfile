@@ -12,10 +12,10 @@ RUN cargo build --locked --profile "$PROFILE" --bin postern \
     && install -D "target/$folder/postern" /out/postern
 
 FROM ${RUNTIME_IMAGE}
-# The agent loads its firewall through nft.
-RUN command -v nft || { \
+# The agent loads its firewall through nft, and a cloud's API may have a certificate of a public CA.
+RUN { command -v nft && test -e /etc/ssl/certs; } || { \
         apt-get update \
-        && apt-get install --yes --no-install-recommends nftables \
+        && apt-get install --yes --no-install-recommends ca-certificates nftables \
         && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb; \
     }
 COPY --from=build /out/postern /usr/local/bin/postern

@@ -1,5 +1,5 @@
 # `make demo` shows Postern at work, and `make test` checks everything. Both need root on Linux: see docs/lab.md.
-.PHONY: test lint unit integration e2e bench demo lab-up lab-down build shellcheck
+.PHONY: test lint unit integration e2e bench demo lab-up lab-down build shellcheck python-lint
 .NOTPARALLEL:
 
 # A failed test names its cause; a backtrace of the lab would only bury it.
@@ -10,6 +10,8 @@ LAB := $(or $(CARGO_TARGET_DIR),target)/debug/lab
 TOOLS := POSTERN_TOOLS=$$($(LAB) tools) && export POSTERN_TOOLS &&
 # The test targets that plain `cargo test` leaves out, because they need those programs or root.
 INTEGRATION := $(filter-out e2e,$(shell awk -F'"' '/^name = / {name = $$2} /^test = false/ {print name}' Cargo.toml))
+# The end-to-end suites that start their own servers, and need no lab.
+SANDBOXED := cloud_routes
 SCRIPTS := .ci/run $(shell find . -name '*.sh' -not -path './target/*' -not -path './.lab/*' 2>/dev/null)
 
 # make runs a line that names MAKE even under -n, and the one in `test` takes the lab down.
@@ -20,7 +22,7 @@ test: lint unit integration lab-down
 		mkdir -p target/lab-logs; cp "$${POSTERN_LAB_DIR:-.lab}"/logs/* target/lab-logs; \
 		echo "The lab's logs are in target/lab-logs." >&2; exit 1; }
 
-lint: shellcheck build
+lint: shellcheck python-lint build
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
 	$(TOOLS) "$$POSTERN_TOOLS/cargo-deny" --locked check licenses bans sources
@@ -32,6 +34,10 @@ shellcheck:
 		echo "shellcheck is missing, and apt-get could not install it; install your system's package of it." >&2; exit 1; }
 	shellcheck $(SCRIPTS)
 
+python-lint: build
+	bin=$$($(LAB) python-linters) && "$$bin/ruff" check --no-cache tests && "$$bin/ruff" format --no-cache --check tests \
+		&& "$$bin/mypy" --strict --cache-dir=/dev/null tests/lab/assets/openstack
+
 unit:
 	cargo test --locked
 
@@ -42,7 +48,7 @@ integration: build
 e2e: build
 	@test -z "$(SUITE)" || grep -q '^mod $(SUITE);' tests/e2e/main.rs || { \
 		echo "There is no suite $(SUITE). These exist:" $$(sed -n 's/^mod \(.*\);/\1/p' tests/e2e/main.rs) >&2; exit 1; }
-	$(LAB) up
+	$(if $(filter $(SANDBOXED),$(SUITE)),,$(LAB) up)
 	$(TOOLS) cargo test --locked --test e2e -- --test-threads=1 $(addsuffix ::,$(SUITE))
 
 # KEYS="a b" takes only those measures: see docs/performance.md.

@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod api;
 pub mod cli;
+pub mod cloud_routes;
 pub mod egress;
 pub mod input;
 pub mod manifests;

@@ -19,6 +19,22 @@ modules:
     #   observe  also reports what it would change
     #   manage   runs the gateways
     mode: manage
+  # Routes each node's pod CIDRs on an OpenStack router. See docs/cloud-routes.md.
+  cloudRoutes:
+    # "off", observe or manage.
+    mode: "off"
+    # Required: a Secret in the release's namespace. Changes to it need no restart.
+    secretName: ""
+    # The key within it. One that ends in .yaml or .yml is read as a clouds.yaml.
+    secretKey: cloud.conf
+    # The entry of clouds.yaml, if it has several.
+    cloud: ""
+    # The Neutron router. Empty means router-id of cloud.conf.
+    routerId: ""
+    # Required: the ranges that nodes' pod CIDRs come from. Any route wholly inside them that no node needs is removed.
+    podCidrs: []
+    # How soon someone else's change to the router or a port is noticed. Changes to nodes do not wait for it.
+    resyncSeconds: 300
 
 # The gateway pods.
 agent:

@@ -25,6 +25,8 @@ pub(super) fn grants() -> BTreeMap<&'static str, Grant> {
         ("certificates.injectCABundle", bundles()),
         ("certificates.selfManaged", authority()),
         ("lease", lease()),
+        ("cloudRoutes.observe", cloud_routes(false)),
+        ("cloudRoutes.manage", cloud_routes(true)),
         ("egress.admit", admit()),
         ("egress.observe", observe()),
         ("egress.manage", manage()),
@@ -54,6 +56,16 @@ fn lease() -> Grant {
         named(RELEASE, rule("coordination.k8s.io", "leases", &["get", "update"])),
     ];
     Grant { own_namespace, ..Grant::default() }
+}
+
+/// The cloud's Secret is mounted, so it needs no rule.
+fn cloud_routes(manage: bool) -> Grant {
+    let mut everywhere = vec![on::<views::Node>(WATCH)];
+    if manage {
+        everywhere
+            .extend([rule("", "nodes/status", &["patch"]), rule("events.k8s.io", "events", &["create", "patch"])]);
+    }
+    Grant { everywhere, ..Grant::default() }
 }
 
 fn admit() -> Grant {

@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod admission;
+mod cloud_routes;
 mod egress;
 mod failover;
 mod resilience;

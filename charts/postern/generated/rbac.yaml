@@ -48,6 +48,37 @@ certificates.selfManaged:
     - watch
     - create
     - patch
+cloudRoutes.manage:
+  ClusterRole:
+  - apiGroups:
+    - ""
+    resources:
+    - nodes
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - nodes/status
+    verbs:
+    - patch
+  - apiGroups:
+    - events.k8s.io
+    resources:
+    - events
+    verbs:
+    - create
+    - patch
+cloudRoutes.observe:
+  ClusterRole:
+  - apiGroups:
+    - ""
+    resources:
+    - nodes
+    verbs:
+    - list
+    - watch
 egress.admit:
   ClusterRole:
   - apiGroups:

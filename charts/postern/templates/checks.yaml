@@ -17,6 +17,14 @@
     {{- fail (printf "agent.image: mode %s needs the gateway pods' image; set it, as in %s:%v" $mode .Values.image.repository (.Values.image.tag | default .Chart.AppVersion)) }}
   {{- end }}
 {{- end }}
+{{- if ne .Values.modules.cloudRoutes.mode "off" }}
+  {{- if not .Values.modules.cloudRoutes.secretName }}
+    {{- fail "modules.cloudRoutes.secretName: name the Secret that holds cloud.conf or clouds.yaml" }}
+  {{- end }}
+  {{- if not .Values.modules.cloudRoutes.podCidrs }}
+    {{- fail "modules.cloudRoutes.podCidrs: list the ranges that nodes' pod CIDRs come from, as in {10.244.0.0/16}" }}
+  {{- end }}
+{{- end }}
 {{- if and (eq $certificates.source "secret") (not $certificates.secret.name) }}
   {{- fail "certificates.secret.name: name the Secret that holds tls.crt and tls.key, or set certificates.source=selfManaged" }}
 {{- end }}

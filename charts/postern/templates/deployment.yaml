@@ -7,7 +7,9 @@
 {{- end }}
 {{- range $name, $secret := $secrets }}
   {{- if $secret }}
-    {{- $volumes = append $volumes (dict "name" $name "secret" (dict "secretName" $secret)) }}
+    {{- /* A module waits for its own Secret, and must not keep the others from starting. */}}
+    {{- $optional := not (has $name (list "tls" "ovn")) }}
+    {{- $volumes = append $volumes (dict "name" $name "secret" (dict "secretName" $secret "optional" $optional)) }}
     {{- $mounts = append $mounts (dict "name" $name "mountPath" (print "/etc/postern/" $name) "readOnly" true) }}
   {{- end }}
 {{- end -}}

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Taint;
 use serde::Deserialize;
 
-use super::{Candidacy, Condition, condition};
+use super::{Candidacy, Condition, condition, nullable};
 use crate::api::{Labels, Meta};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -43,6 +43,8 @@ pub struct Node {
     pub external_ips: Vec<IpAddr>,
     /// Present if the node is annotated as one that may face other clusters.
     pub candidacy: Option<Candidacy>,
+    pub pod_cidrs: Vec<IpNet>,
+    pub network_unavailable: Option<Condition>,
 }
 
 #[derive(Default, Deserialize)]
@@ -74,6 +76,8 @@ struct NodeAnnotations {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct NodeSpec {
+    #[serde(rename = "podCIDRs", deserialize_with = "nullable")]
+    pod_cidrs: Vec<String>,
     taints: Vec<Taint>,
 }
 
@@ -81,6 +85,7 @@ struct NodeSpec {
 #[serde(default)]
 struct NodeStatus {
     conditions: Vec<Condition>,
+    #[serde(deserialize_with = "nullable")]
     addresses: Vec<NodeAddress>,
 }
 
@@ -107,6 +112,8 @@ impl From<RawNode> for Node {
         };
         Self {
             uid: metadata.uid,
+            pod_cidrs: spec.pod_cidrs.iter().filter_map(|cidr| Some(cidr.parse::<IpNet>().ok()?.trunc())).collect(),
+            network_unavailable: status.conditions.iter().find(|entry| entry.kind == "NetworkUnavailable").cloned(),
             labels: metadata.labels,
             taints: spec.taints,
             ready: condition(&status.conditions, "Ready", "True").is_some(),

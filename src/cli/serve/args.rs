@@ -39,12 +39,14 @@ pub struct Modules {
     #[command(flatten)]
     egress: Egress,
     #[command(flatten)]
+    cloud_routes: super::cloud_routes::CloudRoutes,
+    #[command(flatten)]
     ovn: options::Ovn,
 }
 
 impl Modules {
     pub fn checked(self) -> anyhow::Result<Vec<Box<dyn Module>>> {
-        Ok(vec![Box::new(self.egress.module(self.ovn.clone())?)])
+        Ok(vec![Box::new(self.egress.module(self.ovn.clone())?), Box::new(self.cloud_routes.module()?)])
     }
 }
 

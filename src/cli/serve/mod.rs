@@ -1,6 +1,7 @@
 //! `postern serve`: puts the parts together, and takes them apart in order.
 
 mod args;
+mod cloud_routes;
 
 use std::{
     io,

@@ -10,7 +10,7 @@ use std::{env, io};
 use anyhow::{Context, Result, ensure};
 
 use crate::process::quoted;
-use crate::state::{replace, require_root, setting};
+use crate::state::{replace, require_root, setting, sha256};
 
 const KUBERNETES: &str = "kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm";
 const CHECKS: &str = "cargo-deny=0.19";
@@ -20,14 +20,12 @@ const KUBERNETES_TOOLS: &str = "helm kube-apiserver kube-controller-manager kube
 const DEBIAN_TOOLS: &str = "bird birdc conntrack etcd ethtool ip nft ovn-appctl ovn-nbctl ovn-northd ovn-sbctl ovn-trace \
                             ovs-appctl ovsdb-client ovsdb-server ovsdb-tool ss tc tcpdump";
 
+const OPENSTACK: &str = include_str!("../assets/openstack/requirements.txt");
+const PYTHON_LINTERS: &str = "ruff=0.16 mypy=2.3";
+
 /// Installs what is missing, and returns the cache's folder.
 pub fn ensure() -> Result<PathBuf> {
-    let home = || Some(setting("HOME")?.join(".cache/postern-lab"));
-    let cache = setting("POSTERN_LAB_CACHE").or_else(home).context("set HOME or POSTERN_LAB_CACHE")?;
-    fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
-    let cache = cache.canonicalize()?;
-    let lock = File::create(cache.join("lock"))?;
-    lock.lock()?;
+    let (cache, _lock) = locked("lock")?;
     install(&cache, "kube", KUBERNETES, |folder| conda(folder, KUBERNETES))?;
     install(&cache, "checks", CHECKS, |folder| conda(folder, CHECKS))?;
     install(&cache, "trixie", DEBIAN, debian)?;
@@ -35,8 +33,40 @@ pub fn ensure() -> Result<PathBuf> {
     Ok(cache)
 }
 
+/// A Python that has Keystone and Neutron. Only what needs them installs them, as that takes minutes.
+pub fn openstack() -> Result<PathBuf> {
+    let (cache, _lock) = locked("openstack.lock")?;
+    let packages = format!("Keystone and Neutron ({:.12})", sha256(OPENSTACK.as_bytes()));
+    install(&cache, "openstack", &packages, |folder| {
+        let (python, requirements) = (conda(folder, "python=3.11 pip")?, cache.join("openstack.txt"));
+        fs::write(&requirements, OPENSTACK)?;
+        let script = r#"list=$1; shift; "$@"; "$0/bin/python" -I -m pip install --no-deps --requirement "$list""#;
+        let mut command = Command::new("sh");
+        command.args(["-ec", script]).arg(folder).arg(requirements).arg(python.get_program()).args(python.get_args());
+        Ok(command)
+    })?;
+    Ok(cache.join("openstack/bin/python"))
+}
+
+/// The folder that holds `ruff` and `mypy`.
+pub fn python_linters() -> Result<PathBuf> {
+    let (cache, _lock) = locked("linters.lock")?;
+    install(&cache, "linters", PYTHON_LINTERS, |folder| conda(folder, PYTHON_LINTERS))?;
+    Ok(cache.join("linters/bin"))
+}
+
+/// The cache's folder, and the lock `name` in it.
+fn locked(name: &str) -> Result<(PathBuf, File)> {
+    let home = || Some(setting("HOME")?.join(".cache/postern-lab"));
+    let cache = setting("POSTERN_LAB_CACHE").or_else(home).context("set HOME or POSTERN_LAB_CACHE")?;
+    fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
+    let lock = File::create(cache.join(name))?;
+    lock.lock()?;
+    Ok((cache.canonicalize()?, lock))
+}
+
 /// Runs an installer, unless it has already finished with these packages.
-fn install(cache: &Path, name: &str, packages: &str, installer: fn(&Path) -> Result<Command>) -> Result<()> {
+fn install(cache: &Path, name: &str, packages: &str, installer: impl Fn(&Path) -> Result<Command>) -> Result<()> {
     let (folder, receipt) = (cache.join(name), cache.join(format!("{name}.installed")));
     if folder.exists() && fs::read_to_string(&receipt).is_ok_and(|installed| installed.trim() == packages) {
         return Ok(());
@@ -52,7 +82,7 @@ fn install(cache: &Path, name: &str, packages: &str, installer: fn(&Path) -> Res
 
 fn conda(folder: &Path, packages: &str) -> Result<Command> {
     let program = ["micromamba", "mamba", "conda"].into_iter().find_map(find).context(
-        "the lab gets Kubernetes from conda-forge, and none of micromamba, mamba and conda is on PATH; \
+        "the lab gets Kubernetes and Python from conda-forge, and none of micromamba, mamba and conda is on PATH; \
          install one: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html",
     )?;
     let mut command = Command::new(program);

@@ -56,6 +56,8 @@ enum Command {
     },
     /// Print a folder of the cache's programs, installing them if need be
     Tools,
+    /// Print the folder of ruff and mypy, installing them if need be
+    PythonLinters,
     #[command(hide = true, disable_help_flag = true)]
     Postern {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -113,6 +115,7 @@ fn run(command: Command) -> Result<()> {
         }
         Command::Seen { target, server } => Lab::attach()?.net(&target)?.seen_as(server).map(|seen| println!("{seen}")),
         Command::Tools => cache::ensure().map(|cache| println!("{}", cache.join("tools").display())),
+        Command::PythonLinters => cache::python_linters().map(|folder| println!("{}", folder.display())),
         Command::Echo => echo::serve(&[OUTSIDE_V4, OUTSIDE_V6, ELSEWHERE_V4, ELSEWHERE_V6]),
         Command::StandIn => standin::controller::run(),
         Command::Cni => standin::cni::run(),

@@ -32,6 +32,7 @@ impl Lab {
             for module in modules(&std::fs::read_to_string(chart.join("values.yaml"))?) {
                 values["modules"][module]["mode"] = "manage".into();
             }
+            values["modules"]["cloudRoutes"] = self.cloud_routes()?;
         }
         self.state.write("values.json", values.to_string())?;
         let mut helm = self.command("helm");

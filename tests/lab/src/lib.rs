@@ -34,6 +34,7 @@ mod lifecycle;
 mod machine;
 mod net;
 mod northbound;
+pub mod openstack;
 mod pod;
 mod process;
 mod sandbox;
