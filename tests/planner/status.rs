@@ -74,6 +74,15 @@ fn an_invalid_spec_harms_nothing_and_next_hops_still_follow_pods() {
 }
 
 #[test]
+fn a_spec_that_changes_without_a_new_generation_is_followed() {
+    let mut world = World::with(&batch(&json!({})), &[10]);
+    let mut edited = world.kube.get::<Gateway>("shop/exit").clone();
+    edited["spec"]["destinations"] = json!({"exclude": ["203.0.113.0/24"]});
+    world.kube.store.apply::<Gateway>(key("shop/exit"), Ok(serde_json::from_value(edited).unwrap()));
+    assert_eq!(world.fate("10.17.0.5"), Fate::Node);
+}
+
+#[test]
 fn a_gateway_that_cannot_be_decoded_keeps_its_rows() {
     let mut world = World::with(&batch(&json!({})), &[10]);
     world.kube.remove::<Gateway>("shop/exit");

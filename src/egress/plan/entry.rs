@@ -37,27 +37,38 @@ pub enum Stance {
 }
 
 /// The parts of a gateway whose change calls for a new judgement. A status is not among them.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Version {
     pub uid: String,
-    generation: Option<i64>,
+    stored: Option<Arc<Gateway>>,
     pub stance: Stance,
+}
+
+impl PartialEq for Version {
+    /// The generation would not do: an edit of the conversion annotation through v1 changes the spec and leaves that.
+    fn eq(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|version| {
+            let stored = version.stored.as_ref().map(|gateway| (&gateway.spec, &gateway.metadata.annotations));
+            (&version.uid, version.stance, stored)
+        });
+        ours == theirs
+    }
 }
 
 impl Version {
     pub fn of(key: &Key, cluster: &Cluster) -> Option<Self> {
         let Some(gateway) = cluster.gateways.get(key) else {
-            let unread = Self { uid: String::new(), generation: None, stance: Stance::Frozen };
+            let unread = Self { uid: String::new(), stored: None, stance: Stance::Frozen };
             return cluster.gateways.undecodable.contains_key(key).then_some(unread);
         };
-        let ObjectMeta { uid, generation, annotations, deletion_timestamp, .. } = &gateway.metadata;
+        let ObjectMeta { uid, annotations, deletion_timestamp, .. } = &gateway.metadata;
         let paused = annotations.as_ref().and_then(|all| all.get(PAUSED)).is_some_and(|value| value != "false");
         let stance = match deletion_timestamp {
             _ if paused => Stance::Frozen,
             Some(_) => Stance::Leaving,
             None => Stance::Live,
         };
-        Some(Self { uid: uid.clone().unwrap_or_default(), generation: *generation, stance })
+        Some(Self { uid: uid.clone().unwrap_or_default(), stored: Some(gateway.clone()), stance })
     }
 }
 

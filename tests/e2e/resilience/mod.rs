@@ -91,8 +91,8 @@ impl Scene {
 fn add_foreign_rows(lab: &Lab, gateway: &Gateway) -> Result<Undo> {
     let ids = format!("external_ids={{vendor=kube-ovn,vpc-egress-gateway=\"{}/exit\"}}", gateway.namespace);
     let create = format!(
-        "create Address_Set name=theirs addresses=10.254.0.1 {ids} -- --id=@p create Logical_Router_Policy \
-         priority=29050 match=ip4.src==$theirs action=drop {ids} -- add Logical_Router ovn-cluster policies @p"
+        "create Address_Set name=theirs addresses=\"10.254.0.1\" {ids} -- --id=@p create Logical_Router_Policy \
+         priority=29050 match=\"ip4.src==$theirs\" action=drop {ids} -- add Logical_Router ovn-cluster policies @p"
     );
     lab.nbctl(&create.split_whitespace().collect::<Vec<_>>())?;
     let (lab, remove) = (lab.clone(), "lr-policy-del ovn-cluster 29050 -- destroy Address_Set theirs");
