@@ -1,7 +1,8 @@
 //! What Postern knows of a cluster: one table for each kind. Watches fill it, or files do.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{any::Any, collections::BTreeMap, sync::Arc};
 
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -43,11 +44,12 @@ pub struct Table<T> {
     pub undecodable: BTreeMap<Key, String>,
     /// Whether the table holds every object of its kind. Until then, absence proves nothing.
     pub whole: bool,
+    derived: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self { objects: BTreeMap::new(), undecodable: BTreeMap::new(), whole: false }
+        Self { objects: BTreeMap::new(), undecodable: BTreeMap::new(), whole: false, derived: Mutex::default() }
     }
 }
 
@@ -84,13 +86,25 @@ impl<T> Table<T> {
         self.objects.is_empty()
     }
 
+    /// Something that follows from the objects alone, such as an index. It is kept, by its type, until one changes.
+    pub fn derived<D: Any + Send + Sync>(&self, derive: impl FnOnce() -> D) -> Arc<D> {
+        let mut all = self.derived.lock();
+        all.iter().find_map(|kept| kept.clone().downcast().ok()).unwrap_or_else(|| {
+            let made = Arc::new(derive());
+            all.push(made.clone());
+            made
+        })
+    }
+
     pub fn insert(&mut self, key: Key, object: T) {
+        self.derived.get_mut().clear();
         self.undecodable.remove(&key);
         self.objects.insert(key, Arc::new(object));
     }
 
     /// Returns whether the object was known.
     pub fn remove(&mut self, key: &Key) -> bool {
+        self.derived.get_mut().clear();
         self.undecodable.remove(key).is_some() | self.objects.remove(key).is_some()
     }
 }
@@ -150,4 +164,20 @@ tables! {
     deployments: views::Deployment = "apps", "v1", "Deployment", "deployments";
     replica_sets: views::ReplicaSet = "apps", "v1", "ReplicaSet", "replicasets";
     budgets: views::Budget = "policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets";
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_derived_lasts_until_an_object_changes() {
+        let mut table = Table::default();
+        assert_eq!(*table.derived(|| 1), 1);
+        assert_eq!((*table.derived(|| 2), *table.derived(|| "other")), (1, "other"));
+        table.insert(Key::global("a"), ());
+        assert_eq!(*table.derived(|| 3), 3);
+        table.remove(&Key::global("a"));
+        assert_eq!(*table.derived(|| 4), 4);
+    }
 }

@@ -36,6 +36,14 @@ impl Selector {
             }
         })
     }
+
+    /// A set that holds every value of the label `key` which can match, if the selector lists such values.
+    pub fn values(&self, key: &str) -> Option<&BTreeSet<String>> {
+        self.0.iter().find_map(|requirement| match &requirement.operator {
+            Operator::In(values) if requirement.key == key => Some(values),
+            _ => None,
+        })
+    }
 }
 
 impl Operator {

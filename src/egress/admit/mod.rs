@@ -5,6 +5,7 @@
 //!                                                          └─────> report ──> findings on the author's paths
 //! ```
 
+mod directory;
 #[cfg(test)]
 pub(crate) mod fixtures;
 mod neighbours;
@@ -27,7 +28,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
-pub use self::tenancy::{Demands, demands};
+pub use self::tenancy::Demands;
 use self::{
     read::{Group, Manifest},
     report::Report,
@@ -71,15 +72,37 @@ pub fn stored(gateway: &Gateway, cluster: &Cluster, config: &Config) -> (Option<
 
 /// Judges the creation of a gateway of any API version or, given the `old` one in the same version, an update.
 pub fn review(object: &Value, old: Option<&Value>, cluster: &Cluster, config: &Config) -> Findings {
-    if old.is_some_and(|old| old["metadata"]["deletionTimestamp"].is_string()) {
-        return Findings::default();
+    Proposal::new(object, old).review(cluster, config)
+}
+
+/// A creation or an update, read once for the two questions that are asked of it.
+pub struct Proposal<'a> {
+    object: &'a Value,
+    old: Option<&'a Value>,
+    manifest: Manifest,
+}
+
+impl<'a> Proposal<'a> {
+    pub fn new(object: &'a Value, old: Option<&'a Value>) -> Self {
+        Self { object, old, manifest: Manifest::read(object) }
     }
-    let new = Manifest::read(object);
-    let Some(old) = old.map(Manifest::read) else { return judge(&new, None, true, cluster, config) };
-    crate::api::review::ratchet(
-        judge(&new, Some(&old), true, cluster, config),
-        &judge(&old, None, false, cluster, config),
-    )
+
+    /// See [`review`].
+    pub fn review(&self, cluster: &Cluster, config: &Config) -> Findings {
+        if self.old.is_some_and(|old| old["metadata"]["deletionTimestamp"].is_string()) {
+            return Findings::default();
+        }
+        let old = self.old.map(Manifest::read);
+        let findings = judge(&self.manifest, old.as_ref(), true, cluster, config);
+        let Some(old) = old else { return findings };
+        crate::api::review::ratchet(findings, &judge(&old, None, false, cluster, config))
+    }
+
+    /// Judges the whole converted spec, not the edit. None if an update leaves the spec as it is.
+    pub fn demands(&self, cluster: &Cluster, config: &Config) -> Option<Demands> {
+        let changes = !self.old.is_some_and(|old| same_spec(self.object, old));
+        changes.then(|| tenancy::demands(&self.manifest, cluster, config))
+    }
 }
 
 /// What is wrong with the form of a manifest: unknown fields and values of the wrong type, which conversion would lose.

@@ -1,20 +1,21 @@
 //! The rules that compare a gateway with the others of both groups: shared addresses and overlapping sources.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 
 use super::{
     Subject,
+    directory::{Directory, Listing},
     read::Group,
     report::{Report, sides},
     sides::listed,
-    syntax, traffic,
+    syntax,
 };
 use crate::{
     api::{
-        Key, Labels, Selector, Severity,
+        Key, Labels, Operator, Selector, Severity,
         gateway::v2,
         net::{Family, NetSet},
     },
@@ -29,6 +30,7 @@ const COMPARISONS: usize = 500_000;
 struct Other<'a> {
     key: &'a Key,
     spec: &'a v2::Spec,
+    traffic: &'a Spec,
     /// None for one of kube-ovn's.
     metadata: Option<&'a ObjectMeta>,
 }
@@ -48,12 +50,20 @@ impl Other<'_> {
     }
 }
 
-fn others<'a>(subject: &'a Subject) -> impl Iterator<Item = Other<'a>> {
-    let ours =
-        subject.cluster.gateways.iter().map(|(key, it)| Other { key, spec: &it.spec, metadata: Some(&it.metadata) });
-    let theirs =
-        subject.cluster.kube_ovn_gateways.iter().map(|(key, it)| Other { key, spec: &it.spec, metadata: None });
-    ours.chain(theirs).filter(|other| *other.key != subject.key || other.group() != subject.group)
+fn directories(subject: &Subject) -> [Arc<Directory>; 2] {
+    [Directory::of(&subject.cluster.gateways), Directory::of(&subject.cluster.kube_ovn_gateways)]
+}
+
+/// The `listings` without the subject's own.
+fn others<'a>(subject: &Subject, listings: impl Iterator<Item = &'a Listing>) -> impl Iterator<Item = Other<'a>> {
+    listings
+        .map(|Listing { key, gateway, traffic }| Other {
+            key,
+            spec: gateway.spec(),
+            traffic,
+            metadata: gateway.metadata(),
+        })
+        .filter(|other| *other.key != subject.key || other.group() != subject.group)
 }
 
 /// With `elder_keeps`, a clash with a younger gateway is only a warning, so that a newcomer breaks nothing that works.
@@ -67,8 +77,8 @@ pub(super) fn check_addresses(subject: &Subject, elder_keeps: bool, report: &mut
         return;
     }
     let born = |metadata: &ObjectMeta| metadata.creation_timestamp.as_ref().map_or(Timestamp::MAX, |time| time.0);
-    for other in
-        others(subject).filter(|other| !other.spec.internal.ips.is_empty() || !other.spec.external.ips.is_empty())
+    let directories = directories(subject);
+    for other in others(subject, directories.iter().flat_map(|it| it.listing(own.keys().map(|(_, address)| *address))))
     {
         let internal = super::internal_subnet(other.spec, subject.cluster, subject.config);
         for (subnet, side) in [(internal, &other.spec.internal), (&other.spec.external.subnet, &other.spec.external)] {
@@ -93,19 +103,21 @@ pub(super) fn check_addresses(subject: &Subject, elder_keeps: bool, report: &mut
 pub(super) fn check_overlaps(subject: &Subject, spec: &Spec, report: &mut Report) {
     let mut own = Footprint::new(subject, spec);
     let mut named = 0;
-    for other in others(subject).filter(|other| super::vpc(other.spec, subject.config) == spec.vpc) {
-        let theirs = traffic::parse(other.spec);
+    let directories = directories(subject);
+    let near = others(subject, directories.iter().flat_map(|it| it.near(spec)));
+    for other in near.filter(|other| super::vpc(other.spec, subject.config) == spec.vpc) {
+        let theirs = other.traffic;
         if !Family::ALL.into_iter().any(|family| spec.destinations.intersects(&theirs.destinations, family)) {
             continue;
         }
-        let Some((field, shared)) = own.overlap(&theirs) else { continue };
+        let Some((field, shared)) = own.overlap(theirs) else { continue };
         if named == NAMED {
             return report.warn("spec.sources", "overlaps still more gateways, which are not listed");
         }
         named += 1;
         let outcome = match (subject.group, other.metadata) {
             (Group::Postern, Some(metadata)) => {
-                let (mine, theirs) = (Rank::new(subject.metadata, spec), Rank::new(metadata, &theirs));
+                let (mine, theirs) = (Rank::new(subject.metadata, spec), Rank::new(metadata, theirs));
                 if mine < theirs {
                     format!("this gateway wins, because {}", mine.advantage(&theirs))
                 } else {
@@ -122,6 +134,8 @@ pub(super) fn check_overlaps(subject: &Subject, spec: &Spec, report: &mut Report
 
 /// The index of the entry that selects a pod, and the pod's name and labels.
 type SelectedPod<'a> = (usize, &'a Key, &'a Labels);
+/// For each namespace that holds selected pods: its labels, and those pods.
+type Selected<'a> = Vec<(&'a Labels, Vec<SelectedPod<'a>>)>;
 
 /// A gateway's sources, arranged for comparing with many others.
 struct Footprint<'a> {
@@ -130,8 +144,8 @@ struct Footprint<'a> {
     spec: &'a Spec,
     /// Each `pods` entry with its index.
     selectors: Vec<(usize, &'a PodSource)>,
-    /// For each namespace that holds selected pods: its labels, and those pods.
-    selected: Vec<(&'a Labels, Vec<SelectedPod<'a>>)>,
+    /// Found when first needed.
+    selected: Option<Selected<'a>>,
     budget: usize,
 }
 
@@ -155,28 +169,39 @@ fn nested(a: &Selector, b: &Selector, budget: &mut usize) -> bool {
     within(a, b) || within(b, a)
 }
 
+/// Whether the selectors want different values of one label, so that nothing can match both.
+fn apart(a: &Selector, b: &Selector, budget: &mut usize) -> bool {
+    let mut pairs = a.0.iter().flat_map(|a| b.0.iter().map(move |b| (a, b))).take_while(|_| spend(budget));
+    pairs.any(|(a, b)| match (&a.operator, &b.operator) {
+        (Operator::In(these), Operator::In(those)) => a.key == b.key && these.is_disjoint(those),
+        _ => false,
+    })
+}
+
+fn selected<'a>(subject: &'a Subject, selectors: &[(usize, &PodSource)]) -> Selected<'a> {
+    let (mut selected, mut budget) = (Vec::new(), COMPARISONS);
+    for (key, namespace) in subject.cluster.namespaces.iter() {
+        let here: Vec<_> =
+            selectors.iter().filter(|(_, it)| spend(&mut budget) && it.namespaces.matches(&namespace.labels)).collect();
+        let pods: Vec<_> = (subject.cluster.pods.in_namespace(&key.name).take_while(|_| !here.is_empty()))
+            .filter(|(_, pod)| pod.live && pod.gateway.is_none())
+            .filter_map(|(key, pod)| {
+                let (index, _) = here.iter().find(|(_, it)| spend(&mut budget) && it.pods.matches(&pod.labels))?;
+                Some((*index, key, &pod.labels))
+            })
+            .collect();
+        if !pods.is_empty() {
+            selected.push((&namespace.labels, pods));
+        }
+    }
+    selected
+}
+
 impl<'a> Footprint<'a> {
     fn new(subject: &'a Subject, spec: &'a Spec) -> Self {
         let indexes = subject.spec.sources.iter().enumerate().filter(|(_, source)| source.pods.is_some());
         let selectors: Vec<_> = indexes.map(|(index, _)| index).zip(&spec.pods).collect();
-        let (mut selected, mut budget) = (Vec::new(), COMPARISONS);
-        for (key, namespace) in subject.cluster.namespaces.iter() {
-            let here: Vec<_> = selectors
-                .iter()
-                .filter(|(_, it)| spend(&mut budget) && it.namespaces.matches(&namespace.labels))
-                .collect();
-            let pods: Vec<_> = (subject.cluster.pods.in_namespace(&key.name).take_while(|_| !here.is_empty()))
-                .filter(|(_, pod)| pod.live && pod.gateway.is_none())
-                .filter_map(|(key, pod)| {
-                    let (index, _) = here.iter().find(|(_, it)| spend(&mut budget) && it.pods.matches(&pod.labels))?;
-                    Some((*index, key, &pod.labels))
-                })
-                .collect();
-            if !pods.is_empty() {
-                selected.push((&namespace.labels, pods));
-            }
-        }
-        Self { subject, networks: all_networks(subject, spec), spec, selectors, selected, budget: COMPARISONS }
+        Self { subject, networks: all_networks(subject, spec), spec, selectors, selected: None, budget: COMPARISONS }
     }
 
     /// The first of this gateway's fields that overlaps `theirs`, and what the two share.
@@ -224,7 +249,11 @@ impl<'a> Footprint<'a> {
     /// Selectors overlap if a pod matches both, or if they are nested, so that one soon will.
     fn shared_pods(&mut self, theirs: &PodSource) -> Option<(usize, String)> {
         let budget = &mut self.budget;
-        for (namespace, pods) in &self.selected {
+        let mut own = self.selectors.iter().map(|(_, own)| own);
+        if own.all(|own| spend(budget) && apart(&own.pods, &theirs.pods, budget)) {
+            return None;
+        }
+        for (namespace, pods) in self.selected.get_or_insert_with(|| selected(self.subject, &self.selectors)) {
             if !spend(budget) {
                 return None;
             }

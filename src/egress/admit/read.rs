@@ -1,7 +1,7 @@
 //! A manifest of any of the three API versions, read into the v2 form that the rules judge.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::JSONSchemaProps;
-use serde::Deserialize;
+use serde::{Deserialize, de::value::MapDeserializer};
 use serde_json::{Value, json};
 
 use super::{
@@ -40,7 +40,10 @@ pub(super) struct Manifest {
 impl Manifest {
     pub fn read(object: &Value) -> Self {
         let mut manifest = Self::default();
-        manifest.gateway.metadata = Deserialize::deserialize(&object["metadata"]).unwrap_or_default();
+        // The managed fields are the largest part of most objects, and no rule reads them.
+        let metadata = object["metadata"].as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value));
+        let metadata = MapDeserializer::new(metadata.filter(|(name, _)| *name != "managedFields"));
+        manifest.gateway.metadata = Deserialize::deserialize(metadata).unwrap_or_default();
         let version = object["apiVersion"].as_str().unwrap_or_default();
         if ![V1, V2, KUBE_OVN].contains(&version) {
             manifest.misfits.error("apiVersion", format!("must be {V2}, {V1} or {KUBE_OVN}, not {}", Quoted(version)));
@@ -80,7 +83,7 @@ impl Manifest {
 }
 
 fn fit(mut spec: Value, schema: &JSONSchemaProps, strict: bool, report: &mut Report) -> Option<Object> {
-    Repair { report, strict }.value(&mut spec, schema, "spec");
+    Repair { report, strict }.value(&mut spec, schema, &"spec");
     shape::fill(&mut spec, schema);
     if let Value::Object(spec) = spec { Some(spec) } else { None }
 }
@@ -100,6 +103,11 @@ pub(super) fn unsupported(fields: &Object, path: impl Fn(&str) -> String, report
 
 /// The API server refuses a converted object whose annotations are too large, and with it every list that holds it.
 fn annotation_size(object: &Value, report: &mut Report) {
+    // Conversion keeps parts of the spec there, which cannot make anything this small that large.
+    let mut room = [0; limits::ANNOTATION_BYTES / 64];
+    if serde_json::to_writer(&mut room[..], &(&object["spec"], &object["metadata"]["annotations"])).is_ok() {
+        return;
+    }
     let slim = json!({
         "apiVersion": object["apiVersion"],
         "metadata": {"annotations": object["metadata"]["annotations"]},

@@ -2,6 +2,8 @@
 //!
 //! A value that does not fit is reported and taken out, so that the rules can still judge everything else.
 
+use std::fmt::Display;
+
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     JSONSchemaProps as Schema, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
 };
@@ -58,7 +60,7 @@ pub(super) struct Repair<'a> {
 
 impl Repair<'_> {
     /// Returns whether `value` itself fits. What does not fit below it is removed, or in a list emptied.
-    pub fn value(&mut self, value: &mut Value, schema: &Schema, path: &str) -> bool {
+    pub fn value(&mut self, value: &mut Value, schema: &Schema, path: &dyn Display) -> bool {
         if let Some(wanted) = misfit(value, schema) {
             let found = match &*value {
                 Value::Object(_) => "an object".into(),
@@ -75,7 +77,7 @@ impl Repair<'_> {
             }
             (Value::Array(list), Some(schema)) => {
                 for (index, item) in list.iter_mut().enumerate() {
-                    if !self.value(item, schema, &format!("{path}[{index}]")) {
+                    if !self.value(item, schema, &format_args!("{path}[{index}]")) {
                         *item = if schema.properties.is_some() { json!({}) } else { json!("") };
                     }
                 }
@@ -85,12 +87,12 @@ impl Repair<'_> {
         true
     }
 
-    fn field(&mut self, name: &str, value: &mut Value, parent: &Schema, path: &str) -> bool {
+    fn field(&mut self, name: &str, value: &mut Value, parent: &Schema, path: &dyn Display) -> bool {
         if let Some(JSONSchemaPropsOrBool::Schema(schema)) = &parent.additional_properties {
-            return self.value(value, schema, &format!("{path}[{name}]"));
+            return self.value(value, schema, &format_args!("{path}[{name}]"));
         }
         if let Some(schema) = parent.properties.as_ref().and_then(|known| known.get(name)) {
-            return self.value(value, schema, &format!("{path}.{name}"));
+            return self.value(value, schema, &format_args!("{path}.{name}"));
         }
         if self.strict {
             let name: String = name.chars().take(80).collect();

@@ -1,7 +1,5 @@
 //! What a gateway asks of its author's rights. The webhook finds out which rights the author has.
 
-use serde_json::Value;
-
 use super::{Config, internal_subnet, read::Manifest, report::Report, traffic};
 use crate::api::{Cluster, Findings};
 
@@ -14,17 +12,13 @@ pub struct Demands {
     pub subnets: Vec<(String, String)>,
 }
 
-/// Judges the whole converted spec, not the edit. None if an update leaves the spec as it is.
-pub fn demands(object: &Value, old: Option<&Value>, cluster: &Cluster, config: &Config) -> Option<Demands> {
-    if old.is_some_and(|old| super::same_spec(object, old)) {
-        return None;
-    }
-    let Manifest { gateway, layout, readable, .. } = Manifest::read(object);
+pub(super) fn demands(manifest: &Manifest, cluster: &Cluster, config: &Config) -> Demands {
+    let Manifest { gateway, layout, readable, .. } = manifest;
     let (spec, namespace) = (&gateway.spec, gateway.metadata.namespace.as_deref().unwrap_or_default());
-    let mut report = Report::new(layout);
+    let mut report = Report::new(layout.clone());
     if !readable {
         report.error("spec", "cannot be read, so what it reaches is unknown");
-        return Some(Demands { powers: report.findings, subnets: Vec::new() });
+        return Demands { powers: report.findings, subnets: Vec::new() };
     }
     for (index, source) in spec.sources.iter().enumerate() {
         if source.pods.as_ref().is_some_and(|pods| !traffic::pod_source(pods).is_confined_to(namespace)) {
@@ -54,5 +48,5 @@ pub fn demands(object: &Value, old: Option<&Value>, cluster: &Cluster, config: &
         .filter(|(_, name)| !name.is_empty())
         .map(|(field, name)| (report.name(field), name.to_owned()))
         .collect();
-    Some(Demands { powers: report.findings, subnets })
+    Demands { powers: report.findings, subnets }
 }

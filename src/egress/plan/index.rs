@@ -47,6 +47,7 @@ impl Planner {
                 self.selection.scan(key, chooser.cloned(), &scene);
             }
         }
+        let may_turn = !judged.is_empty() || changes.any::<Deployment>();
         let mut reclaimed = judged;
         if !rescan {
             for pod in &pods {
@@ -58,7 +59,7 @@ impl Planner {
         }
         dirty.extend(self.bands.settle());
 
-        if !reclaimed.is_empty() || changes.any::<Deployment>() {
+        if may_turn {
             let turn = image::turn(self.turn.as_ref(), &self.entries, cluster, &self.config.agent.image);
             dirty.extend(turn.clone().filter(|_| turn != self.turn));
             self.turn = turn;

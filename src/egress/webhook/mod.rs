@@ -1,5 +1,6 @@
 //! Connects the rules of [`admit`] to the webhook server, and asks the API server what they cannot know.
 
+mod grants;
 mod rights;
 #[cfg(test)]
 mod tests;
@@ -15,7 +16,8 @@ use parking_lot::RwLock;
 use serde_json::{Value, json};
 
 pub use self::rights::Tenancy;
-use super::admit;
+use self::{grants::Grants, rights::Requester};
+use super::admit::{self, Proposal};
 use crate::{
     api::{
         Cluster, Findings, View,
@@ -44,6 +46,7 @@ pub struct Admitter {
     client: Client,
     config: admit::Config,
     tenancy: Tenancy,
+    grants: Grants,
 }
 
 fn is_kube_ovn(request: &Request) -> bool {
@@ -63,7 +66,7 @@ async fn patiently<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, 
 
 impl Admitter {
     pub fn new(cluster: Arc<RwLock<Cluster>>, client: Client, config: admit::Config, tenancy: Tenancy) -> Self {
-        Self { cluster, client, config, tenancy }
+        Self { cluster, client, config, tenancy, grants: Grants::default() }
     }
 
     fn is_exempt(&self, request: &Request) -> bool {
@@ -74,9 +77,9 @@ impl Admitter {
             || is_kube_ovn(request) && is_its_controller()
     }
 
-    fn rules(&self, object: &Value, old: Option<&Value>) -> Findings {
+    fn rules(&self, proposal: &Proposal) -> Findings {
         let cluster = self.cluster.read();
-        let mut findings = admit::review(object, old, &cluster, &self.config);
+        let mut findings = proposal.review(&cluster, &self.config);
         if !(cluster.subnets.whole && cluster.vpcs.whole) {
             findings.warn(
                 "spec",
@@ -86,17 +89,20 @@ impl Admitter {
         findings
     }
 
-    async fn rights(&self, request: &Request, object: &Value, old: Option<&Value>) -> Findings {
-        let demands = admit::demands(object, old, &self.cluster.read(), &self.config);
+    async fn rights(&self, request: &Request, proposal: &Proposal<'_>) -> Findings {
+        let demands = proposal.demands(&self.cluster.read(), &self.config);
         match demands {
-            Some(demands) => self.tenancy.check(&self.client, request, demands).await,
+            Some(demands) => {
+                self.tenancy.check(&Requester { client: &self.client, grants: &self.grants, request }, demands).await
+            }
             None => Findings::default(),
         }
     }
 
     async fn judge(&self, request: &Request, object: &Value, old: Option<&Value>) -> Findings {
-        let mut findings = self.rules(object, old);
-        findings.extend(self.rights(request, object, old).await);
+        let proposal = Proposal::new(object, old);
+        let mut findings = self.rules(&proposal);
+        findings.extend(self.rights(request, &proposal).await);
         findings
     }
 
@@ -159,10 +165,11 @@ impl Admission for Admitter {
             if self.is_exempt(request) || request.sub_resource.is_some() {
                 return Findings::default();
             }
-            let mut findings = self.rules(&request.object, old_object(request));
+            let proposal = Proposal::new(&request.object, old_object(request));
+            let mut findings = self.rules(&proposal);
             // A request that passes is asked about its rights once, by `validate`.
             if findings.has_errors() {
-                findings.extend(self.rights(request, &request.object, old_object(request)).await);
+                findings.extend(self.rights(request, &proposal).await);
             }
             findings
         }

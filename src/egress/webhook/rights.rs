@@ -3,8 +3,12 @@
 use futures::future::{join, join_all};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use kube::{Api, Client, api::PostParams};
+use tokio::time::Instant;
 
-use super::{is_kube_ovn, patiently};
+use super::{
+    grants::{Grants, Question},
+    is_kube_ovn, patiently,
+};
 use crate::{
     api::{Finding, Findings, Severity, View, views::Subnet},
     egress::admit::Demands,
@@ -22,13 +26,13 @@ pub struct Tenancy {
 }
 
 impl Tenancy {
-    pub(super) async fn check(&self, client: &Client, request: &Request, demands: Demands) -> Findings {
-        let findings = self.refusals(&Requester { client, request }, demands).await.unwrap_or_else(|reason| {
+    pub(super) async fn check(&self, requester: &Requester<'_>, demands: Demands) -> Findings {
+        let findings = self.refusals(requester, demands).await.unwrap_or_else(|reason| {
             let mut findings = Findings::default();
             findings.error("spec", format!("cannot check your rights; try again: {reason}"));
             findings
         });
-        if is_kube_ovn(request) && !self.enforce_on_kube_ovn {
+        if is_kube_ovn(requester.request) && !self.enforce_on_kube_ovn {
             return findings.into_iter().map(|finding| Finding { severity: Severity::Warning, ..finding }).collect();
         }
         findings
@@ -61,9 +65,10 @@ impl Tenancy {
     }
 }
 
-struct Requester<'a> {
-    client: &'a Client,
-    request: &'a Request,
+pub(super) struct Requester<'a> {
+    pub client: &'a Client,
+    pub grants: &'a Grants,
+    pub request: &'a Request,
 }
 
 impl Requester<'_> {
@@ -106,8 +111,17 @@ impl Requester<'_> {
             resource_attributes: Some(attributes),
             non_resource_attributes: None,
         };
+        let (question, asked) = (Question::of(&spec)?, Instant::now());
+        if self.grants.holds(&question) {
+            return Ok(true);
+        }
         let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
-        let answer = patiently(Api::all(self.client.clone()).create(&PostParams::default(), &review)).await?;
-        Ok(answer.status.is_some_and(|status| status.allowed))
+        // Boxed, because the call's state is large, and would be copied about with every request.
+        let answer = Box::pin(patiently(Api::all(self.client.clone()).create(&PostParams::default(), &review))).await?;
+        let allowed = answer.status.is_some_and(|status| status.allowed);
+        if allowed {
+            self.grants.remember(question, asked);
+        }
+        Ok(allowed)
     }
 }
