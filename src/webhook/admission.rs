@@ -37,9 +37,9 @@ struct WireRequest {
     namespace: Option<String>,
     name: Option<String>,
     user_info: Option<UserInfo>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::object::slim")]
     object: Value,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::object::slim")]
     old_object: Value,
     dry_run: Option<bool>,
 }

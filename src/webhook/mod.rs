@@ -12,6 +12,7 @@ mod connections;
 mod conversion;
 pub mod limits;
 mod metrics;
+mod object;
 mod refusal;
 mod routes;
 mod server;
@@ -50,7 +51,7 @@ pub struct Request {
     /// Empty while the API server has yet to generate the name.
     pub name: String,
     pub user: UserInfo,
-    /// Null on deletion.
+    /// Null on deletion. Neither object has its managed fields.
     pub object: Value,
     /// Null on creation.
     pub old_object: Value,

@@ -173,7 +173,7 @@ fn nested(a: &Selector, b: &Selector, budget: &mut usize) -> bool {
 fn apart(a: &Selector, b: &Selector, budget: &mut usize) -> bool {
     let mut pairs = a.0.iter().flat_map(|a| b.0.iter().map(move |b| (a, b))).take_while(|_| spend(budget));
     pairs.any(|(a, b)| match (&a.operator, &b.operator) {
-        (Operator::In(these), Operator::In(those)) => a.key == b.key && these.is_disjoint(those),
+        (Operator::In(left), Operator::In(right)) => a.key == b.key && left.is_disjoint(right),
         _ => false,
     })
 }

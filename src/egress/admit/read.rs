@@ -1,7 +1,7 @@
 //! A manifest of any of the three API versions, read into the v2 form that the rules judge.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::JSONSchemaProps;
-use serde::{Deserialize, de::value::MapDeserializer};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
@@ -40,10 +40,7 @@ pub(super) struct Manifest {
 impl Manifest {
     pub fn read(object: &Value) -> Self {
         let mut manifest = Self::default();
-        // The managed fields are the largest part of most objects, and no rule reads them.
-        let metadata = object["metadata"].as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value));
-        let metadata = MapDeserializer::new(metadata.filter(|(name, _)| *name != "managedFields"));
-        manifest.gateway.metadata = Deserialize::deserialize(metadata).unwrap_or_default();
+        manifest.gateway.metadata = Deserialize::deserialize(&object["metadata"]).unwrap_or_default();
         let version = object["apiVersion"].as_str().unwrap_or_default();
         if ![V1, V2, KUBE_OVN].contains(&version) {
             manifest.misfits.error("apiVersion", format!("must be {V2}, {V1} or {KUBE_OVN}, not {}", Quoted(version)));

@@ -80,7 +80,7 @@ fn the_crd_describes_every_field_and_prunes_no_status() {
         let written = json!({"members": [{}], "conditions": [{"lastUpdateTime": "a", "lastTransitionTime": "a"}]});
         let mut written = json!(serde_json::from_value::<crate::api::gateway::status::Status>(written).unwrap());
         let mut report = crate::egress::admit::Report::default();
-        Repair { report: &mut report, strict: true }.value(&mut written, status, "status");
+        Repair { report: &mut report, strict: true }.value(&mut written, status, &"status");
         assert!(status.properties.is_some() && report.findings.is_empty(), "{:?}", report.findings);
     }
 }
