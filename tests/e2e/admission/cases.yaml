@@ -277,7 +277,7 @@
 - name: a family of selected pods that cannot be carried
   spec:
     external: {subnet: admission-v4}
-    sources: [{pods: {namespaceSelector: {matchLabels: {team: nobody}}}}]
+    sources: [{pods: {namespaceSelector: {matchLabels: {team: nobody}}, podSelector: {matchLabels: {app: none}}}}]
   warnings: [["spec.sources[0].pods", "spec.selectors[0]", the external subnet admission-v4 has no IPv6]]
 - name: more replicas than nodes
   spec: {replicas: 2, workload: {nodeSelector: [{matchLabels: {kubernetes.io/hostname: node1}}]}}
