@@ -7,6 +7,7 @@ pub mod cloud_routes;
 pub mod egress;
 pub mod input;
 pub mod manifests;
+pub mod networks;
 pub mod ovn;
 pub mod ovsdb;
 pub mod runtime;

@@ -35,6 +35,13 @@ modules:
     podCidrs: []
     # How soon someone else's change to the router or a port is noticed. Changes to nodes do not wait for it.
     resyncSeconds: 300
+  # OVN switches declared as ovn4nfv's Network objects: see docs/networks.md.
+  networks:
+    mode: "off"
+    # The logical router that joins them. It is created if it is missing.
+    router: ovn4nfv-master
+    # Leave this off where ovn4nfv has installed the CRD. Uninstalling the chart keeps it.
+    installCRD: false
 
 # The gateway pods.
 agent:

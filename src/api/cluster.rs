@@ -150,6 +150,7 @@ tables! {
     subnets: views::Subnet = "kubeovn.io", "v1", "Subnet", "subnets";
     pools: views::Pool = "kubeovn.io", "v1", "IPPool", "ippools";
     attachments: views::Attachment = "k8s.cni.cncf.io", "v1", "NetworkAttachmentDefinition", "network-attachment-definitions";
+    networks: views::Network = "k8s.plugin.opnfv.org", "v1alpha1", "Network", "networks";
     namespaces: views::Namespace = "", "v1", "Namespace", "namespaces";
     nodes: views::Node = "", "v1", "Node", "nodes";
     pods: views::Pod = "", "v1", "Pod", "pods";

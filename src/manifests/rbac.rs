@@ -30,6 +30,9 @@ pub(super) fn grants() -> BTreeMap<&'static str, Grant> {
         ("egress.admit", admit()),
         ("egress.observe", observe()),
         ("egress.manage", manage()),
+        ("networks.admit", networks(false)),
+        ("networks.observe", networks(false)),
+        ("networks.manage", networks(true)),
     ])
 }
 
@@ -117,6 +120,19 @@ fn manage() -> Grant {
         rule("", "events", &["list"]),
     ]);
     grant
+}
+
+fn networks(manages: bool) -> Grant {
+    // A Subnet of kube-ovn has a switch of its own name, which no Network may take.
+    let mut everywhere = vec![on::<views::Network>(WATCH), on::<views::Subnet>(WATCH)];
+    if manages {
+        everywhere.extend([
+            on::<views::Network>(&["patch"]),
+            rule(views::Network::KIND.group, "networks/status", &["patch"]),
+            rule("events.k8s.io", "events", &["create", "patch"]),
+        ]);
+    }
+    Grant { everywhere, ..Grant::default() }
 }
 
 fn on<V: View>(verbs: &[&str]) -> PolicyRule {

@@ -41,21 +41,59 @@ impl Edits {
 type Claims = BTreeSet<(&'static str, String)>;
 
 /// One owner's edits, kept apart from the transaction until they are known to be possible.
-pub(super) struct Draft<'a> {
+pub(super) struct Draft<'a, C = Northbound> {
     earlier: &'a Transaction,
-    northbound: &'a Northbound,
-    owner: &'a Owner,
-    edits: Edits,
+    pub northbound: &'a C,
+    pub owner: &'a Owner,
+    pub edits: Edits,
     claims: Claims,
     /// Whether anything changes besides members.
     structural: bool,
 }
 
-impl<'a> Draft<'a> {
-    pub fn new(earlier: &'a Transaction, northbound: &'a Northbound, owner: &'a Owner) -> Self {
+impl<'a, C> Draft<'a, C> {
+    pub fn new(earlier: &'a Transaction, northbound: &'a C, owner: &'a Owner) -> Self {
         Self { earlier, northbound, owner, edits: Edits::default(), claims: Claims::new(), structural: false }
     }
 
+    pub fn insert<R: Record>(&mut self, key: &str, mut columns: Row) -> Atom {
+        let name = format!("row{}", self.earlier.edits.writes.len() + self.edits.writes.len());
+        self.structural = true;
+        self.note::<R>("create", key, "");
+        columns.retain(|_, value| *value != Datum::Set(Vec::new()) && *value != Datum::Map(Vec::new()));
+        self.edits.writes.push(Operation::insert(R::TABLE, name.clone(), columns));
+        Atom::Named(name)
+    }
+
+    pub fn update<R: Record>(&mut self, uuid: Uuid, key: &str, present: &R, mut columns: Row) {
+        let present = present.columns();
+        columns.retain(|column, value| present.get(column) != Some(value));
+        if !columns.is_empty() {
+            self.structural = true;
+            self.note::<R>("change", key, &format!(": {}", columns.keys().cloned().collect::<Vec<_>>().join(", ")));
+            self.edits.writes.push(Operation::update(R::TABLE, uuid, columns));
+        }
+    }
+
+    pub fn delete<R: Record>(&mut self, uuid: Uuid, key: &str, detail: &str) {
+        if !self.earlier.edits.deleted.contains(&uuid) {
+            self.structural = true;
+            self.note::<R>("delete", key, detail);
+            self.edits.deleted.insert(uuid);
+            self.edits.writes.push(Operation::delete(R::TABLE, uuid));
+        }
+    }
+
+    pub fn guard_absent<R: Record>(&mut self, conditions: Vec<Condition>) {
+        self.edits.guards.push(Operation::expect(R::TABLE, conditions, []));
+    }
+
+    pub fn note<R: Record>(&mut self, verb: &str, key: &str, detail: &str) {
+        self.edits.notes.push(format!("{}: {verb} {} {key}{detail}", self.owner.key, R::TABLE));
+    }
+}
+
+impl<'a> Draft<'a> {
     pub fn converge(mut self, wanted: &Rows) -> Result<(Edits, Claims), Obstacle> {
         let northbound = self.northbound;
         for (name, networks) in &wanted.address_sets {
@@ -252,34 +290,6 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn insert<R: Record>(&mut self, key: &str, mut columns: Row) -> Atom {
-        let name = format!("row{}", self.earlier.edits.writes.len() + self.edits.writes.len());
-        self.structural = true;
-        self.note::<R>("create", key, "");
-        columns.retain(|_, value| *value != Datum::Set(Vec::new()) && *value != Datum::Map(Vec::new()));
-        self.edits.writes.push(Operation::insert(R::TABLE, name.clone(), columns));
-        Atom::Named(name)
-    }
-
-    fn update<R: Record>(&mut self, uuid: Uuid, key: &str, present: &R, mut columns: Row) {
-        let present = present.columns();
-        columns.retain(|column, value| present.get(column) != Some(value));
-        if !columns.is_empty() {
-            self.structural = true;
-            self.note::<R>("change", key, &format!(": {}", columns.keys().cloned().collect::<Vec<_>>().join(", ")));
-            self.edits.writes.push(Operation::update(R::TABLE, uuid, columns));
-        }
-    }
-
-    fn delete<R: Record>(&mut self, uuid: Uuid, key: &str, detail: &str) {
-        if !self.earlier.edits.deleted.contains(&uuid) {
-            self.structural = true;
-            self.note::<R>("delete", key, detail);
-            self.edits.deleted.insert(uuid);
-            self.edits.writes.push(Operation::delete(R::TABLE, uuid));
-        }
-    }
-
     fn delete_unclaimed<R: Record>(&mut self, table: &Table<R>) {
         for (uuid, present) in table.of(&self.owner.key) {
             let claim = (R::TABLE, present.key().unwrap_or_default());
@@ -287,10 +297,6 @@ impl<'a> Draft<'a> {
                 self.delete::<R>(uuid, &claim.1, "");
             }
         }
-    }
-
-    fn guard_absent<R: Record>(&mut self, conditions: Vec<Condition>) {
-        self.edits.guards.push(Operation::expect(R::TABLE, conditions, []));
     }
 
     /// Requires that the owner has exactly the cached rows in this table.
@@ -304,9 +310,5 @@ impl<'a> Draft<'a> {
         let mut columns = record.columns();
         columns.retain(|column, _| !self.northbound.absent_columns.contains(&column.as_ref()));
         columns
-    }
-
-    fn note<R: Record>(&mut self, verb: &str, key: &str, detail: &str) {
-        self.edits.notes.push(format!("{}: {verb} {} {key}{detail}", self.owner.key, R::TABLE));
     }
 }

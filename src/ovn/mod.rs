@@ -6,28 +6,40 @@
 //! ```
 //!
 //! A row is ours when its `external_ids` hold `vendor=postern` and name a gateway. No other row is ever written, except
-//! for the `policies` column of a router.
+//! for the `policies` column of a router. The rows of Networks have a cache, a lock and marks of their own: see
+//! [`Switchboard`].
 
 mod converge;
+mod fence;
 mod northbound;
 mod records;
 mod rows;
+mod segments;
 mod table;
 mod topology;
 mod transaction;
 
 use std::ops::Deref;
 
+pub use fence::Fence;
 pub use northbound::{Changes, Northbound};
 pub use rows::{Action, Bfd, ForeignPolicy, Owner, OwnerKey, Policy, Rows};
+pub use segments::{Intent, Segment, Switchboard, Touched};
 pub use topology::Port;
 pub use transaction::{Obstacle, Transaction};
 
-use crate::ovsdb::{self, Client, Limits};
+use crate::ovsdb::{self, Client, Limits, Replica};
 pub use crate::ovsdb::{Error, Link, Stats};
 
-/// The OVSDB lock that a writer must hold.
-const LOCK: &str = "postern";
+/// The part of the database that one module follows.
+pub trait Cache: Replica {
+    /// The OVSDB lock that a writer of these rows must hold.
+    const LOCK: &'static str;
+}
+
+impl Cache for Northbound {
+    const LOCK: &'static str = "postern";
+}
 
 /// How to reach the northbound database.
 #[derive(Clone, Debug)]
@@ -37,8 +49,13 @@ pub struct Config {
 }
 
 /// A connection to the northbound database that mends itself. It ends with its last clone.
-#[derive(Clone)]
-pub struct Ovn(Client<Northbound>);
+pub struct Ovn<C = Northbound>(Client<C>);
+
+impl<C> Clone for Ovn<C> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
 
 impl Ovn {
     /// Starts connecting on the current Tokio runtime, and returns at once.
@@ -47,7 +64,19 @@ impl Ovn {
     }
 
     /// Like [`Ovn::connect`], with other limits.
-    pub fn connect_with(Config { endpoints, tls }: Config, limits: Limits) -> Self {
+    pub fn connect_with(config: Config, limits: Limits) -> Self {
+        Self::open(config, limits)
+    }
+
+    /// What changed in the cache since the last call, this client's own commits included.
+    pub fn take_changes(&self) -> Changes {
+        self.read().take_changes()
+    }
+}
+
+impl<C: Cache> Ovn<C> {
+    /// Like [`Ovn::connect_with`], for any cache.
+    pub fn open(Config { endpoints, tls }: Config, limits: Limits) -> Self {
         Self(Client::connect(ovsdb::Config { endpoints, tls, limits }))
     }
 
@@ -56,7 +85,7 @@ impl Ovn {
     }
 
     /// The cache; while the link is down, as it last was. Updates wait for the guard, so never hold it across an await.
-    pub fn read(&self) -> impl Deref<Target = Northbound> + '_ {
+    pub fn read(&self) -> impl Deref<Target = C> + '_ {
         self.0.read()
     }
 
@@ -65,19 +94,14 @@ impl Ovn {
         self.0.changed().await;
     }
 
-    /// What changed in the cache since the last call, this client's own commits included.
-    pub fn take_changes(&self) -> Changes {
-        self.read().take_changes()
-    }
-
     /// Becomes the only client that can commit, until this session ends or another client does the same.
     pub async fn fence(&self) -> Result<(), Error> {
-        self.0.steal(LOCK).await
+        self.0.steal(C::LOCK).await
     }
 
     /// Whether this session holds the lock.
     pub fn fenced(&self) -> bool {
-        self.0.holds(LOCK)
+        self.0.holds(C::LOCK)
     }
 
     /// Commits all of the transaction or none of it. On success the cache shows the result. An empty one is not sent.
@@ -85,7 +109,7 @@ impl Ovn {
         if transaction.is_empty() {
             return Ok(());
         }
-        self.0.transact(transaction.into_operations(LOCK)).await
+        self.0.transact(transaction.into_operations(C::LOCK)).await
     }
 
     pub fn stats(&self) -> Stats {

@@ -10,9 +10,11 @@ use ipnet::IpNet;
 use super::{Owner, OwnerKey};
 use crate::ovsdb::{Atom, Condition, Datum, Row, Uuid};
 
-const VENDOR: (&str, &str) = ("vendor", "postern");
+pub(super) const VENDOR: (&str, &str) = ("vendor", "postern");
 /// kube-ovn's sweep of a custom VPC spares policies that have this key.
 const GATEWAY: &str = "vpc-egress-gateway";
+/// A row of a Network has this key in its place, so neither kind of owner can take the other's rows for its own.
+pub(super) const NETWORK: &str = "postern.dev/network";
 const UID: &str = "postern.dev/uid";
 const POLICY_NAME: &str = "postern.dev/policy";
 
@@ -22,9 +24,15 @@ pub(super) struct Labels(pub BTreeMap<String, String>);
 
 impl Labels {
     pub fn of(owner: &Owner) -> Self {
-        let gateway = owner.key.to_string();
-        let pairs = [VENDOR, (GATEWAY, &gateway), (UID, &owner.uid)];
-        Self(pairs.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
+        Self::default().marked(GATEWAY, owner)
+    }
+
+    /// These labels and an owner's marks. `kind` is the key that names the owner.
+    pub fn marked(mut self, kind: &str, owner: &Owner) -> Self {
+        let name = owner.key.to_string();
+        let pairs = [VENDOR, (kind, &name), (UID, &owner.uid)];
+        self.0.extend(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        self
     }
 
     pub fn of_policy(owner: &Owner, name: &str) -> Self {
@@ -39,8 +47,12 @@ impl Labels {
     }
 
     pub fn owner(&self) -> Option<OwnerKey> {
+        self.owner_of(GATEWAY)
+    }
+
+    pub fn owner_of(&self, kind: &str) -> Option<OwnerKey> {
         self.0.get(VENDOR.0).filter(|vendor| *vendor == VENDOR.1)?;
-        let (namespace, name) = self.0.get(GATEWAY)?.split_once('/')?;
+        let (namespace, name) = self.0.get(kind)?.split_once('/')?;
         Some(OwnerKey { namespace: namespace.to_owned(), name: name.to_owned() })
     }
 
@@ -58,11 +70,22 @@ pub(super) trait Record: Default {
     const TABLE: &'static str;
     /// The columns to watch.
     const COLUMNS: &'static [&'static str];
+    /// The label that names the owner.
+    const OWNER: &'static str = GATEWAY;
 
     /// Takes in the difference in one column. A new row is a difference from the default.
     fn patch(&mut self, column: &str, difference: Datum);
 
     fn labels(&self) -> &Labels;
+
+    fn owner(&self) -> Option<OwnerKey> {
+        self.labels().owner_of(Self::OWNER)
+    }
+
+    /// Whether the row is needed whole even though it is foreign.
+    fn is_adoptable(&self) -> bool {
+        false
+    }
 
     /// The columns that we set outright. Members are not among them: those change by mutation.
     fn columns(&self) -> Row;
@@ -86,7 +109,7 @@ pub(super) fn toggle<T: Ord>(set: &mut BTreeSet<T>, difference: impl Iterator<It
     }
 }
 
-fn patch_map(map: &mut BTreeMap<String, String>, difference: Datum) {
+pub(super) fn patch_map(map: &mut BTreeMap<String, String>, difference: Datum) {
     for (key, value) in difference.string_pairs() {
         if map.remove(&key).as_ref() != Some(&value) {
             map.insert(key, value);
@@ -94,7 +117,7 @@ fn patch_map(map: &mut BTreeMap<String, String>, difference: Datum) {
     }
 }
 
-fn row<const N: usize>(columns: [(&'static str, Datum); N]) -> Row {
+pub(super) fn row<const N: usize>(columns: [(&'static str, Datum); N]) -> Row {
     columns.into_iter().map(|(column, value)| (column.into(), value)).collect()
 }
 

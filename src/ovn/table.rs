@@ -28,10 +28,12 @@ impl<R: Record> Table<R> {
         for (column, difference) in columns {
             record.patch(&column, difference);
         }
-        if let Some(owner) = record.labels().owner() {
+        if let Some(owner) = record.owner() {
             self.incomplete |= self.partial.contains(&uuid);
             self.by_owner.entry(owner.clone()).or_default().insert(uuid);
             touched.insert(owner);
+        } else if record.is_adoptable() {
+            self.incomplete |= self.partial.contains(&uuid);
         } else if record.shed() {
             self.partial.insert(uuid);
         }
@@ -45,7 +47,7 @@ impl<R: Record> Table<R> {
         if let Some(key) = record.key().filter(|key| self.by_key.get(key) == Some(&uuid)) {
             self.by_key.remove(&key);
         }
-        if let Some(owner) = record.labels().owner() {
+        if let Some(owner) = record.owner() {
             if self.by_owner.get_mut(&owner).is_some_and(|rows| rows.remove(&uuid) && rows.is_empty()) {
                 self.by_owner.remove(&owner);
             }
@@ -56,6 +58,10 @@ impl<R: Record> Table<R> {
 
     pub fn get(&self, uuid: Uuid) -> Option<&R> {
         self.rows.get(&uuid).map(Box::as_ref)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Uuid, &R)> {
+        self.rows.iter().map(|(uuid, record)| (*uuid, &**record))
     }
 
     pub fn find(&self, key: &str) -> Option<(Uuid, &R)> {

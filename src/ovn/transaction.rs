@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use ipnet::IpNet;
+
 use super::{
     Northbound, Owner, OwnerKey, Rows,
     converge::{Draft, Edits},
@@ -20,6 +22,17 @@ pub enum Obstacle {
     Foreign { table: &'static str, key: String },
     #[error("OVN's {table} row {key:?} is in use by the gateway {owner}")]
     Taken { table: &'static str, key: String, owner: OwnerKey },
+    #[error("OVN's {table} row {key:?} belongs to the Network {owner}; choose another name")]
+    NameInUse { table: &'static str, key: String, owner: OwnerKey },
+    #[error(
+        "OVN already has a switch {switch:?} with {found}, so it is left alone; choose another name, or give the \
+         Network that subnet and gateway to adopt it"
+    )]
+    Unlike { switch: String, found: String },
+    #[error("the switch {switch:?} still has ports attached, such as {port:?}; remove their pods first")]
+    Occupied { switch: String, port: String },
+    #[error("{subnet} overlaps {other} of the router's port {port:?}; choose another range")]
+    Overlap { subnet: IpNet, other: IpNet, port: String },
     #[error("the plan is invalid: {0}")]
     Invalid(String),
 }

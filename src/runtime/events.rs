@@ -6,7 +6,7 @@ use kube::{
     runtime::events::{Event, EventType, Recorder, Reporter},
 };
 
-use crate::api::{Key, Kind, View};
+use crate::api::{Key, Kind, View, hash};
 
 /// The API server refuses a longer note.
 const NOTE_BYTES: usize = 1024;
@@ -63,7 +63,9 @@ impl Events {
             ..ObjectReference::default()
         };
         let type_ = if warning { EventType::Warning } else { EventType::Normal };
-        let event = Event { type_, reason, note: Some(message), action: "Reconcile".into(), secondary: None };
+        // The recorder counts an event of the same reason and action as a repeat, and would keep the earlier message.
+        let action = format!("Reconcile-{}", hash(&message, 4));
+        let event = Event { type_, reason, note: Some(message), action, secondary: None };
         if let Err(error) = self.0.publish(&event, &reference).await {
             tracing::info!(object = %key, error = super::explain(error), "cannot publish an event");
         }

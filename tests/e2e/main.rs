@@ -5,5 +5,6 @@ mod admission;
 mod cloud_routes;
 mod egress;
 mod failover;
+mod networks;
 mod resilience;
 mod stand_in;

@@ -27,3 +27,10 @@ egress:
     failure: Ignore
     scale: true
     condition: *spec-or-annotations
+networks:
+  - name: networks
+    group: k8s.plugin.opnfv.org
+    versions: [v1alpha1]
+    resource: networks
+    verbs: [mutate, validate]
+    failure: Ignore

@@ -452,3 +452,70 @@ lease:
     verbs:
     - get
     - update
+networks.admit:
+  ClusterRole:
+  - apiGroups:
+    - k8s.plugin.opnfv.org
+    resources:
+    - networks
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - subnets
+    verbs:
+    - list
+    - watch
+networks.manage:
+  ClusterRole:
+  - apiGroups:
+    - k8s.plugin.opnfv.org
+    resources:
+    - networks
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - subnets
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - k8s.plugin.opnfv.org
+    resources:
+    - networks
+    verbs:
+    - patch
+  - apiGroups:
+    - k8s.plugin.opnfv.org
+    resources:
+    - networks/status
+    verbs:
+    - patch
+  - apiGroups:
+    - events.k8s.io
+    resources:
+    - events
+    verbs:
+    - create
+    - patch
+networks.observe:
+  ClusterRole:
+  - apiGroups:
+    - k8s.plugin.opnfv.org
+    resources:
+    - networks
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - subnets
+    verbs:
+    - list
+    - watch

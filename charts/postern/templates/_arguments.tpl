@@ -16,7 +16,7 @@
 }}
 {{- /* modules.someModule.someKey is --some-module-some-key. A secretName is mounted, and becomes --some-module-secret-dir. */}}
 {{- range $module, $settings := .Values.modules }}
-  {{- range $key, $value := ternary (pick $settings "mode") $settings (eq $settings.mode "off") }}
+  {{- range $key, $value := ternary (pick $settings "mode") (omit $settings "installCRD") (eq $settings.mode "off") }}
     {{- if kindIs "slice" $value }}{{ $value = join "," $value }}{{ end }}
     {{- if kindIs "float64" $value }}{{ $value = int64 $value }}{{ end }}
     {{- if and $value (eq $key "secretName") }}

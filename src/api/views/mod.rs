@@ -7,6 +7,7 @@ mod istio;
 mod kube_ovn;
 mod kubeslice;
 mod network_policy;
+pub mod ovn4nfv;
 mod pod;
 mod workload;
 
@@ -20,6 +21,7 @@ pub use kubeslice::{
     ExportedPod, IngressPod, ServiceExport, Slice,
 };
 pub use network_policy::{NetworkPolicy, Passage};
+pub use ovn4nfv::Network;
 pub use pod::{GatewayPod, Pod, SERVING};
 use serde::{Deserialize, Deserializer};
 pub use workload::{Budget, Deployment, ReplicaSet};

@@ -6,15 +6,17 @@ use crate::{
     api::{
         Cluster, Findings,
         gateway::{self, KUBE_OVN, V1, v2::Gateway},
-        views::{Attachment, KubeOvnGateway, Namespace, NetworkPolicy, Node, Pool, Subnet, Vpc},
+        views::{Attachment, KubeOvnGateway, Namespace, Network, NetworkPolicy, Node, Pool, Subnet, Vpc},
     },
     cli::live::Shelf,
     egress::admit,
+    networks,
 };
 
 pub const ADMITTED: &[Admitted] = &[
     Admitted { shelf: GATEWAYS, reads: AROUND_GATEWAYS, review: gateway },
     Admitted { shelf: KUBE_OVN_GATEWAYS, reads: AROUND_GATEWAYS, review: gateway },
+    Admitted { shelf: Shelf::namespaced::<Network>(), reads: &[Shelf::global::<Subnet>()], review: network },
 ];
 
 pub struct Admitted {
@@ -61,4 +63,9 @@ fn gateway(object: &mut Value, &Context { old, cluster, egress }: &Context) -> F
         *object = stored;
     }
     findings
+}
+
+fn network(object: &mut Value, &Context { old, cluster, .. }: &Context) -> Findings {
+    networks::admit::defaults(object, old);
+    networks::admit::review(object, old, networks::admit::World { cluster, router: networks::ROUTER, board: None })
 }

@@ -41,12 +41,18 @@ pub struct Modules {
     #[command(flatten)]
     cloud_routes: super::cloud_routes::CloudRoutes,
     #[command(flatten)]
+    networks: super::networks::Networks,
+    #[command(flatten)]
     ovn: options::Ovn,
 }
 
 impl Modules {
     pub fn checked(self) -> anyhow::Result<Vec<Box<dyn Module>>> {
-        Ok(vec![Box::new(self.egress.module(self.ovn.clone())?), Box::new(self.cloud_routes.module()?)])
+        Ok(vec![
+            Box::new(self.egress.module(self.ovn.clone())?),
+            Box::new(self.cloud_routes.module()?),
+            Box::new(self.networks.module(self.ovn.clone())?),
+        ])
     }
 }
 

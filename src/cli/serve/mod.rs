@@ -2,6 +2,7 @@
 
 mod args;
 mod cloud_routes;
+mod networks;
 
 use std::{
     io,

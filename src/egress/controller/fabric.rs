@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use crate::{
     api::Key,
     egress::plan::{Commit, Plan, Planner},
-    ovn::{Error, Link, Ovn, Transaction},
+    ovn::{Error, Fence, Link, Ovn, Transaction},
     runtime::{Retries, Runtime},
 };
 
@@ -22,6 +22,7 @@ pub struct Fabric<'a> {
     ovn: &'a Ovn,
     runtime: &'a Runtime,
     writes: bool,
+    fence: Fence,
     /// The session that can be written to, or what to report instead. `None` before the first look.
     access: Option<Result<u64, Commit>>,
     lost_at: Option<Instant>,
@@ -33,29 +34,20 @@ pub struct Fabric<'a> {
 impl<'a> Fabric<'a> {
     pub fn new(ovn: &'a Ovn, runtime: &'a Runtime, writes: bool) -> Self {
         let (retries, conflicted) = (Retries::default(), BTreeSet::new());
-        Self { ovn, runtime, writes, access: None, lost_at: None, retries, conflicted }
+        Self { ovn, runtime, writes, fence: Fence::default(), access: None, lost_at: None, retries, conflicted }
     }
 
     /// Makes sure of the right to write. Returns whether access changed, which concerns every gateway.
     pub async fn connect(&mut self) -> bool {
         let access = match self.ovn.link() {
-            Link::Up { session } => self.fence(session).await.map(|()| session),
+            Link::Up { .. } if self.writes => self.fence.secure(self.ovn, self.runtime.leadership.confirm()).await,
+            Link::Up { session } => Ok(session),
             Link::Down { reason } => Err(reason),
         };
         self.lost_at = access.is_err().then(|| self.lost_at.unwrap_or_else(Instant::now));
         let lasting = self.lost_at.is_some_and(|since| since.elapsed() >= GRACE);
         let access = Some(access.map_err(|reason| if lasting { Commit::Unreachable(reason) } else { Commit::Unknown }));
         std::mem::replace(&mut self.access, access) != self.access
-    }
-
-    /// Takes OVN's lock and only then confirms the Lease. A deposed leader may get the lock for a moment, but it
-    /// never passes the second step, and the true leader takes the lock back.
-    async fn fence(&self, session: u64) -> Result<(), String> {
-        if !self.writes || (self.access == Some(Ok(session)) && self.ovn.fenced()) {
-            return Ok(());
-        }
-        self.ovn.fence().await.map_err(|error| error.to_string())?;
-        self.runtime.leadership.confirm().await.map_err(|reason| format!("cannot confirm the right to write: {reason}"))
     }
 
     pub fn take_due(&mut self) -> BTreeSet<Key> {

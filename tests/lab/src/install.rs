@@ -34,6 +34,11 @@ impl Lab {
             }
             values["modules"]["cloudRoutes"] = self.cloud_routes()?;
         }
+        // Helm refuses to take over the CRD that came from `$POSTERN_UPSTREAM`.
+        let definitions = Kind("apiextensions.k8s.io/v1", "customresourcedefinitions");
+        let present = self.api().find(definitions, "", "networks.k8s.plugin.opnfv.org")?;
+        let is_ours = present.is_none_or(|crd| crd.annotation("meta.helm.sh/release-name") == RELEASE);
+        values["modules"]["networks"]["installCRD"] = is_ours.into();
         self.state.write("values.json", values.to_string())?;
         let mut helm = self.command("helm");
         helm.args(["upgrade", "--install", "--create-namespace", "--reset-values", "--namespace", RELEASE_NAMESPACE]);

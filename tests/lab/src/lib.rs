@@ -35,6 +35,7 @@ mod machine;
 mod net;
 mod northbound;
 pub mod openstack;
+mod plug;
 mod pod;
 mod process;
 mod sandbox;

@@ -1,0 +1,22 @@
+//! The `networks` module: each of ovn4nfv's `Network` objects becomes OVN switches on one router.
+//!
+//! ```text
+//! Network ─> spec ─> admit ─> plan ─> controller ─> finalizer, one OVN transaction, status
+//!                      └────> webhook
+//! ```
+
+pub mod admit;
+mod controller;
+mod module;
+pub mod plan;
+mod spec;
+#[cfg(test)]
+mod tests;
+
+pub use module::Module;
+
+/// The module's name in routes, logs and metrics.
+const MODULE: &str = "networks";
+
+/// ovn4nfv's router.
+pub const ROUTER: &str = "ovn4nfv-master";

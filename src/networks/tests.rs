@@ -1,0 +1,139 @@
+use serde_json::{Value, json};
+
+use super::{
+    ROUTER,
+    admit::{self, World},
+    plan::{self, Backend},
+};
+use crate::{
+    api::{Cluster, Key, Severity},
+    ovn::Switchboard,
+};
+
+fn manifest(namespace: &str, name: &str, spec: &Value) -> Value {
+    let mut whole = json!({"cniType": "ovn4nfv", "ipv4Subnets": [{"subnet": "10.1.0.0/24"}]});
+    json_patch::merge(&mut whole, spec);
+    let metadata = json!({"namespace": namespace, "name": name});
+    json!({"apiVersion": "k8s.plugin.opnfv.org/v1alpha1", "kind": "Network", "metadata": metadata, "spec": whole})
+}
+
+fn v4(subnet: &str, gateway: &str, excluded: &str) -> Value {
+    json!({"ipv4Subnets": [{"subnet": subnet, "gateway": gateway, "excludeIps": excluded}]})
+}
+
+fn v6(subnet: &str, excluded: &str) -> Value {
+    json!({"ipv6Subnets": [{"subnet": subnet, "excludeIps": excluded}]})
+}
+
+fn cluster() -> Cluster {
+    let mut cluster = Cluster::default();
+    let spec = json!({"ipv4Subnets": [{"subnet": "10.9.0.0/16"}], "ipv6Subnets": [{"subnet": "fd00:9::/64"}]});
+    cluster.insert_manifest(&manifest("other", "red", &spec)).unwrap();
+    let subnet = json!({"apiVersion": "kubeovn.io/v1", "kind": "Subnet", "metadata": {"name": "join"}});
+    cluster.insert_manifest(&subnet).unwrap();
+    cluster
+}
+
+#[track_caller]
+fn assert_only(object: &Value, old: Option<&Value>, severity: Severity, text: &str) {
+    let findings = admit::review(object, old, World { cluster: &cluster(), router: ROUTER, board: None });
+    let fits = matches!(&findings[..], [only] if only.severity == severity && only.to_string().contains(text));
+    assert!(fits, "expected only {text:?}, and got {findings:?}");
+}
+
+#[test]
+fn each_mistake_is_refused_on_its_field() {
+    for (spec, text) in [
+        (json!({"cniType": "calico"}), "spec.cniType: \"calico\" is not supported"),
+        (json!({"ipv4Subnets": []}), "spec.ipv4Subnets: a Network needs a subnet"),
+        (json!({"ipv4Subnets": [{"subnet": 7}]}), "spec.ipv4Subnets[0].subnet: invalid type"),
+        (v4("10.1.0.0", "", ""), "[0].subnet: \"10.1.0.0\" is not an IPv4 CIDR"),
+        (v4("fd00::/64", "", ""), "[0].subnet: \"fd00::/64\" is not an IPv4 CIDR"),
+        (v4("10.1.0.0/31", "", ""), "must be from 8 to 30"),
+        (v4("0.0.0.0/0", "", ""), "must be from 8 to 30"),
+        (v4("10.1.0.0/24", "first", ""), "[0].gateway: \"first\" is not an address"),
+        (v4("10.1.0.0/24", "10.2.0.1", ""), "[0].gateway: 10.2.0.1 is not a host address"),
+        (v4("10.1.0.0/24", "10.1.0.0", ""), "10.1.0.0 is not a host address"),
+        (v4("10.1.0.0/24", "10.1.0.255", ""), "10.1.0.255 is not a host address"),
+        (v4("10.1.0.0/24", "", "10.1.0.2,10.1.0.3"), "separate entries with spaces"),
+        (v4("10.1.0.0/24", "", "fd00::1"), "[0].excludeIps: \"fd00::1\" is not an IPv4 address"),
+        (v4("10.1.0.0/24", "", "10.1.0.9..10.1.0.2"), "runs backwards"),
+        (v4("10.1.0.0/24", "", "10.1.0.2 10.1.0.9..10.1.1.2"), "10.1.0.9..10.1.1.2 is not within 10.1.0.0/24"),
+        (v4("10.9.1.0/24", "", ""), "overlaps 10.9.0.0/16 of the Network other/red"),
+        (v6("fd00:9::/48", ""), "spec.ipv6Subnets[0].subnet: fd00:9::/48 overlaps fd00:9::/64"),
+    ] {
+        assert_only(&manifest("own", "blue", &spec), None, Severity::Error, text);
+    }
+}
+
+#[test]
+fn a_name_whose_switch_is_spoken_for_is_refused() {
+    for (name, text) in [
+        ("red", "metadata.name: the switch \"red\" is that of the Network other/red"),
+        ("redv6", "metadata.name: the switch \"redv6\" is that of the Network other/red"),
+        ("join", "metadata.name: the switch \"join\" is that of a kube-ovn Subnet"),
+        ("ovn4nfvk8s-default-nw", "metadata.name: ovn4nfv keeps a switch of this name"),
+    ] {
+        assert_only(&manifest("own", name, &json!({})), None, Severity::Error, text);
+    }
+}
+
+#[test]
+fn what_has_no_effect_gets_a_warning() {
+    for (spec, text) in [
+        (json!({"dns": {"domain": "example.com"}}), "spec.dns: this has no effect"),
+        (json!({"routes": [{"dst": "0.0.0.0/0"}]}), "spec.routes: this has no effect"),
+        (json!({"ipv4Subnets": [{"subnet": "10.1.0.0/24"}, {"subnet": "x"}]}), "spec.ipv4Subnets[1]: only the first"),
+        (v4("10.1.0.7/24", "", ""), "is read as 10.1.0.0/24"),
+        (v4("10.1.0.0/24", "10.1.0.9/", ""), "is read as 10.1.0.9/24"),
+        (v6("fd00:1::/64", "fd00:1::2"), "spec.ipv6Subnets[0].excludeIps: this has no effect"),
+        (v6("fd00:1::/112", ""), "each port needs a static one"),
+    ] {
+        assert_only(&manifest("own", "blue", &spec), None, Severity::Warning, text);
+    }
+}
+
+#[test]
+fn an_update_is_refused_only_for_what_is_new_and_warns_of_what_pods_would_feel() {
+    let blue = |spec| manifest("own", "blue", &spec);
+    let (old, overlapping) = (blue(json!({})), blue(v4("10.9.1.0/24", "", "")));
+    assert_only(&blue(v4("10.9.1.0/24", "", "10.9.1.2")), Some(&overlapping), Severity::Warning, "overlaps");
+    assert_only(&blue(v4("10.1.0.0/24", "", "x")), Some(&old), Severity::Error, "excludeIps");
+    assert_only(&blue(v4("10.1.0.0/24", "10.1.0.9", "")), Some(&old), Severity::Warning, "go on using 10.1.0.1");
+    assert_only(&blue(v4("10.2.0.0/24", "", "")), Some(&old), Severity::Warning, "10.1.0.0/24 stays in place");
+}
+
+#[test]
+fn a_default_gateway_follows_its_subnet_only_when_it_is_left_outside() {
+    let old = manifest("own", "blue", &v4("10.1.1.0/24", "10.1.1.1/24", ""));
+    for (subnet, given, wanted) in [
+        ("10.1.1.0/24", "", "10.1.1.1/24"),
+        ("10.2.0.0/24", "10.1.1.1/24", "10.2.0.1/24"),
+        ("10.1.0.0/16", "10.1.1.1/24", "10.1.1.1/24"),
+        ("10.2.0.0/24", "10.1.1.9", "10.1.1.9"),
+        ("garbled", "", ""),
+    ] {
+        let mut object = manifest("own", "blue", &v4(subnet, given, ""));
+        admit::defaults(&mut object, Some(&old));
+        assert_eq!(object["spec"]["ipv4Subnets"][0]["gateway"], wanted);
+    }
+}
+
+#[test]
+fn the_finalizer_precedes_the_rows_and_a_refused_transaction_is_reported_and_retried() {
+    let (key, board, mut cluster) = (Key::new("own", "blue"), Switchboard::default(), cluster());
+    let steps = |cluster: &Cluster, refusal| {
+        let plan = plan::plan(&key, cluster, ROUTER, Backend::Up { board: &board, refusal });
+        plan.steps.iter().map(ToString::to_string).collect::<Vec<_>>()
+    };
+    let rows = "create Logical_Switch_Port stor-blue; create Logical_Switch blue; \
+                create Logical_Router_Port rtos-blue; create Logical_Router ovn4nfv-master";
+    let mut object = manifest("own", "blue", &json!({}));
+    cluster.insert_manifest(&object).unwrap();
+    assert_eq!(steps(&cluster, None), ["set the finalizers of Network own/blue", rows]);
+    object["metadata"]["finalizers"] = json!(["nfnCleanUpNetwork"]);
+    cluster.insert_manifest(&object).unwrap();
+    assert_eq!(steps(&cluster, Some("not allowed")), ["update the status of Network own/blue", rows]);
+    cluster.networks.undecodable.insert(key.clone(), "wrong type".into());
+    assert_eq!(steps(&cluster, None), [""; 0]);
+}
