@@ -78,9 +78,8 @@ async fn remove_rows(ovn: &Ovn, chosen: &impl Fn(&Key) -> bool, dry_run: bool) -
         if dry_run || lines.is_empty() {
             return Ok(lines);
         }
-        ovn.fence().await?;
-        match ovn.commit(transaction).await {
-            Err(error) if error.is_conflict() || !ovn.fenced() => {}
+        match ovn.commit_unfenced(transaction).await {
+            Err(error) if error.is_conflict() => {}
             result => return Ok(result.map(|()| lines)?),
         }
     }

@@ -109,7 +109,12 @@ impl<C: Cache> Ovn<C> {
         if transaction.is_empty() {
             return Ok(());
         }
-        self.0.transact(transaction.into_operations(C::LOCK)).await
+        self.0.transact(transaction.into_operations(Some(C::LOCK))).await
+    }
+
+    /// Commits whoever holds the lock, for a person's command. The guards against a stale cache still apply.
+    pub async fn commit_unfenced(&self, transaction: Transaction) -> Result<(), Error> {
+        self.0.transact(transaction.into_operations(None)).await
     }
 
     pub fn stats(&self) -> Stats {

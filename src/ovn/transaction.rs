@@ -74,7 +74,7 @@ impl Transaction {
     }
 
     /// Every guard goes ahead of every write, because guards describe the cache, which has none of the writes.
-    pub(super) fn into_operations(self, lock: &'static str) -> Vec<Operation> {
+    pub(super) fn into_operations(self, lock: Option<&'static str>) -> Vec<Operation> {
         let Edits { guards, writes, attach, detach, .. } = self.edits;
         let mut routers: BTreeMap<Uuid, (Vec<Atom>, Vec<Atom>)> = BTreeMap::new();
         for (router, policy) in attach {
@@ -88,7 +88,7 @@ impl Transaction {
             let mutations = vec![Mutation::delete("policies", detach), Mutation::insert("policies", attach)];
             Operation::mutate(ROUTER, router, mutations)
         });
-        let preamble = [Operation::assert_lock(lock), Operation::comment("postern")];
-        preamble.into_iter().chain(guards).chain(writes).chain(references).collect()
+        let preamble = lock.map(Operation::assert_lock).into_iter().chain([Operation::comment("postern")]);
+        preamble.chain(guards).chain(writes).chain(references).collect()
     }
 }

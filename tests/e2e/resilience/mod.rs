@@ -7,7 +7,7 @@ mod ovn;
 mod raft;
 
 use anyhow::{Result, ensure};
-use lab::{Connection, Gateway, Json, Lab, Leaks, OUTSIDE_V4, Pod, Scope, Undo, eventually};
+use lab::{Connection, Gateway, Json, Lab, Leaks, Net, OUTSIDE_V4, Pod, Scope, Undo, eventually};
 use serde_json::Value;
 
 use crate::egress::{spec, until_carried};
@@ -20,6 +20,8 @@ struct Scene {
     gateway: Gateway,
     client: Pod,
     spare: Pod,
+    /// The client's network, which needs no API server to find.
+    net: Net,
     connection: Connection,
     leaks: Leaks,
     ours: Vec<String>,
@@ -39,14 +41,15 @@ impl Scene {
         lab.settle()?;
         until_carried(&client, &gateway, OUTSIDE_V4)?;
         let foreign = add_foreign_rows(&lab, &gateway)?;
-        let (connection, leaks) = (client.net()?.connect(OUTSIDE_V4)?, client.leaks()?);
+        let net = client.net()?;
+        let (connection, leaks) = (net.connect(OUTSIDE_V4)?, client.leaks()?);
         let [ours, theirs] = rows(&lab)?;
-        Ok(Self { lab, gateway, client, spare, connection, leaks, ours, theirs, _foreign: foreign, scope })
+        Ok(Self { lab, gateway, client, spare, net, connection, leaks, ours, theirs, _foreign: foreign, scope })
     }
 
     /// The open connection and a new one both leave by the gateway.
     fn holds(&mut self) -> Result<()> {
-        let (old, new) = (self.connection.seen_as()?, self.client.seen_as(OUTSIDE_V4)?);
+        let (old, new) = (self.connection.seen_as()?, self.net.seen_as(OUTSIDE_V4)?);
         ensure!(old == new && new != self.client.node.v4(), "the connections are seen as {old} and {new}");
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! What an operator does on purpose.
 
 use anyhow::{Result, ensure};
-use lab::{Json, Kind, Lab, NORTHBOUND, OUTSIDE_V4, eventually};
+use lab::{Gateway, Json, Kind, Lab, NORTHBOUND, OUTSIDE_V4, Undo, eventually};
 use serde_json::{Value, json};
 
 use super::{Scene, controller};
@@ -42,19 +42,25 @@ fn observe_mode_says_what_it_would_change_and_writes_nothing() -> Result<()> {
     scene.finish()
 }
 
+fn pause(lab: &Lab, gateway: &Gateway) -> Result<Undo> {
+    let (lab, gateway) = (lab.clone(), gateway.clone());
+    let annotate = move |value: Value| {
+        let patch = json!({"metadata": {"annotations": {"postern.dev/paused": value}}});
+        lab.api().patch(Kind::GATEWAY, &gateway.namespace, &gateway.name, &patch).map(drop)
+    };
+    annotate(json!("true"))?;
+    Ok(Undo::new(move || annotate(Value::Null)))
+}
+
 #[test]
 fn cleanup_restores_the_normal_exit_of_a_paused_gateway_and_unpausing_takes_it_back() -> Result<()> {
     let mut scene = Scene::new("cleanup")?;
     let (lab, gateway) = (&scene.lab.clone(), &scene.gateway.clone());
     let other = scene.doomed("other")?;
-    let pause = |value: Value| {
-        let patch = json!({"metadata": {"annotations": {"postern.dev/paused": value}}});
-        lab.api().patch(Kind::GATEWAY, &gateway.namespace, &gateway.name, &patch)
-    };
     let cleanup = |arguments: &[&str]| {
         lab.control().run(lab.command(Lab::postern()).args(["cleanup", "--ovn-northbound", NORTHBOUND]).args(arguments))
     };
-    pause(json!("true"))?;
+    let paused = pause(lab, gateway)?;
     // The controller takes changes in order, so once it has seen this edit it has seen the pause.
     other.patch(&json!({"precedence": 1}))?;
     other.until_false("Ready", "replicas is 0")?;
@@ -73,7 +79,7 @@ fn cleanup_restores_the_normal_exit_of_a_paused_gateway_and_unpausing_takes_it_b
     assert!(super::rows(lab)?[0].is_empty());
     other.delete()?;
     assert_eq!(cleanup(&["--all"])?.trim(), "nothing to remove");
-    pause(Value::Null)?;
+    paused.now()?;
     down.now()?;
     until_carried(&scene.client, gateway, OUTSIDE_V4)?;
     lab.settle()?;

@@ -71,15 +71,16 @@ fn rows_deleted_or_edited_by_hand_come_back() -> Result<()> {
 #[test]
 fn the_sweep_of_a_custom_vpc_takes_unmarked_policies_and_spares_ours() -> Result<()> {
     let scene = Scene::new("sweep")?;
-    let (lab, scope) = (&scene.lab, lab::Lab::attach()?.scope("swept")?);
+    let (lab, scope) = (&scene.lab, scene.lab.scope("swept")?);
     let subnet = |name: &str, cidr: &str| {
         let spec = format!("{{vpc: $NS, cidrBlock: {cidr}}}");
         scope.apply(&format!("{{apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {{name: {name}}}, spec: {spec}}}"))
     };
     scope.apply("{apiVersion: kubeovn.io/v1, kind: Vpc, metadata: {name: $NS}, spec: {}}")?;
-    subnet("$NS", "192.168.0.0/24")?;
-    let spec = "{vpc: $NS, internal: {subnet: $NS}, external: {subnet: external}, sources: [{subnets: [$NS]}]}";
-    let (gateway, pod) = (scope.gateway("exit", spec)?, scope.pod("client").subnet(&scope.name).start()?);
+    subnet("$NS-main", "192.168.0.0/24")?;
+    let spec = "{vpc: $NS, internal: {subnet: $NS-main}, external: {subnet: external}, sources: [{pods: {}}]}";
+    let (gateway, pod) =
+        (scope.gateway("exit", spec)?, scope.pod("client").subnet(&format!("{}-main", scope.name)).start()?);
     until_carried(&pod, &gateway, OUTSIDE_V4)?;
     let (mut connection, before) = (pod.net()?.connect(OUTSIDE_V4)?, gateway.rows("Logical_Router_Policy")?);
 

@@ -104,6 +104,14 @@ impl Daemon {
         });
         let failure = || format!("{name} did not start; see {}", machine.state.path(&log).display());
         ensure!(serves.with_context(failure)?, failure());
+        // A real node forwards in its kernel. Here a busy machine would hold packets back, and BFD would flap.
+        if ["ovs-vswitchd", "ovn-controller"].contains(&name) {
+            let pid = format!("$(cat /run/lab/{name}.pid)");
+            // The second is for kernels that share the processors out by session. Either may be refused.
+            machine.shell(&format!(
+                "renice -n -15 -p $(ls /proc/{pid}/task) || true; echo -15 >/proc/{pid}/autogroup || true"
+            ))?;
+        }
         Ok(())
     }
 

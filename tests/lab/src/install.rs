@@ -42,6 +42,8 @@ impl Lab {
         self.state.write("values.json", values.to_string())?;
         let mut helm = self.command("helm");
         helm.args(["upgrade", "--install", "--create-namespace", "--reset-values", "--namespace", RELEASE_NAMESPACE]);
+        // A test, or a person, may have scaled the Deployment.
+        helm.arg("--force-conflicts");
         helm.arg(RELEASE).arg(chart).arg("--values").arg(self.state.path("values.json"));
         self.control().run(helm.args(settings.iter().flat_map(|setting| ["--set", setting])))?;
         self.until_rolled_out().context("see `kubectl --namespace postern-system logs deployment/postern`")?;
