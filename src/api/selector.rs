@@ -46,6 +46,21 @@ impl Selector {
     }
 }
 
+/// As `kubectl --selector` takes it.
+impl std::fmt::Display for Selector {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let list = |values: &BTreeSet<String>| values.iter().map(String::as_str).collect::<Vec<_>>().join(",");
+        let word = |Requirement { key, operator }: &Requirement| match operator {
+            Operator::In(values) if values.len() == 1 => format!("{key}={}", list(values)),
+            Operator::In(values) => format!("{key} in ({})", list(values)),
+            Operator::NotIn(values) => format!("{key} notin ({})", list(values)),
+            Operator::Exists => key.clone(),
+            Operator::DoesNotExist => format!("!{key}"),
+        };
+        f.write_str(&self.0.iter().map(word).collect::<Vec<_>>().join(","))
+    }
+}
+
 impl Operator {
     /// An operator that Kubernetes does not know matches nothing.
     pub fn new(name: &str, values: &[String]) -> Self {

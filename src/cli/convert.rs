@@ -93,7 +93,7 @@ fn convert(document: &Document, version: &str) -> anyhow::Result<(Value, Finding
     if migrates {
         object = gateway::convert(object, V2)?;
         // Until kube-ovn's gateway goes, its rows outrank this drop. From then on nothing may leave by a node.
-        object["spec"]["whenUnavailable"] = "DropFromCreation".into();
+        json_patch::merge(&mut object, &json!({"spec": {"whenUnavailable": "DropFromCreation", "precedence": null}}));
     }
     let mut object = gateway::convert(object, version)?;
     if let Some(Value::Object(spec)) = object.get_mut("spec") {

@@ -49,7 +49,7 @@ impl Shelf {
             (self.put)(cluster, &object);
             each(object);
         };
-        visit(client, self.kind, None, self.label, put).await?;
+        visit(client, self.kind, None, labelled(self.label), put).await?;
         (self.set_whole)(cluster);
         Ok(())
     }
@@ -68,23 +68,50 @@ pub type Listed<T> = Result<T, Failure>;
 /// The objects of a kind. One that the cluster does not serve has none.
 pub async fn list(client: &Client, kind: Kind, namespace: Option<&str>, labels: Option<&str>) -> Listed<Vec<Value>> {
     let mut objects = Vec::new();
-    visit(client, kind, namespace, labels, |object| objects.push(object)).await?;
+    visit(client, kind, namespace, labelled(labels), |object| objects.push(object)).await?;
     Ok(objects)
+}
+
+/// An object of this name, in whichever namespace.
+pub async fn named(client: &Client, kind: Kind, name: &str) -> Listed<Option<Value>> {
+    let (params, mut found) = (ListParams::default().fields(&format!("metadata.name={name}")), None);
+    visit(client, kind, None, params, |object| found = Some(object)).await?;
+    Ok(found)
+}
+
+/// Whether the cluster has a kind. Every user may ask that.
+pub async fn serves(client: &Client, kind: Kind) -> anyhow::Result<bool> {
+    if kind.group.is_empty() {
+        return Ok(true);
+    }
+    match patiently(client.list_api_group_resources(&kind.api_version())).await? {
+        Ok(served) => Ok(served.resources.iter().any(|resource| resource.name == kind.plural)),
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
+        Err(error) => Err(anyhow!("cannot ask the cluster for its kinds: {}", runtime::explain(error))),
+    }
+}
+
+/// The client has no timeout of its own.
+pub async fn patiently<T>(call: impl Future<Output = T>) -> anyhow::Result<T> {
+    tokio::time::timeout(PATIENCE, call).await.context("the API server did not answer")
+}
+
+fn labelled(labels: Option<&str>) -> ListParams {
+    ListParams { label_selector: labels.map(Into::into), ..ListParams::default() }
 }
 
 async fn visit(
     client: &Client,
     kind: Kind,
     namespace: Option<&str>,
-    labels: Option<&str>,
+    params: ListParams,
     mut each: impl FnMut(Value),
 ) -> Listed<()> {
     let api = runtime::api(client, kind, namespace);
-    let mut params = ListParams { label_selector: labels.map(Into::into), ..ListParams::default() }.limit(PAGE);
+    let mut params = params.limit(PAGE);
     let failed = |error: anyhow::Error| Failure::Other(error.context(format!("cannot list {}", kind.resource())));
     loop {
-        let page = tokio::time::timeout(PATIENCE, api.list(&params)).await;
-        let page = match page.context("the API server did not answer").map_err(failed)? {
+        let page = match patiently(api.list(&params)).await.map_err(failed)? {
             Ok(page) => page,
             Err(kube::Error::Api(status)) if status.code == 404 => return Ok(()),
             Err(kube::Error::Api(status)) if status.code == 403 => return Err(Failure::Forbidden(kind.resource())),

@@ -5,11 +5,17 @@ mod cleanup;
 mod completions;
 mod convert;
 mod crds;
+mod explain;
+mod kube_ovn;
 mod live;
 mod options;
 mod output;
+mod plan;
+mod preflight;
+mod scene;
 mod serve;
 mod settings;
+mod status;
 
 use std::{io::Write, process::ExitCode};
 
@@ -28,6 +34,10 @@ struct Cli {
 enum Command {
     Check(check::Args),
     Convert(convert::Args),
+    Plan(plan::Args),
+    Explain(explain::Args),
+    Status(status::Args),
+    Preflight(preflight::Args),
     Completions(completions::Args),
     Crds(crds::Args),
     Cleanup(cleanup::Args),
@@ -41,6 +51,10 @@ pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Check(args) => return verdict(block_on(check::run(args))),
         Command::Convert(args) => return verdict(convert::run(&args)),
+        Command::Plan(args) => return verdict(block_on(plan::run(args))),
+        Command::Explain(args) => return verdict(block_on(explain::run(args)).map(|()| true)),
+        Command::Status(args) => return verdict(block_on(status::run(args))),
+        Command::Preflight(args) => return verdict(block_on(preflight::run(args))),
         Command::Completions(args) => completions::run(&args),
         Command::Crds(args) => crds::run(&args),
         Command::Cleanup(args) => block_on(cleanup::run(args)),

@@ -1,6 +1,6 @@
 //! How commands write their results.
 
-use std::io::IsTerminal;
+use std::{fmt, io::IsTerminal};
 
 use serde::Serialize;
 
@@ -50,4 +50,42 @@ pub fn has_colour(stream: &impl IsTerminal) -> bool {
 /// A count with its noun, such as "1 error" or "2 errors".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The first few of a list, and how many more there are.
+pub fn some_of(items: &[impl fmt::Display]) -> String {
+    const SHOWN: usize = 10;
+    let shown = items.iter().take(SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    if items.len() > SHOWN { format!("{shown} and {} more", items.len() - SHOWN) } else { shown }
+}
+
+/// Lines of cells, in columns.
+pub fn table(lines: &[Vec<String>]) -> String {
+    let width =
+        |column| lines.iter().filter_map(|line| line.get(column)).map(|cell: &String| cell.chars().count()).max();
+    let widths: Vec<usize> = (0..).map_while(width).collect();
+    let padded = |line: &Vec<String>| {
+        let cells: Vec<String> = line.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        cells.join("   ").trim_end().to_owned() + "\n"
+    };
+    lines.iter().map(padded).collect()
+}
+
+/// Something that is wrong with a cluster.
+#[derive(Serialize)]
+pub struct Problem {
+    what: String,
+    fix: String,
+}
+
+impl Problem {
+    pub fn new(what: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { what: what.into(), fix: fix.into() }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "problem: {}\n    fix: {}", self.what, self.fix)
+    }
 }

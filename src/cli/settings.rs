@@ -34,8 +34,10 @@ pub struct Settings {
 pub struct Controller(pub Value);
 
 impl Controller {
+    pub const LABEL: &str = "app.kubernetes.io/name=postern";
+
     pub async fn find(client: &Client) -> Listed<Option<Self>> {
-        let all = live::list(client, Deployment::KIND, None, Some("app.kubernetes.io/name=postern")).await?;
+        let all = live::list(client, Deployment::KIND, None, Some(Self::LABEL)).await?;
         Ok(all.into_iter().map(Self).find(|controller| controller.arguments().next() == Some("serve")))
     }
 

@@ -14,6 +14,7 @@ mod chores;
 mod crews;
 mod drift;
 mod entry;
+pub mod explain;
 mod fabric;
 mod image;
 mod index;

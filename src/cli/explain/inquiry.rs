@@ -1,0 +1,191 @@
+//! Works out a pod's paths from what was read. No I/O.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, ensure};
+use ipnet::IpNet;
+use serde_json::Value;
+
+use super::{
+    answer::{Answer, Exit, Path, Reason},
+    foreign::{self, Shadow},
+};
+use crate::{
+    api::{
+        Cluster, Key,
+        net::{Family, NetSet},
+        views::Provider,
+    },
+    cli::scene::{self, Picture},
+    egress::plan::{
+        Config, Fabric,
+        explain::{Sender, Survey},
+    },
+    input,
+    ovn::Northbound,
+};
+
+pub struct Inquiry<'a> {
+    pub pod: &'a Value,
+    pub to: Option<IpAddr>,
+    pub cluster: &'a Cluster,
+    /// Each node's name with each of its addresses, in the order that it lists them.
+    pub nodes: &'a [(String, IpAddr)],
+    /// The Subnets as the API server has them.
+    pub subnets: &'a [Value],
+    pub picture: &'a Picture,
+    pub ovn: Option<&'a Northbound>,
+    pub config: &'a Config,
+}
+
+impl Inquiry<'_> {
+    pub fn answer(&self) -> anyhow::Result<Answer> {
+        let (key, node) = (input::key(self.pod), self.pod["spec"]["nodeName"].as_str().unwrap_or("(none yet)"));
+        let mut answer = Answer { pod: key.to_string(), node: node.into(), ..Answer::default() };
+        let wanted = |address: &IpAddr| self.to.is_none_or(|to| to.is_ipv4() == address.is_ipv4());
+        let target = self.to.map_or("anywhere outside".into(), |to| to.to_string());
+        if self.pod["spec"]["hostNetwork"] == true {
+            let own = self.nodes.iter().find(|(name, address)| name == node && wanted(address));
+            let (_, address) =
+                own.with_context(|| format!("{key} is on the network of a node with no such address"))?;
+            let reason = "its node: the pod has hostNetwork, which no gateway can select".into();
+            answer.paths.push(Path::plain(*address, target, Exit::Normal, vec![*address], reason));
+            return Ok(answer);
+        }
+        ensure!(self.cluster.pods.get(&key).is_some_and(|pod| pod.live), "{key} has finished, and sends nothing");
+        let port = self.picture.port_of(&key).filter(|port| !port.addresses.is_empty());
+        let port = port.with_context(|| format!("kube-ovn has given {key} no address; see `kubectl describe pod`"))?;
+        ensure!(port.addresses.iter().any(wanted), "{key} has no address of the family of {target}");
+        let subnet = self.cluster.subnets.named(&port.switch);
+        let subnet = subnet.with_context(|| format!("the pod's Subnet {} does not exist", port.switch))?;
+        let vpc = subnet.vpc_or(&self.config.admit.cluster_router);
+
+        let survey =
+            Survey::new(self.config.clone(), self.cluster, self.ovn.map_or(self.picture as &dyn Fabric, |it| it));
+        for address in port.addresses.iter().copied().filter(wanted) {
+            let sender = Sender { pod: &key, address, node, vpc };
+            if let Some(reason) = self.to.and_then(|to| self.inside(to, vpc)) {
+                answer.paths.push(Path::plain(address, target.clone(), Exit::Cluster, Vec::new(), reason));
+            } else if let Some((gateway, replica)) = survey.replica(&key) {
+                let own = replica.external.iter().copied().filter(|it| it.is_ipv4() == address.is_ipv4()).collect();
+                let reason = format!("its own external interface: it is a replica of {gateway}");
+                answer.paths.push(Path::plain(address, target.clone(), Exit::Normal, own, reason));
+            } else {
+                self.follow(&survey, &sender, &port.switch, &mut answer);
+            }
+        }
+        let involved = |gateway: &String| {
+            answer.paths.iter().any(|path| path.gateway.as_ref() == Some(gateway))
+                || answer.lost.iter().any(|lost| lost.gateway == *gateway)
+        };
+        let doubts =
+            survey.plans.keys().filter(|key| involved(&key.to_string())).flat_map(|key| self.doubts(&survey, key));
+        answer.notes = doubts.collect();
+        Ok(answer)
+    }
+
+    fn follow(&self, survey: &Survey, sender: &Sender, subnet: &str, answer: &mut Answer) {
+        let from = sender.address;
+        let outside = scene::outside(Family::of(from), self.cluster, self.config);
+        let asked = self.to.map_or_else(|| outside.clone(), |to| NetSet::from_iter([IpNet::from(to)]));
+        let describe = |part: &NetSet| self.to.map_or_else(|| scene::describe(part, &outside), |to| to.to_string());
+        let mut trace = survey.trace(sender, &asked, self.cluster);
+        let shadows = self.shadows(sender);
+        if let Some(Shadow { by, .. }) = shadows.iter().find(|shadow| shadow.certain) {
+            let reason = format!("by {by}, which outranks Postern's gateways");
+            answer.paths.push(Path::plain(from, describe(&asked), Exit::Shadowed, Vec::new(), reason));
+            trace.losers.extend(trace.shares.drain(..).map(|share| (share.gateway, format!("shadowed by {by}"))));
+            trace.rest = NetSet::default();
+        }
+        answer.shadows.extend(shadows);
+        for share in trace.shares {
+            let mut seen_as: Vec<IpAddr> = share.carriers.iter().map(|carrier| carrier.address).collect();
+            seen_as.dedup();
+            let exit = if seen_as.is_empty() { Exit::Dropped } else { Exit::Gateway };
+            answer.paths.push(Path {
+                source: Some(share.source),
+                gateway: Some(share.gateway.to_string()),
+                replicas: share.carriers,
+                ..Path::plain(from, describe(&share.destinations), exit, seen_as, share.choice)
+            });
+        }
+        if !trace.rest.is_empty() {
+            let (seen_as, way) = self.normal_exit(sender, subnet);
+            let reason = format!("{way}, because no gateway takes this traffic");
+            answer.paths.push(Path::plain(from, describe(&trace.rest), Exit::Normal, Vec::from_iter(seen_as), reason));
+        }
+        for (found, list) in [(trace.losers, &mut answer.lost), (trace.strangers, &mut answer.not_matching)] {
+            for reason in found.into_iter().map(|(gateway, reason)| Reason { gateway: gateway.to_string(), reason }) {
+                list.extend((!list.contains(&reason)).then_some(reason));
+            }
+        }
+    }
+
+    /// Why traffic to an address stays in the cluster, if it does.
+    fn inside(&self, to: IpAddr, vpc: &str) -> Option<String> {
+        let router = &self.config.admit.cluster_router;
+        let subnet = self.cluster.subnets.iter().find(|(_, subnet)| {
+            let is_ovn = Provider::parse(&subnet.provider).is_none() || subnet.provider.split('.').count() == 3;
+            is_ovn && subnet.vpc_or(router) == vpc && subnet.blocks.iter().any(|block| block.network.contains(&to))
+        });
+        let node = self.nodes.iter().find(|(_, address)| *address == to && vpc == router);
+        let reserved = !scene::outside(Family::of(to), self.cluster, self.config).contains(to);
+        let place = (subnet.map(|(name, _)| format!("in Subnet {name}")))
+            .or(node.map(|(name, _)| format!("the node {name}")))
+            .or(reserved.then(|| "a Service address, or in the chart's clusterCIDRs".into()))?;
+        Some(format!("{to} is {place}, and no gateway captures traffic within the cluster"))
+    }
+
+    /// The address and the way that kube-ovn gives traffic which no gateway takes.
+    fn normal_exit(&self, sender: &Sender, name: &str) -> (Option<IpAddr>, String) {
+        let spec = self.subnets.iter().find(|subnet| subnet["metadata"]["name"] == name).map(|subnet| &subnet["spec"]);
+        let spec = spec.unwrap_or(&Value::Null);
+        if sender.vpc != self.config.admit.cluster_router {
+            (None, format!("whatever routes VPC {} has", sender.vpc))
+        } else if spec["natOutgoing"] != true {
+            (Some(sender.address), format!("by Subnet {name}'s own exit, which has no natOutgoing"))
+        } else if spec["gatewayType"] == "centralized" {
+            (None, format!("by a gateway node of Subnet {name}"))
+        } else {
+            let same_family = |address: &IpAddr| address.is_ipv4() == sender.address.is_ipv4();
+            let own = self.nodes.iter().find(|(node, address)| node == sender.node && same_family(address));
+            (own.map(|(_, address)| *address), format!("by its node, {}", sender.node))
+        }
+    }
+
+    fn shadows(&self, sender: &Sender) -> Vec<Shadow> {
+        let theirs = foreign::gateways(sender, self.cluster, &self.config.admit.cluster_router);
+        let mut shadows = Vec::new();
+        if let Some((ovn, vpc)) = self.ovn.zip(self.cluster.vpcs.named(sender.vpc)) {
+            let known = |name: &str| self.cluster.kube_ovn_gateways.iter().any(|(key, _)| key.to_string() == name);
+            shadows = foreign::policies(&ovn.foreign_policies(&vpc.router), sender.address, self.to, known);
+        }
+        let north = scene::annotation(self.pod, "north_gateway").map(|hop| format!("the pod's north_gateway, {hop}"));
+        let named = north.into_iter().chain(theirs.iter().map(|key| format!("kube-ovn's gateway {key}")));
+        shadows.extend(named.map(|by| Shadow { certain: true, by }));
+        shadows
+    }
+
+    /// Why a gateway's traffic may not go as its spec says.
+    fn doubts(&self, survey: &Survey, key: &Key) -> Vec<String> {
+        let mut doubts = survey.obstacles(key);
+        if let Some(gateway) = self.cluster.gateways.get(key) {
+            let status =
+                gateway.status.as_ref().filter(|it| Some(it.observed_generation) == gateway.metadata.generation);
+            let unready =
+                status.and_then(|it| it.conditions.iter().find(|it| it.kind == "Ready" && it.status != "True"));
+            doubts.extend(status.is_none().then(|| "the controller has not acted on its latest spec yet".into()));
+            doubts.extend(unready.map(|it| format!("not Ready: {}", it.message)));
+        }
+        if let Some((ovn, wanted)) = self.ovn.zip(survey.plans[key].rows.as_ref()) {
+            // Only this pod was read, so port groups cannot be compared.
+            let present = Fabric::rows(ovn, key).unwrap_or_default();
+            let wanted = wanted.clone().normalized();
+            let names = |rows: &crate::ovn::Rows| rows.policies.iter().map(|it| it.name.clone()).collect::<Vec<_>>();
+            if present.address_sets != wanted.address_sets || names(&present) != names(&wanted) {
+                doubts.push("its rows in OVN are not yet those shown here; see `postern status`".into());
+            }
+        }
+        doubts.into_iter().map(|doubt| format!("{key}: {doubt}")).collect()
+    }
+}

@@ -1,0 +1,108 @@
+//! `postern explain`
+
+mod answer;
+mod foreign;
+mod inquiry;
+
+use std::net::IpAddr;
+
+use anyhow::{Context, anyhow, ensure};
+use serde_json::{Value, json};
+
+use self::inquiry::Inquiry;
+use super::{
+    check::kinds::AROUND_GATEWAYS,
+    live::{self, Shelf},
+    options,
+    output::Output,
+    scene::{PLANNED, Picture},
+    settings::{Controller, Settings},
+};
+use crate::{
+    api::{
+        Cluster, View,
+        gateway::LABEL,
+        views::{Budget, NetworkPolicy, Pod},
+    },
+    ovn::Ovn,
+    runtime,
+};
+
+/// Show how a pod's traffic leaves the cluster, by which address, and why
+///
+/// It needs only the right to read the cluster. With --ovn-northbound it also names other policies that outrank
+/// Postern's.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  postern explain shop/api-0
+  postern explain -n shop api-0 --to 203.0.113.7 -o json")]
+pub struct Args {
+    /// The pod
+    #[arg(value_name = "[NAMESPACE/]POD")]
+    pod: String,
+    /// One destination [default: every one outside the cluster]
+    #[arg(long, value_name = "ADDRESS")]
+    to: Option<IpAddr>,
+    /// The pod's namespace, if its name has none
+    #[arg(long, short)]
+    namespace: Option<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    kube: options::Kube,
+    #[command(flatten)]
+    ovn: options::Ovn,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let client = args.kube.client().await?;
+    // kubectl prints pod/NAME, and with -n that cannot mean a namespace.
+    let name = args.pod.strip_prefix("pod/").filter(|_| args.namespace.is_some()).unwrap_or(&args.pod);
+    let fallback = args.namespace.as_deref().unwrap_or(client.default_namespace());
+    let (namespace, name) = name.split_once('/').unwrap_or((fallback, name));
+    let is_name = |text| crate::egress::admit::syntax::name(text).is_ok();
+    ensure!(is_name(namespace) && is_name(name), "{:?} names no pod; write NAMESPACE/POD", args.pod);
+    let api = runtime::api(&client, Pod::KIND, Some(namespace));
+    let pod = live::patiently(api.get_opt(name)).await?.map_err(|error| anyhow!(runtime::explain(error)))?;
+    let pod = json!(pod.with_context(|| format!("there is no pod {name} in the namespace {namespace}"))?);
+
+    let (mut cluster, mut picture) = (Cluster::default(), Picture::default());
+    let (mut nodes, mut subnets) = (Vec::new(), Vec::new());
+    let replicas = Shelf { label: Some(LABEL), ..Shelf::namespaced::<Pod>() };
+    let shelves = AROUND_GATEWAYS.iter().chain(PLANNED).chain([&replicas]);
+    for shelf in shelves.filter(|shelf| ![Budget::KIND, NetworkPolicy::KIND].contains(&shelf.kind)) {
+        let keep = |object: Value| match shelf.kind.name {
+            "Node" => nodes.extend(addresses(&object)),
+            "Subnet" => subnets.push(object),
+            _ => picture.see(&object),
+        };
+        shelf.fill(&client, &mut cluster, keep).await?;
+    }
+    cluster.insert_manifest(&pod)?;
+    picture.see(&pod);
+    picture.add_gateways(&cluster);
+    let config = args.settings.resolve(Controller::find(&client).await.unwrap_or_default().as_ref());
+    let ovn = args.ovn.read().await?;
+    let northbound = ovn.as_ref().map(Ovn::read);
+    let inquiry = Inquiry {
+        pod: &pod,
+        to: args.to,
+        cluster: &cluster,
+        nodes: &nodes,
+        subnets: &subnets,
+        picture: &picture,
+        ovn: northbound.as_deref(),
+        config: &config,
+    };
+    let answer = inquiry.answer()?;
+    args.output.print(&answer, || answer.to_string())
+}
+
+fn addresses(node: &Value) -> impl Iterator<Item = (String, IpAddr)> {
+    let name = node["metadata"]["name"].as_str().unwrap_or_default();
+    let listed = node["status"]["addresses"].as_array().into_iter().flatten();
+    let internal = listed.filter(|entry| entry["type"] == "InternalIP");
+    internal.filter_map(move |entry| Some((name.into(), entry["address"].as_str()?.parse().ok()?)))
+}

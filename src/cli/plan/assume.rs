@@ -1,0 +1,83 @@
+//! What a cluster would add to a folder of manifests: kube-ovn's defaults, and the statuses that it writes.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use crate::{
+    api::{
+        Cluster, Key, View,
+        views::{Attachment, Provider, Subnet, Vpc},
+    },
+    cli::scene::Picture,
+    egress::plan::Config,
+    input::{self, Document},
+};
+
+const SUBNET: &str = "ovn-default";
+const PODS: &str = "10.16.0.0/16";
+const SERVICES: &str = "10.96.0.0/12";
+const BFD_PORT: &str = "10.255.255.255";
+
+/// Completes the cluster, and returns what had to be guessed.
+pub fn complete(
+    cluster: &mut Cluster,
+    picture: &mut Picture,
+    config: &mut Config,
+    documents: &[Document],
+    namespace: &str,
+) -> anyhow::Result<Vec<String>> {
+    let mut guesses = Vec::new();
+    let router = config.admit.cluster_router.clone();
+    let default_of = |cluster: &Cluster, vpc: &str| {
+        let marked = cluster.subnets.iter().find(|(_, subnet)| subnet.default && subnet.vpc_or(&router) == vpc);
+        marked.map(|(key, _)| key.name.clone()).or((vpc == router).then(|| SUBNET.into()))
+    };
+    let names = cluster.vpcs.iter().map(|(key, _)| key.name.clone()).chain([router.clone()]);
+    for name in names.collect::<BTreeSet<_>>() {
+        let given = cluster.vpcs.named(&name).cloned();
+        if given.as_ref().is_some_and(|vpc| !vpc.router.is_empty()) {
+            continue;
+        }
+        let is_it =
+            |document: &&Document| document.kind() == Vpc::KIND.name && input::key(&document.value).name == name;
+        let port = documents.iter().rfind(is_it).map(|document| &document.value["spec"]["bfdPort"]);
+        let mut address = port.filter(|port| port["enabled"] == true).and_then(|port| port["ip"].as_str());
+        if given.is_none() && cluster.gateways.iter().any(|(_, gateway)| gateway.spec.bfd.enabled) {
+            guesses.push(format!("VPC {name} has a BFD port at {BFD_PORT}"));
+            address = Some(BFD_PORT);
+        }
+        let subnet = given.and_then(|vpc| vpc.default_subnet.clone()).or_else(|| default_of(cluster, &name));
+        let status = json!({
+            "router": name,
+            "defaultLogicalSwitch": subnet.unwrap_or_default(),
+            "bfdPort": {"name": format!("bfd@{name}"), "ip": address.unwrap_or_default()},
+        });
+        cluster.vpcs.insert(Key::global(name), serde_json::from_value(json!({"status": status}))?);
+    }
+    let default = cluster.vpcs.named(&router).and_then(|vpc| vpc.default_subnet.clone());
+    if default.as_deref() == Some(SUBNET) && cluster.subnets.named(SUBNET).is_none() {
+        guesses.push(format!("Subnet {SUBNET} is {PODS}"));
+        cluster.subnets.insert(Key::global(SUBNET), serde_json::from_value(json!({"spec": {"cidrBlock": PODS}}))?);
+    }
+    let subnets: Vec<_> = cluster.subnets.iter().map(|(key, subnet)| (key.clone(), Subnet::clone(subnet))).collect();
+    for (key, subnet) in subnets {
+        if let Some(Provider { attachment, .. }) = Provider::parse(&subnet.provider)
+            && cluster.attachments.get(&attachment).is_none()
+        {
+            guesses.push(format!("NetworkAttachmentDefinition {attachment} exists"));
+            cluster.attachments.insert(attachment, Attachment {});
+        }
+        cluster.subnets.insert(key, Subnet { validated: true, ..subnet });
+    }
+    if cluster.service_cidrs.is_empty() && config.cluster_cidrs.is_empty() {
+        guesses.push(format!("Services are in {SERVICES}"));
+        config.cluster_cidrs = [SERVICES.parse()?].into_iter().collect();
+    }
+    for pod in documents.iter().filter(|document| document.kind() == "Pod" && document.group().is_empty()) {
+        let key = input::key(&pod.value);
+        let key = if key.namespace.is_empty() { Key::new(namespace, key.name) } else { key };
+        picture.add_pod(key, &pod.value, default.as_deref());
+    }
+    Ok(guesses)
+}

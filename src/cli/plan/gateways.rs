@@ -1,0 +1,139 @@
+//! The egress module's part of a plan.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{
+    Section,
+    change::{self, Change, Verb},
+};
+use crate::{
+    api::{Cluster, Key, View, gateway::v2::Gateway, net::Family},
+    cli::scene::{self, Picture},
+    egress::plan::{
+        Chore, Config, Fabric, Observed,
+        explain::{Sender, Survey},
+    },
+    ovn::{Northbound, Rows},
+};
+
+const NORMAL_EXIT: &str = "the normal exit";
+
+/// A pod whose traffic would leave another way.
+#[derive(Serialize)]
+pub struct Move {
+    pub pod: String,
+    pub from: String,
+    pub to: String,
+}
+
+/// What the planner makes of a cluster, kept so that the cluster can change.
+pub struct State {
+    survey: Survey,
+    workloads: BTreeMap<Key, [Value; 2]>,
+    /// For each pod that any gateway takes: which, in words.
+    exits: BTreeMap<Key, String>,
+}
+
+impl State {
+    pub fn new(config: &Config, cluster: &Cluster, picture: &Picture, ovn: Option<&Northbound>) -> Self {
+        let survey = Survey::new(config.clone(), cluster, ovn.map_or(picture as &dyn Fabric, |ovn| ovn));
+        let workload = |key: &Key| Some((key.clone(), survey.planner.workload(key, cluster)?.into()));
+        let workloads = survey.plans.keys().filter_map(workload).collect();
+        let outside = Family::ALL.map(|family| scene::outside(family, cluster, config));
+        let exit = |pod: &Key| {
+            let port = picture.port_of(pod).filter(|_| survey.replica(pod).is_none())?;
+            let vpc = cluster.subnets.named(&port.switch)?.vpc_or(&config.admit.cluster_router);
+            let mut ways = Vec::new();
+            for &address in &port.addresses {
+                let outside = &outside[usize::from(address.is_ipv6())];
+                for (gateway, share) in survey.intentions(&Sender { pod, address, node: "", vpc }, outside) {
+                    let way = format!("{gateway} to {}", scene::describe(&share, outside));
+                    ways.extend((!ways.contains(&way)).then_some(way));
+                }
+            }
+            (!ways.is_empty()).then(|| (pod.clone(), ways.join("; ")))
+        };
+        let exits = cluster.pods.iter().filter(|(_, pod)| pod.live).filter_map(|(key, _)| exit(key)).collect();
+        Self { survey, workloads, exits }
+    }
+
+    fn rows(&self, key: &Key) -> Option<&Rows> {
+        self.survey.plans.get(key)?.rows.as_ref()
+    }
+}
+
+pub struct Comparison<'a> {
+    pub before: &'a State,
+    pub after: &'a State,
+    pub cluster: &'a Cluster,
+    pub ovn: Option<&'a Northbound>,
+    /// Whether the settings are the controller's own, so that a Deployment which differs from them will be rewritten.
+    pub authentic: bool,
+}
+
+impl Comparison<'_> {
+    /// One for each gateway in `named`, and for each other whose rows would move for it.
+    pub fn sections(&self, named: &[Key]) -> Vec<Section> {
+        let moved = |key: &&Key| !named.contains(key) && self.before.rows(key) != self.after.rows(key);
+        named.iter().chain(self.after.survey.plans.keys().filter(moved)).map(|key| self.section(key)).collect()
+    }
+
+    fn section(&self, key: &Key) -> Section {
+        let Self { before, after, ovn, .. } = *self;
+        let mut section = Section::new(Gateway::KIND, key);
+        section.obstacles = after.survey.obstacles(key);
+        if let Some(wanted) = after.workloads.get(key) {
+            section.changes = self.workload(key, wanted);
+            section.objects = wanted.to_vec();
+        }
+        let present = match ovn {
+            Some(ovn) => Fabric::rows(ovn, key),
+            None => before.rows(key).cloned(),
+        };
+        let rows =
+            if before.survey.plans.contains_key(key) { after.rows(key).cloned() } else { after.survey.foresee(key) };
+        if let Some(rows) = rows {
+            section.changes.extend(change::of_rows(&present.unwrap_or_default(), &rows));
+            section.rows = serde_json::json!(rows.normalized());
+        }
+        section
+    }
+
+    fn workload(&self, key: &Key, wanted: &[Value; 2]) -> Vec<Change> {
+        let Survey { planner, plans, .. } = &self.after.survey;
+        let mut changes = Vec::new();
+        for chore in planner.chores(&plans[key], self.cluster, &Observed::default(), "") {
+            let Chore::Apply { object, known, .. } = chore else {
+                if let Chore::Settings { pod, .. } = chore {
+                    let (object, details) =
+                        (format!("Pod {}/{pod}", key.namespace), vec!["new settings, with no restart".into()]);
+                    changes.push(Change { action: Verb::Update, object, details });
+                }
+                continue;
+            };
+            let old = self.before.workloads.get(key).map(|old| &old[usize::from(object["kind"] != wanted[0]["kind"])]);
+            let drift = || {
+                let details = vec!["it differs from what the gateway asks for, and is put back".into()];
+                self.authentic.then(|| Change { action: Verb::Update, object: change::title(&object), details })
+            };
+            if known {
+                changes.extend(old.and_then(|old| change::of_specs(old, &object)).or_else(drift));
+            } else {
+                changes.push(change::creation(&object));
+            }
+        }
+        changes
+    }
+
+    pub fn moves(&self) -> Vec<Move> {
+        let change = |(pod, _): (&Key, _)| {
+            let [from, to] =
+                [self.before, self.after].map(|state| state.exits.get(pod).map_or(NORMAL_EXIT, String::as_str));
+            (from != to).then(|| Move { pod: pod.to_string(), from: from.into(), to: to.into() })
+        };
+        self.cluster.pods.iter().filter_map(change).collect()
+    }
+}

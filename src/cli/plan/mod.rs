@@ -1,0 +1,176 @@
+//! `postern plan`
+
+mod assume;
+pub mod change;
+mod gateways;
+
+use std::{collections::BTreeMap, fmt};
+
+use anyhow::bail;
+use serde::Serialize;
+use serde_json::Value;
+
+use self::{
+    change::Change,
+    gateways::{Comparison, Move, State},
+};
+use super::{
+    check::{Rehearsal, kinds::AROUND_GATEWAYS},
+    live::Shelf,
+    options,
+    output::{self, Output},
+    scene::{PLANNED, Picture},
+    settings::{Controller, Settings},
+};
+use crate::{
+    api::{Cluster, Key, Kind, View, gateway::v2::Gateway, views::Pod},
+    input,
+};
+
+/// Fills in the section of one object, from the cluster as it would be.
+type Part = fn(&mut Section, &Key, &Cluster);
+
+/// The other modules' parts. An admitted kind that has none gets no section.
+const PARTS: &[(Kind, Part)] = &[];
+
+/// Show the Deployment and OVN rows that manifests would result in, and write nothing
+///
+/// With --cluster, shows only the difference from what is there, and the pods that would change exit. Exits as
+/// `postern check` does.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  postern plan examples/network.yaml examples/failover.yaml
+  postern plan -o yaml manifests/
+  postern plan --cluster gateway.yaml")]
+pub struct Args {
+    #[command(flatten)]
+    files: options::Files,
+    /// Compare with the cluster, and with OVN itself if --ovn-northbound is given
+    #[arg(long)]
+    cluster: bool,
+    /// The namespace of objects that name none
+    #[arg(long, short)]
+    namespace: Option<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    kube: options::Kube,
+    #[command(flatten)]
+    ovn: options::Ovn,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+/// What would happen for one object.
+#[derive(Serialize)]
+pub struct Section {
+    kind: &'static str,
+    namespace: String,
+    name: String,
+    /// What it would wait for.
+    pub obstacles: Vec<String>,
+    pub changes: Vec<Change>,
+    /// The Kubernetes objects that it would have, whole.
+    pub objects: Vec<Value>,
+    /// The OVN rows that it would have, whole.
+    pub rows: Value,
+}
+
+impl Section {
+    fn new(kind: Kind, key: &Key) -> Self {
+        let Key { namespace, name } = key.clone();
+        let (obstacles, changes, objects) = Default::default();
+        Self { kind: kind.name, namespace, name, obstacles, changes, objects, rows: Value::Null }
+    }
+}
+
+#[derive(Serialize)]
+struct Plan {
+    items: Vec<Section>,
+    pods: Vec<Move>,
+    notes: Vec<String>,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<bool> {
+    let documents = args.files.read()?;
+    let client = if args.cluster { Some(args.kube.client().await?) } else { None };
+    let namespace = args.namespace.as_deref().or(client.as_ref().map(kube::Client::default_namespace));
+    let namespace = namespace.unwrap_or("default");
+    let shelves = [AROUND_GATEWAYS, PLANNED, &[Shelf::namespaced::<Pod>()]].concat();
+    let mut rehearsal = Rehearsal::new(&documents, namespace, &shelves);
+    let (mut picture, mut controller, mut ovn) = (Picture::default(), None, None);
+    if let Some(client) = &client {
+        rehearsal.start_from(client, |object| picture.see(object)).await?;
+        if !rehearsal.cluster.gateways.whole || !rehearsal.cluster.deployments.whole {
+            bail!("{}; a plan against the cluster needs them", rehearsal.notes.join("; "));
+        }
+        picture.add_gateways(&rehearsal.cluster);
+        controller = Controller::find(client).await.unwrap_or_default();
+        ovn = args.ovn.read().await?;
+    }
+    let mut config = args.settings.resolve(controller.as_ref());
+    if config.agent.image.is_empty() {
+        config.agent.image = "<agent.image>".into();
+    }
+    if client.is_none() {
+        rehearsal.start_empty(&config.admit);
+    }
+    let northbound = ovn.as_ref().map(crate::ovn::Ovn::read);
+    let before = State::new(&config, &rehearsal.cluster, &picture, northbound.as_deref());
+    let outcome = rehearsal.apply(&config.admit);
+    outcome.remarks.show_aside();
+    if !outcome.remarks.pass(false) {
+        return Ok(false);
+    }
+    let Rehearsal { mut cluster, mut notes, .. } = rehearsal;
+    let keys = |kind| outcome.judged.iter().filter(move |(of, _)| *of == kind).map(|(_, object)| input::key(object));
+    let named = Vec::from_iter(keys(Gateway::KIND).collect::<std::collections::BTreeSet<_>>());
+    if client.is_none() && !named.is_empty() {
+        let guesses = assume::complete(&mut cluster, &mut picture, &mut config, &documents, namespace)?;
+        notes.extend(guesses.into_iter().map(|guess| format!("assumed that {guess}")));
+    }
+    if named.iter().any(|key| cluster.gateways.get(key).is_some_and(|gateway| gateway.status.is_none())) {
+        notes.push("replicas that do not run yet are shown with example addresses, unless the spec lists them".into());
+    }
+    if keys(crate::api::views::KubeOvnGateway::KIND).next().is_some() {
+        notes.push("kube-ovn runs the gateways of kubeovn.io; pass them through `postern convert` to plan them".into());
+    }
+    let after = State::new(&config, &cluster, &picture, northbound.as_deref());
+    let (ovn, authentic) = (northbound.as_deref(), controller.is_some());
+    let comparison = Comparison { before: &before, after: &after, cluster: &cluster, ovn, authentic };
+    let mut items = comparison.sections(&named);
+    for (kind, part) in PARTS {
+        items.extend(keys(*kind).map(|key| {
+            let mut section = Section::new(*kind, &key);
+            part(&mut section, &key, &cluster);
+            section
+        }));
+    }
+    items.retain(|section| !section.changes.is_empty() || !section.obstacles.is_empty());
+    let plan = Plan { items, pods: comparison.moves(), notes };
+    args.output.print(&plan, || plan.to_string())?;
+    Ok(true)
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Section { kind, namespace, name, obstacles, changes, .. } in &self.items {
+            writeln!(f, "{kind} {}", Key::new(namespace, name))?;
+            obstacles.iter().try_for_each(|obstacle| writeln!(f, "  ! {obstacle}"))?;
+            changes.iter().try_for_each(|change| change.fmt(f))?;
+            writeln!(f)?;
+        }
+        let mut groups: BTreeMap<(&str, &str), Vec<&str>> = BTreeMap::new();
+        for Move { pod, from, to } in &self.pods {
+            groups.entry((from, to)).or_default().push(pod);
+        }
+        for ((from, to), pods) in groups {
+            let count = output::counted(pods.len(), "pod");
+            writeln!(f, "{count} would change exit: {}\n  now:  {from}\n  then: {to}\n", output::some_of(&pods))?;
+        }
+        if self.items.is_empty() && self.pods.is_empty() {
+            writeln!(f, "No changes.")?;
+        }
+        self.notes.iter().try_for_each(|note| writeln!(f, "note: {note}"))
+    }
+}

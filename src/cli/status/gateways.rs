@@ -1,0 +1,75 @@
+//! The table of gateways.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    api::{
+        Key,
+        gateway::{
+            PAUSED,
+            status::{BfdState, Member},
+            v2::Gateway,
+        },
+    },
+    cli::output::{self, Problem},
+    input,
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Row {
+    namespace: String,
+    name: String,
+    ready: bool,
+    replicas: i32,
+    selected_pods: i64,
+    members: Vec<Member>,
+}
+
+/// A gateway's row, and what is wrong with it.
+pub fn read(object: &Value) -> (Row, Option<Problem>) {
+    let Key { namespace, name } = input::key(object);
+    let gateway = Gateway::deserialize(object).unwrap_or_default();
+    let (status, replicas) = (gateway.status.unwrap_or_default(), gateway.spec.replicas.unwrap_or(1));
+    let kubectl = |verb: &str| format!("kubectl -n {namespace} {verb} pveg {name}");
+    let unmet = |kind: &str| status.conditions.iter().find(|it| it.kind == kind && it.status != "True");
+    let problem = if object["metadata"]["annotations"][PAUSED].as_str().is_some_and(|value| value != "false") {
+        Some(("is paused, so new pods are not routed".into(), format!("{} {PAUSED}-", kubectl("annotate"))))
+    } else if Some(status.observed_generation) != gateway.metadata.generation {
+        let fix = "if this lasts, see that the controller runs with modules.egress.mode: manage";
+        Some(("has a spec that the controller has not acted on".into(), fix.into()))
+    } else {
+        let condition = unmet("Validated").or(unmet("Ready").filter(|_| replicas > 0));
+        condition.map(|it| (format!("is not {}: {}", it.kind, it.message), format!("see `{}`", kubectl("describe"))))
+    };
+    let problem = problem.map(|(what, fix): (String, String)| Problem::new(format!("{namespace}/{name} {what}"), fix));
+    let (ready, selected_pods, members) = (status.ready, status.selected_pods, status.members);
+    (Row { namespace, name, ready, replicas, selected_pods, members }, problem)
+}
+
+pub fn table(rows: &[Row]) -> String {
+    let head = ["GATEWAY", "READY", "SELECTED PODS", "REPLICA", "NODE", "EXTERNAL", "BFD", "SERVING"];
+    let mut lines = vec![head.map(String::from).to_vec()];
+    for row in rows {
+        let serving = row.members.iter().filter(|member| member.serving).count();
+        let ready = format!("{serving}/{}", row.replicas);
+        let mut lead = vec![format!("{}/{}", row.namespace, row.name), ready, row.selected_pods.to_string()];
+        if row.members.is_empty() {
+            lines.push(lead.clone());
+        }
+        for Member { pod, node, external_ips, bfd, serving, .. } in &row.members {
+            let bfd = if *bfd == BfdState::Disabled { "off".into() } else { format!("{bfd:?}").to_lowercase() };
+            let mut line = std::mem::replace(&mut lead, vec![String::new(); 3]);
+            line.extend([
+                pod.clone(),
+                node.clone(),
+                external_ips.join(","),
+                bfd,
+                if *serving { "yes" } else { "no" }.into(),
+            ]);
+            lines.push(line);
+        }
+    }
+    output::table(&lines)
+}

@@ -1,0 +1,162 @@
+//! Whether the controller, its certificates and its link to OVN work.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use kube::{
+    Client,
+    api::{GetParams, PostParams},
+    core::Request,
+};
+use serde_json::{Value, json};
+use x509_parser::pem::Pem;
+
+use super::Report;
+use crate::{
+    api::{Kind, View, gateway::v2::Gateway, views::Pod},
+    cli::{
+        kube_ovn::{self, KubeOvn},
+        live::{self, Listed},
+        settings::Controller,
+    },
+    input, runtime,
+};
+
+const fn webhooks(name: &'static str, plural: &'static str) -> Kind {
+    Kind { group: "admissionregistration.k8s.io", version: "v1", name, plural }
+}
+
+const CONFIGURATIONS: [Kind; 2] = [
+    webhooks("ValidatingWebhookConfiguration", "validatingwebhookconfigurations"),
+    webhooks("MutatingWebhookConfiguration", "mutatingwebhookconfigurations"),
+];
+const CRD: Kind = Kind {
+    group: "apiextensions.k8s.io",
+    version: "v1",
+    name: "CustomResourceDefinition",
+    plural: "customresourcedefinitions",
+};
+pub const REINSTALL: &str = "install or upgrade the chart with Helm";
+
+pub struct Installation<'a> {
+    pub client: &'a Client,
+    pub controller: &'a Controller,
+}
+
+impl Installation<'_> {
+    fn logs(&self) -> String {
+        let key = input::key(&self.controller.0);
+        format!("see `kubectl -n {} logs deployment/{}`", key.namespace, key.name)
+    }
+
+    pub fn replicas(&self, report: &mut Report) {
+        let Controller(deployment) = self.controller;
+        let key = input::key(deployment);
+        let count = |value: &Value| value.as_u64().unwrap_or_default();
+        let (ready, wanted) = (count(&deployment["status"]["readyReplicas"]), count(&deployment["spec"]["replicas"]));
+        report.fact("controller", format!("{key}, {ready} of {wanted} replicas ready"));
+        if wanted == 0 {
+            let fix = format!("kubectl -n {} scale deployment/{} --replicas=2", key.namespace, key.name);
+            report.problem("the controller is scaled to zero", fix);
+        } else if ready < wanted {
+            report.problem(format!("only {ready} of the controller's {wanted} replicas are ready"), self.logs());
+        }
+    }
+
+    /// Every place that must trust the webhook server holds a CA that is valid now.
+    pub async fn certificates(&self, report: &mut Report) -> Listed<()> {
+        let mut bundles = Vec::new();
+        if let Some(crd) = live::named(self.client, CRD, &Gateway::KIND.resource()).await? {
+            bundles.push((CRD.name, crd["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"].clone()));
+        }
+        let name = self.controller.flag("name").unwrap_or("postern");
+        for kind in CONFIGURATIONS {
+            let Some(configuration) = live::named(self.client, kind, name).await? else {
+                if self.controller.flag("egress-mode") != Some("off") {
+                    report.problem(format!("the {} {name} is missing, so nothing is checked", kind.name), REINSTALL);
+                }
+                continue;
+            };
+            let hooks = configuration["webhooks"].as_array().into_iter().flatten();
+            bundles.extend(hooks.map(|hook| (kind.name, hook["clientConfig"]["caBundle"].clone())));
+        }
+        bundles.dedup();
+        let days: Vec<_> = bundles.iter().map(|(kind, bundle)| (kind, days_left(bundle))).collect();
+        for (kind, _) in days.iter().filter(|(_, days)| days.is_none()) {
+            let fix = format!("{}, or cert-manager's if it injects the bundle", self.logs());
+            report.problem(format!("Postern's {kind} has no valid CA in its caBundle"), fix);
+        }
+        if let Some(Some(days)) = days.iter().map(|(_, days)| *days).min() {
+            report.fact("certificates", format!("the CA is valid for {days} more days"));
+        }
+        Ok(())
+    }
+
+    /// A dry run stores nothing, and shows whether the API server reaches and trusts the webhook server.
+    pub async fn webhook(&self, report: &mut Report) -> anyhow::Result<()> {
+        let metadata = json!({"generateName": "status-"});
+        let probe =
+            json!({"apiVersion": Gateway::KIND.api_version(), "kind": Gateway::KIND.name, "metadata": metadata});
+        let api = runtime::api(self.client, Gateway::KIND, Some(&input::key(&self.controller.0).namespace));
+        let params = PostParams { dry_run: true, ..PostParams::default() };
+        let said =
+            live::patiently(api.create(&params, &serde_json::from_value(probe)?)).await?.err().map(runtime::explain);
+        match said.unwrap_or_default() {
+            said if said.contains("failed calling webhook") => {
+                let port = self.controller.flag("webhook-port").unwrap_or("9443");
+                let fix = format!("let the API server reach port {port} of the controller's pods, and {}", self.logs());
+                report.problem(format!("no gateway can be changed: {said}"), fix);
+            }
+            said if said.contains("cannot create resource") => report.notes.push("you may not try the webhooks".into()),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Asks each replica, through the API server, whether it follows the northbound database.
+    pub async fn ovn(&self, report: &mut Report) -> Listed<()> {
+        let Some(endpoints) = self.controller.flag("ovn-northbound") else { return Ok(()) };
+        let namespace = input::key(&self.controller.0).namespace;
+        let port = self.controller.flag("metrics-port").unwrap_or("9444");
+        let mut links = Vec::new();
+        for pod in live::list(self.client, Pod::KIND, Some(&namespace), Some(Controller::LABEL)).await? {
+            let (name, pods) = (input::key(&pod).name, Request::new(format!("/api/v1/namespaces/{namespace}/pods")));
+            let Ok(request) = pods.get(&format!("{name}:{port}/proxy/metrics"), &GetParams::default()) else {
+                continue;
+            };
+            let answer =
+                tokio::time::timeout(std::time::Duration::from_secs(3), self.client.request_text(request)).await;
+            let Ok(Ok(metrics)) = answer else { continue };
+            let link = metrics.lines().find_map(|line| line.strip_prefix("postern_ovn_connected "));
+            links.extend(link.map(|value| (name, value.starts_with('1'))));
+        }
+        for (pod, _) in links.iter().filter(|(_, up)| !up) {
+            let fix = format!("compare the chart's ovn values with `postern preflight`, and {}", self.logs());
+            report.problem(format!("{pod} cannot reach OVN at {endpoints}"), fix);
+        }
+        if links.is_empty() {
+            report.notes.push("no replica could be asked about OVN; that takes the right to get pods/proxy".into());
+        } else if links.iter().all(|(_, up)| *up) {
+            report.fact("OVN", format!("connected to {endpoints}"));
+        }
+        Ok(())
+    }
+}
+
+/// How long the longest-lived CA of a bundle stays valid, if any is valid now.
+fn days_left(bundle: &Value) -> Option<i64> {
+    let pem = STANDARD.decode(bundle.as_str()?).ok()?;
+    let left = |pem: Pem| Some(pem.parse_x509().ok()?.validity().time_to_expiration()?.whole_days());
+    Pem::iter_from_buffer(&pem).map_while(Result::ok).filter_map(left).max()
+}
+
+pub async fn kube_ovn(client: &Client, report: &mut Report) -> anyhow::Result<()> {
+    report.problems.extend(kube_ovn::missing_kinds(client).await?);
+    match report.allowed(KubeOvn::find(client).await)? {
+        Some(Some(found)) => {
+            report.fact("kube-ovn", found.describe());
+            report.problems.extend(found.too_old());
+        }
+        Some(None) => report.notes.push("there is no Deployment kube-ovn-controller to tell kube-ovn's version".into()),
+        None => {}
+    }
+    Ok(())
+}

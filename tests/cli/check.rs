@@ -1,0 +1,130 @@
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::{NETWORK, cases, gateway, postern};
+
+const VALID: &str = "external: {subnet: external}, sources: [{cidrs: [10.16.8.0/24]}]";
+
+fn said(findings: &Value, severity: &str) -> Vec<String> {
+    let all = findings.as_array().unwrap().iter().filter(|it| it["severity"] == severity && it["file"] == "<stdin>");
+    all.map(|it| format!("{}: {}", it["field"].as_str().unwrap(), it["message"].as_str().unwrap())).collect()
+}
+
+#[test]
+fn says_of_every_admission_case_what_the_webhook_must() {
+    for case in cases::all() {
+        let world = "tests/e2e/admission/lab.yaml tests/e2e/admission/world.yaml";
+        let ran = postern(&format!("check -o json {world} -"), case.manifest.to_string());
+        for (severity, expected) in [("error", &case.errors), ("warning", &case.warnings)] {
+            let said = said(&ran.json(), severity);
+            assert!(
+                cases::missing(expected, &said).is_empty() && said.len() == expected.len(),
+                "{}: {said:#?}",
+                case.name
+            );
+        }
+        assert_eq!(ran.code, i32::from(!case.errors.is_empty()), "{}", case.name);
+    }
+}
+
+#[test]
+fn the_examples_pass_together_without_a_warning() {
+    let ran = postern("check --strict examples", "");
+    assert_eq!(ran.code, 0, "{ran:?}");
+    let gateways = fs::read_dir("examples").unwrap().map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap());
+    let gateways = gateways.filter(|text| text.contains("kind: VpcEgressGateway")).count();
+    assert!(ran.out.strip_prefix("Checked ").unwrap().split(' ').next().unwrap().parse::<usize>().unwrap() >= gateways);
+}
+
+#[test]
+fn a_finding_points_at_its_line_or_at_the_parent_of_what_is_missing() {
+    let manifest = "# a comment\n---\napiVersion: postern.dev/v1\nkind: VpcEgressGateway\nmetadata:\n  name: a\nspec:\n  \
+                    replcas: 2\n  policies:\n    - ipBlocks:\n        - 10.0.0.0/8\n        - 10.0.0.0/33\n";
+    let ran = postern("check -o json -n shop -", manifest);
+    let found = ran.json();
+    let lines: Vec<_> = found.as_array().unwrap().iter().map(|it| json!([it["line"], it["field"]])).collect();
+    assert_eq!(
+        json!(lines),
+        json!([[7, "spec.externalSubnet"], [8, "spec.replcas"], [12, "spec.policies[0].ipBlocks[1]"]])
+    );
+    let expected = json!({
+        "file": "<stdin>", "line": 8, "kind": "VpcEgressGateway", "namespace": "shop", "name": "a",
+        "severity": "error", "field": "spec.replcas", "message": "unknown field; did you mean replicas?",
+    });
+    assert_eq!((ran.code, &found[1]), (1, &expected));
+    let text = postern("check -", manifest).out;
+    assert!(text.contains("--> <stdin>:12:11") && text.contains("^^^^^^^^^^^") && !text.contains('\x1b'), "{text}");
+}
+
+#[test]
+fn a_warning_fails_only_with_strict() {
+    let input = format!("{NETWORK}---\n{}", gateway("a", &VALID.replace("subnet: external", "subnet: extrenal")));
+    let ran = postern("check -", &input);
+    assert!(ran.code == 0 && ran.out.contains("Subnet extrenal does not exist"), "{ran:?}");
+    assert_eq!(postern("check --strict -", &input).code, 1);
+}
+
+#[test]
+fn a_gateway_alone_is_not_blamed_for_what_the_input_cannot_show() {
+    let ran = postern("check --strict -o json -", gateway("a", VALID));
+    assert_eq!((ran.code, ran.json()), (0, json!([])));
+}
+
+#[test]
+fn of_two_gateways_with_one_address_the_later_is_refused() {
+    let spec = |range| format!("external: {{subnet: external, ips: [198.51.100.9]}}, sources: [{{cidrs: [{range}]}}]");
+    let input = [gateway("a", &spec("10.1.0.0/16")), gateway("b", &spec("10.2.0.0/16"))].join("---\n");
+    let found = postern("check -o json -", input).json();
+    assert_eq!((found.as_array().unwrap().len(), &found[0]["name"], &found[0]["line"]), (1, &json!("b"), &json!(9)));
+    assert!(said(&found, "error")[0].contains("also listed by gateway shop/a"));
+}
+
+#[test]
+fn mistakes_outside_the_spec_are_errors_too() {
+    for (right, wrong, expected) in [
+        ("postern.dev/v2", "postern.dev/v3", "apiVersion: must be postern.dev/v2"),
+        ("postern.dev/v2", "postren.dev/v2", "apiVersion: no such API; did you mean postern.dev/v2?"),
+        ("VpcEgress", "VPCEgress", "kind: no such kind; did you mean VpcEgressGateway?"),
+        ("namespace:", "namspace:", "metadata.namspace: unknown field; did you mean namespace?"),
+        ("spec:", "sepc:", "sepc: unknown field; did you mean spec?"),
+        ("name: a,", "", "metadata.name: is required"),
+        ("name: a,", "name: A_b,", "metadata.name: \"A_b\""),
+        ("name: a,", "name: a, labels: {on: no},", "metadata.labels.true: invalid type: boolean"),
+        ("{name: a, namespace: shop}", "[a]", "metadata: invalid type"),
+    ] {
+        let ran = postern("check -o json -", gateway("a", VALID).replace(right, wrong));
+        let errors = said(&ran.json(), "error");
+        assert!(ran.code == 1 && errors.iter().any(|error| error.starts_with(expected)), "{wrong}: {errors:?}");
+    }
+}
+
+#[test]
+fn an_unknown_field_of_a_kube_ovn_gateway_is_an_error() {
+    let manifest = include_str!("../../examples/kube-ovn.yaml").replace("externalIPs", "externalIps");
+    let errors = said(&postern("check -o json -", manifest).json(), "error");
+    assert_eq!(errors, ["spec.externalIps: unknown field; did you mean externalIPs?"]);
+}
+
+#[test]
+fn other_kinds_are_skipped() {
+    let ran = postern("check -", "{apiVersion: gateway.networking.k8s.io/v1, kind: Gateway, spec: 3}");
+    assert!(ran.code == 0 && ran.out.contains("skipped 1"), "{ran:?}");
+}
+
+#[test]
+fn a_folder_is_read_whole_but_for_hidden_entries_and_other_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let bad = gateway("a", &format!("{VALID}, replicas: 11"));
+    for (name, text) in [("deep/er/a.YML", bad.as_str()), (".git/b.yaml", "{"), ("README.md", "{")] {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    let path = folder.path().display();
+    let found = postern(&format!("check -o json {path} {path}/deep"), "").json();
+    assert_eq!(found.as_array().unwrap().len(), 1);
+    assert!(found[0]["file"].as_str().unwrap().ends_with("a.YML"));
+    let ran = postern(&format!("check {path}/absent.yaml docs"), "");
+    assert!(ran.code == 2 && ran.err.contains("absent.yaml: ") && ran.err.contains("holds no .yaml"), "{ran:?}");
+}

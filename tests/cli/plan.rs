@@ -1,0 +1,56 @@
+use serde_json::{Value, json};
+
+use crate::{NETWORK, gateway, postern};
+
+fn plan(documents: &[String]) -> Value {
+    postern("plan -o json -", format!("{NETWORK}---\n{}", documents.join("---\n"))).json()
+}
+
+fn priorities(item: &Value) -> Vec<u64> {
+    item["rows"]["policies"].as_array().unwrap().iter().map(|policy| policy["priority"].as_u64().unwrap()).collect()
+}
+
+#[test]
+fn every_example_has_a_deployment_and_rows_with_nothing_to_wait_for() {
+    for item in postern("plan -o json examples", "").json()["items"].as_array().unwrap() {
+        assert_eq!(item["obstacles"], json!([]), "{}", item["name"]);
+        assert!(
+            item["kind"] != "VpcEgressGateway"
+                || item["objects"][0]["kind"] == "Deployment" && !priorities(item).is_empty()
+        );
+    }
+}
+
+#[test]
+fn the_text_shows_the_workload_the_rows_and_what_was_assumed() {
+    let ran = postern("plan --agent-image example.com/postern:1 examples/network.yaml examples/failover.yaml", "");
+    for line in [
+        "+ Deployment payments/payments-gateway",
+        "replicas: 2, image: example.com/postern:1",
+        "reroute to 10.16.0.2, 10.16.0.3 while BFD is up",
+        "priority 29086: drop",
+        "note: assumed that Services are in 10.96.0.0/12",
+    ] {
+        assert!(ran.code == 0 && ran.out.contains(line), "{line}\n{}{}", ran.out, ran.err);
+    }
+}
+
+#[test]
+fn the_higher_precedence_gets_the_higher_policies_and_the_pod() {
+    let spec = |more| format!("external: {{subnet: external}}, sources: [{{cidrs: [10.16.8.0/24]}}], {more}");
+    let pod = "{apiVersion: v1, kind: Pod, metadata: {name: api}, status: {podIP: 10.16.8.5}}\n".into();
+    let partner = spec("precedence: 1, destinations: {include: [203.0.113.0/24]}");
+    let plan = plan(&[gateway("all", &spec("replicas: 1")), gateway("partner", &partner), pod]);
+    assert!(priorities(&plan["items"][0]).iter().max() < priorities(&plan["items"][1]).iter().min());
+    let to = "shop/partner (subnet external) to 203.0.113.0/24; \
+              shop/all (subnet external) to anywhere outside but 203.0.113.0/24";
+    assert_eq!(plan["pods"], json!([{"pod": "default/api", "from": "the normal exit", "to": to}]));
+}
+
+#[test]
+fn a_missing_subnet_is_named_and_an_invalid_gateway_has_no_plan() {
+    let waiting = plan(&[gateway("a", "external: {subnet: absent}, sources: [{pods: {}}]")]);
+    assert!(waiting["items"][0]["obstacles"][0].as_str().unwrap().contains("Subnet absent does not exist"));
+    let ran = postern("plan -", gateway("a", "external: {subnet: external}"));
+    assert!(ran.code == 1 && ran.out.is_empty() && ran.err.contains("spec.sources"), "{ran:?}");
+}
