@@ -68,3 +68,27 @@ lab-down:
 
 build:
 	cargo build --locked --bins
+
+# A package in dist/: the command, the chart, and an image archive that holds the same binary. See docs/cli.md.
+PROFILE ?= release
+BUILDER ?= $(if $(shell command -v buildah),buildah,docker)
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+IMAGE := localhost/postern:$(VERSION)
+PACKAGE := postern-$(VERSION)-linux-$(shell uname -m)
+
+.PHONY: dist
+dist:
+	@test "$$(uname)" = Linux || { echo "The image needs a Linux binary, so run this on Linux." >&2; exit 1; }
+	cargo build --locked --profile $(PROFILE) --bin postern
+	rm -rf dist
+	install -D $(or $(CARGO_TARGET_DIR),target)/$(PROFILE:dev=debug)/postern dist/$(PACKAGE)/postern
+	install -D dist/$(PACKAGE)/postern dist/stage/out/postern
+	$(BUILDER) build --build-context build=dist/stage $(addprefix --build-arg RUNTIME_IMAGE=,$(RUNTIME_IMAGE)) --tag $(IMAGE) .
+	$(if $(filter buildah,$(BUILDER)),buildah push $(IMAGE) docker-archive:dist/$(PACKAGE)/image.tar:$(IMAGE),\
+		$(BUILDER) save --output dist/$(PACKAGE)/image.tar $(IMAGE))
+	ln -s postern dist/$(PACKAGE)/kubectl-postern
+	tar -czf dist/$(PACKAGE)/chart.tgz -C charts postern
+	cp -R LICENSE docs examples dist/$(PACKAGE)
+	tar -czf dist/$(PACKAGE).tar.gz -C dist $(PACKAGE)
+	rm -r dist/stage dist/$(PACKAGE)
+	@echo "Wrote dist/$(PACKAGE).tar.gz"

@@ -20,7 +20,7 @@ pub struct Shelf {
     pub kind: Kind,
     pub namespaced: bool,
     /// Only objects with this label are read.
-    pub label: Option<&'static str>,
+    label: Option<&'static str>,
     pub set_whole: fn(&mut Cluster),
     put: fn(&mut Cluster, &Value),
 }
@@ -41,6 +41,10 @@ impl Shelf {
 
     pub const fn namespaced<T: View>() -> Self {
         Self { namespaced: true, ..Self::global::<T>() }
+    }
+
+    pub const fn labelled<T: View>(label: &'static str) -> Self {
+        Self { label: Some(label), ..Self::namespaced::<T>() }
     }
 
     /// Fills the table, and shows `each` every object as the API server has it.

@@ -23,9 +23,9 @@ use crate::{
 /// What planning reads, besides pods and what admission reads.
 pub const PLANNED: &[Shelf] = &[
     Shelf::global::<ServiceCidr>(),
-    Shelf { label: Some(LABEL), ..Shelf::namespaced::<Deployment>() },
-    Shelf { label: Some(LABEL), ..Shelf::namespaced::<ReplicaSet>() },
-    Shelf { label: Some(LABEL), ..Shelf::namespaced::<Budget>() },
+    Shelf::labelled::<Deployment>(LABEL),
+    Shelf::labelled::<ReplicaSet>(LABEL),
+    Shelf::labelled::<Budget>(LABEL),
 ];
 
 /// OVN as kube-ovn's pod annotations and Postern's gateway statuses describe it.

@@ -3,6 +3,7 @@
 
 mod admission;
 mod cloud_routes;
+mod cli;
 mod egress;
 mod failover;
 mod networks;

@@ -70,7 +70,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
     let (mut cluster, mut picture) = (Cluster::default(), Picture::default());
     let (mut nodes, mut subnets) = (Vec::new(), Vec::new());
-    let replicas = Shelf { label: Some(LABEL), ..Shelf::namespaced::<Pod>() };
+    let replicas = Shelf::labelled::<Pod>(LABEL);
     let shelves = AROUND_GATEWAYS.iter().chain(PLANNED).chain([&replicas]);
     for shelf in shelves.filter(|shelf| ![Budget::KIND, NetworkPolicy::KIND].contains(&shelf.kind)) {
         let keep = |object: Value| match shelf.kind.name {

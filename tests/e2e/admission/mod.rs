@@ -3,7 +3,7 @@
 pub mod cases;
 mod outage;
 mod rules;
-mod stage;
+pub mod stage;
 mod tenancy;
 mod updates;
 mod versions;
@@ -20,12 +20,12 @@ use self::{
 
 /// What `kubectl` printed.
 #[derive(Debug)]
-struct Answer {
-    accepted: bool,
+pub struct Answer {
+    pub accepted: bool,
     output: String,
     /// Each as `field: reason`, or else a line of the API server's own.
-    errors: Vec<String>,
-    warnings: Vec<String>,
+    pub errors: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 impl Answer {
@@ -90,7 +90,7 @@ impl Stage {
         self.kubectl(arguments, &Value::Null)
     }
 
-    fn try_out(&self, manifest: &Value) -> Result<Answer> {
+    pub fn try_out(&self, manifest: &Value) -> Result<Answer> {
         self.kubectl("create --dry-run=server", manifest)
     }
 

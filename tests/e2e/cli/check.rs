@@ -1,0 +1,49 @@
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+use lab::{Gateway, Json, Lab, eventually};
+
+use super::{LABELLED, postern};
+use crate::admission::{cases, stage::Stage};
+
+#[test]
+fn check_and_the_webhook_say_the_same_of_every_admission_case() -> Result<()> {
+    let (stage, lab) = (Stage::open()?, Lab::attach()?);
+    for case in cases::all() {
+        let agree = || {
+            let webhook = stage.try_out(&case.manifest)?;
+            let ran = postern(&lab, "check --cluster -o json -", &case.manifest.to_string())?;
+            let findings = ran.json()?;
+            let said = |severity: &str| -> Vec<String> {
+                let all = findings.items().iter().filter(|finding| finding["severity"] == severity);
+                all.map(|finding| format!("{}: {}", finding["field"].text(), finding["message"].text())).collect()
+            };
+            ensure!(ran.code == Some((!webhook.accepted).into()), "{ran:?} against {webhook:?}");
+            let errors = BTreeSet::from_iter(said("error"));
+            ensure!(errors == webhook.errors.iter().cloned().collect(), "{errors:#?} against {webhook:#?}");
+            // The API server cuts a long warning short.
+            let warnings = said("warning");
+            let has = |warning: &String| warnings.iter().any(|ours| ours.starts_with(warning.trim_end_matches("...")));
+            let same = warnings.len() == webhook.warnings.len() && webhook.warnings.iter().all(has);
+            ensure!(same, "{warnings:#?} against {webhook:#?}");
+            Ok(())
+        };
+        eventually("they agree", agree).context(case.name)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_manifest_of_a_stored_gateway_is_checked_as_an_update() -> Result<()> {
+    let lab = Lab::attach()?;
+    let scope = lab.scope("update")?;
+    let spec = |more| format!("{{replicas: 0, external: {{subnet: external}}, {LABELLED}, {more}}}");
+    scope.gateway("exit", &spec("precedence: 0"))?;
+    let changed = Gateway::manifest("exit", &spec("workload: {prefix: new-}")).replace("$NS", &scope.name);
+    let ran = postern(&lab, &format!("check --cluster -o json -n {} -", scope.name), &changed)?;
+    let finding = &ran.json()?[0];
+    assert_eq!((ran.code, finding["field"].text()), (Some(1), "spec.workload.prefix"));
+    assert!(scope.refusal(&changed)?.contains(finding["message"].text()));
+    assert_eq!(postern(&lab, "check --cluster -", &changed)?.code, Some(0));
+    Ok(())
+}

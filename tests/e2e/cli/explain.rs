@@ -1,0 +1,95 @@
+use std::net::IpAddr;
+
+use anyhow::{Result, ensure};
+use lab::{DEFAULT_VPC, ELSEWHERE_V4, Json, Lab, NORTHBOUND, OUTSIDE_V4, OUTSIDE_V6, Pod, Undo, eventually};
+use serde_json::{Value, json};
+
+use super::{LABELLED, postern};
+
+fn explain(lab: &Lab, pod: &Pod, flags: &str) -> Result<Value> {
+    postern(lab, &format!("explain {} -o json {flags}", pod.target()), "")?.json()
+}
+
+/// Waits until `explain`, with and without OVN, names this gateway and the one address that the server really sees.
+fn agrees(lab: &Lab, pod: &Pod, server: IpAddr, gateway: Option<&str>) -> Result<Value> {
+    let gateway = json!(gateway.map(|name| format!("{}/{name}", pod.namespace)));
+    eventually(&format!("explain is right about {} and {server}", pod.name), || {
+        let (answer, seen) = (explain(lab, pod, &format!("--to {server}"))?, pod.seen_as(server)?);
+        let path = &answer["paths"][0];
+        ensure!(path["seenAs"] == json!([seen]) && path["gateway"] == gateway, "it is seen as {seen}: {answer:#}");
+        let informed = explain(lab, pod, &format!("--to {server} --ovn-northbound {NORTHBOUND}"))?;
+        ensure!(informed == answer, "with OVN it says {informed:#}, and without {answer:#}");
+        Ok(answer)
+    })
+}
+
+#[test]
+fn it_names_the_address_that_the_outside_sees() -> Result<()> {
+    let lab = Lab::attach()?;
+    let scope = lab.scope("explain")?;
+    let bfd = "bfd: {enabled: true}, destinations: {exclude: [203.0.113.128/25]}";
+    let wide = scope.gateway("wide", &format!("{{replicas: 2, external: {{subnet: external}}, {LABELLED}, {bfd}}}"))?;
+    let names = ["a", "b", "c", "d"];
+    names.iter().try_for_each(|name| scope.pod(name).label("exit", "gateway").create())?;
+    let other = scope.pod("other").start()?;
+    let pods = names.iter().map(|name| scope.running(name)).collect::<Result<Vec<_>>>()?;
+    wide.ready()?;
+    for (pod, server) in pods.iter().flat_map(|pod| [(pod, OUTSIDE_V4), (pod, OUTSIDE_V6)]) {
+        agrees(&lab, pod, server, Some("wide"))?;
+    }
+    let unselected = agrees(&lab, &other, OUTSIDE_V4, None)?;
+    assert_eq!(unselected["notMatching"][0]["reason"], "no podSelector matches the pod's labels");
+    let excluded = agrees(&lab, &pods[0], ELSEWHERE_V4, None)?;
+    assert_eq!(excluded["lost"][0]["reason"], "its destinations leave this traffic out");
+    let inside = explain(&lab, &pods[0], &format!("--to {}", other.addresses[0]))?;
+    assert_eq!(inside["paths"][0]["exit"], "cluster");
+
+    let source = format!("sources: [{{cidrs: [{}]}}]", pods[0].address_like(OUTSIDE_V4)?);
+    let rest = "precedence: 1, destinations: {include: [203.0.113.0/26]}";
+    let narrow = scope.gateway("narrow", &format!("{{external: {{subnet: external}}, {source}, {rest}}}"))?;
+    narrow.ready()?;
+    let overlapping = agrees(&lab, &pods[0], OUTSIDE_V4, Some("narrow"))?;
+    let reason = format!("{}/narrow wins, because its precedence is higher", scope.name);
+    assert_eq!(overlapping["lost"], json!([{"gateway": format!("{}/wide", scope.name), "reason": reason}]));
+    let drawing = postern(&lab, &format!("explain -n {} a", scope.name), "")?.out;
+    eprintln!("{drawing}");
+    for part in
+        [") to 203.0.113.0/26", "to anywhere outside but 203.0.113.0/26, 203.0.113.128/25", "pods with exit=gateway"]
+    {
+        assert!(drawing.contains(part), "{part}");
+    }
+
+    narrow.patch(&json!({"replicas": 0}))?;
+    eventually("explain says that the traffic is dropped, and it is", || {
+        let answer = explain(&lab, &pods[0], &format!("--to {OUTSIDE_V4}"))?;
+        ensure!(answer["paths"][0]["exit"] == "dropped" && pods[0].seen_as(OUTSIDE_V4).is_err(), "{answer:#}");
+        Ok(())
+    })?;
+    narrow.patch(&json!({"whenUnavailable": "Bypass"}))?;
+    let bypassed = agrees(&lab, &pods[0], OUTSIDE_V4, Some("wide"))?;
+    assert!(bypassed["lost"][0]["reason"].text().ends_with("whenUnavailable is Bypass"));
+    Ok(())
+}
+
+#[test]
+fn it_follows_a_local_replica_and_names_a_policy_that_shadows_it() -> Result<()> {
+    let lab = Lab::attach()?;
+    let scope = lab.scope("shadow")?;
+    let spec = format!("{{replicas: 2, trafficPolicy: Local, external: {{subnet: external}}, {LABELLED}}}");
+    let member = scope.gateway("exit", &spec)?.ready()?["status"]["members"][1].clone();
+    let pod = scope.pod("client").label("exit", "gateway").node(member["node"].text()).start()?;
+    assert_eq!(agrees(&lab, &pod, OUTSIDE_V4, Some("exit"))?["paths"][0]["replicas"][0]["pod"], member["pod"]);
+
+    let expression = format!("ip4.src == {}", pod.address_like(OUTSIDE_V4)?);
+    lab.nbctl(&["lr-policy-add", DEFAULT_VPC, "29400", &expression, "drop"])?;
+    let again = lab.clone();
+    let _undo = Undo::new(move || again.nbctl(&["lr-policy-del", DEFAULT_VPC, "29400", &expression]).map(drop));
+    lab.settle()?;
+    let answer = explain(&lab, &pod, &format!("--to {OUTSIDE_V4} --ovn-northbound {NORTHBOUND}"))?;
+    assert!(answer["paths"][0]["exit"] == "shadowed" && pod.seen_as(OUTSIDE_V4).is_err(), "{answer:#}");
+    assert!(answer["lost"][0]["reason"].text().contains("priority 29400"), "{answer:#}");
+
+    let absent = postern(&lab, &format!("explain {}/absent", scope.name), "")?;
+    assert!(absent.code == Some(2) && absent.err.contains("there is no pod absent"), "{absent:?}");
+    Ok(())
+}

@@ -1,0 +1,44 @@
+//! The command line against the lab: what it says must be what the webhook does and what packets do.
+
+mod check;
+mod explain;
+mod migration;
+mod plan;
+mod status;
+
+use std::{io::Write, process::Stdio};
+
+use anyhow::{Context, Result};
+use lab::Lab;
+use serde_json::Value;
+
+/// The `sources` of a gateway for the pods of the test's namespace that are labelled `exit: gateway`.
+const LABELLED: &str = "sources: [{pods: {\
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: $NS}}, podSelector: {matchLabels: {exit: gateway}}}}]";
+
+#[derive(Debug)]
+struct Ran {
+    code: Option<i32>,
+    out: String,
+    err: String,
+}
+
+impl Ran {
+    fn json(&self) -> Result<Value> {
+        serde_json::from_str(&self.out).with_context(|| format!("{self:?}"))
+    }
+}
+
+/// Runs `postern` with space-separated arguments and the lab's kubeconfig.
+fn postern(lab: &Lab, arguments: &str, input: &str) -> Result<Ran> {
+    let mut command = lab.command(Lab::postern());
+    command.args(arguments.split_whitespace()).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = lab.control().enter(|| Ok(command.spawn()?))?;
+    child.stdin.take().context("no pipe")?.write_all(input.as_bytes())?;
+    let output = child.wait_with_output()?;
+    Ok(Ran {
+        code: output.status.code(),
+        out: String::from_utf8(output.stdout)?,
+        err: String::from_utf8(output.stderr)?,
+    })
+}

@@ -1,0 +1,85 @@
+use anyhow::{Result, ensure};
+use lab::{Json, Lab, NORTHBOUND, eventually};
+use serde_json::{Value, json};
+
+use super::{LABELLED, postern};
+use crate::admission::stage::Stage;
+
+fn until_problem(lab: &Lab, words: &str) -> Result<Value> {
+    eventually(&format!("status says {words:?}"), || {
+        let ran = postern(lab, "status -o json", "")?;
+        let problem = ran.json()?["problems"].items().iter().find(|it| it["what"].text().contains(words)).cloned();
+        ensure!(ran.code == Some(1) && problem.is_some(), "{ran:?}");
+        Ok(problem.unwrap_or_default())
+    })
+}
+
+#[test]
+fn status_shows_replicas_and_says_what_a_gateway_waits_for() -> Result<()> {
+    let lab = Lab::attach()?;
+    let scope = lab.scope("status")?;
+    scope.pod("client").label("exit", "gateway").start()?;
+    let external = "external: {subnet: external, ips: [198.51.100.10]}";
+    let gateway = scope.gateway("exit", &format!("{{{external}, bfd: {{enabled: true}}, {LABELLED}}}"))?;
+    let status = gateway.until("serves", |it| it["status"]["ready"] == true && it["status"]["selectedPods"] == 1)?;
+    let ran = postern(&lab, &format!("status -n {}", scope.name), "")?;
+    eprintln!("{}", ran.out);
+    let member = &status["status"]["members"][0];
+    let row = format!("{}/exit 1/1 1 {} {} 198.51.100.10", scope.name, member["pod"].text(), member["node"].text());
+    let words = ran.out.split_whitespace().collect::<Vec<_>>().join(" ");
+    for part in [row.as_str(), "up yes", "the CA is valid for", &format!("connected to {NORTHBOUND}"), "No problems"] {
+        assert!(ran.code == Some(0) && words.contains(part), "{part}: {ran:?}");
+    }
+    scope.gateway("waiting", "{external: {subnet: absent}, sources: [{cidrs: [10.16.250.0/24]}]}")?;
+    until_problem(&lab, "Subnet absent does not exist").map(drop)
+}
+
+#[test]
+fn status_names_a_lost_database_and_a_stopped_controller() -> Result<()> {
+    let (stage, lab) = (Stage::open()?, Lab::attach()?);
+    let outage = lab.outage("ovn-nb")?;
+    assert!(until_problem(&lab, "cannot reach OVN")?["fix"].text().contains("postern preflight"));
+    outage.now()?;
+    let _stopped = stage.without_postern()?;
+    assert!(until_problem(&lab, "scaled to zero")?["fix"].text().contains("scale deployment/postern"));
+    until_problem(&lab, "no gateway can be changed").map(drop)
+}
+
+#[test]
+fn preflight_reads_the_chart_values_from_kube_ovns_controller() -> Result<()> {
+    let lab = Lab::attach()?;
+    let ran = postern(&lab, "preflight", "")?;
+    assert!(ran.code == Some(1) && ran.err.contains("no Deployment kube-ovn-controller"), "{ran:?}");
+
+    // The lab's stand-in has no Deployment, so this one, which runs nothing, holds the settings.
+    let scope = lab.scope("preflight")?;
+    let controller = |version: &str| {
+        let container = json!({
+            "name": "main",
+            "image": format!("lab.local/kube-ovn:{version}"),
+            "args": ["--cluster-router=ovn-cluster", "--node-local-dns-ip=169.254.20.10"],
+            "env": [{"name": "ENABLE_SSL", "value": "true"}, {"name": "OVN_DB_IPS", "value": "192.0.2.10"}],
+        });
+        let template = json!({"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [container]}});
+        let spec = json!({"replicas": 0, "selector": {"matchLabels": {"a": "b"}}, "template": template});
+        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "kube-ovn-controller"}, "spec": spec})
+    };
+    scope.apply(&controller("v1.14.9").to_string())?;
+    let ran = postern(&lab, "preflight", "")?;
+    assert!(ran.code == Some(1) && ran.err.contains("upgrade kube-ovn") && ran.err.contains("no Secret"), "{ran:?}");
+    until_problem(&lab, "kube-ovn v1.14.9")?;
+
+    scope.apply(&controller("v1.16.0").to_string())?;
+    scope.kubectl(&["create", "secret", "generic", "kube-ovn-tls"])?;
+    let ran = postern(&lab, "preflight --image registry.example.com:5000/postern:1.0", "")?;
+    scope.kubectl(&["delete", "deployment", "kube-ovn-controller"])?;
+    assert_eq!(ran.code, Some(0), "{ran:?}");
+    let values = tempfile::NamedTempFile::new()?;
+    std::fs::write(&values, ran.out)?;
+    let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/postern");
+    let rendered = lab.helm(&["template", "postern", chart, "--values", &values.path().to_string_lossy()])?;
+    for part in ["--ovn-northbound=ssl:[192.0.2.10]:6641", "=169.254.20.10/32", "kube-ovn-tls", "5000/postern:1.0"] {
+        assert!(rendered.contains(part), "{part}");
+    }
+    Ok(())
+}
