@@ -19,7 +19,7 @@ use crate::{
 
 /// Convert gateways between Postern's versions, or from kube-ovn's
 ///
-/// A gateway of kubeovn.io/v1 becomes a new manifest with whenUnavailable: DropFromCreation, and whatever cannot move
+/// A gateway of kubeovn.io/v1 becomes a new manifest with `whenUnavailable: DropFromCreation`, and whatever cannot move
 /// is named on standard error. Other kinds pass through. Comments are not kept.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

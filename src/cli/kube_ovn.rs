@@ -34,7 +34,7 @@ impl KubeOvn {
     }
 
     pub fn flag(&self, name: &str) -> Option<&str> {
-        let words = ["command", "args"].into_iter().flat_map(|list| self.container()[list].as_array()).flatten();
+        let words = ["command", "args"].into_iter().filter_map(|list| self.container()[list].as_array()).flatten();
         let value =
             words.rev().find_map(|word| word.as_str()?.strip_prefix("--")?.strip_prefix(name)?.strip_prefix('='));
         value.filter(|value| !value.is_empty() && !value.contains('$'))

@@ -59,7 +59,7 @@ impl Files {
 pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Document>> {
     input::read(paths).map_err(|refusals| {
         let colour = output::has_colour(&std::io::stderr());
-        refusals.iter().for_each(|refusal| eprint!("{}", refusal.render(colour)));
+        eprint!("{}", refusals.iter().map(|refusal| refusal.render(colour)).collect::<String>());
         output::Shown.into()
     })
 }

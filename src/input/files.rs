@@ -66,5 +66,6 @@ pub fn text(path: &Path) -> Result<(String, String), Refusal> {
     if text.contains('\0') {
         return Err(Refusal::whole(name, "not UTF-8, nor UTF-16 with a byte-order mark; save it as UTF-8"));
     }
-    Ok((name, text.into_owned()))
+    // Files that were joined into one each bring their own mark.
+    Ok((name, text.replace("\n\u{feff}", "\n")))
 }

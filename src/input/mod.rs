@@ -138,6 +138,10 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, Vec<Refusal>> {
             Err(refusal) => refusals.push(refusal),
         }
     }
+    // A template or an export that failed leaves nothing, which must not pass for a clean result.
+    if documents.is_empty() && refusals.is_empty() {
+        refusals.push(Refusal { message: "the input holds no objects".into(), place: None });
+    }
     if refusals.is_empty() { Ok(documents) } else { Err(refusals) }
 }
 
@@ -149,7 +153,14 @@ pub fn parse(name: String, text: String) -> Result<Vec<Document>, Refusal> {
     let mut documents = Vec::new();
     let nodes = yaml::parse(&source.text);
     let opened = nodes.and_then(|nodes| nodes.into_iter().try_for_each(|node| open(node, &source, &mut documents)));
-    opened.map_err(|(span, message)| Refusal { message, place: Some(Place { source, span }) })?;
+    opened.map_err(|(span, mut message)| {
+        // Text pasted from a web page brings these, and they look like spaces.
+        if let Some(at) = source.text.find('\u{a0}') {
+            let line = Place { source: source.clone(), span: at..at }.line();
+            message = format!("{message}; line {line} has a no-break space, which YAML does not take for a space");
+        }
+        Refusal { message, place: Some(Place { source, span }) }
+    })?;
     Ok(documents)
 }
 

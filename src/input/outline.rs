@@ -10,7 +10,7 @@ pub struct Outline {
     pub items: Vec<Outline>,
     /// Whether this field replaced an earlier one of its name.
     pub repeats: bool,
-    /// Whether `<<` brought this field, which is then there to be replaced.
+    /// Whether `<<` brought this field, which is then there to be replaced. On a key: whether it is `<<`.
     pub merged: bool,
 }
 

@@ -100,7 +100,9 @@ impl Builder {
             }
             Event::Scalar(text, style, anchor, tag) => {
                 let value = value(&text, style, tag.as_deref()).map_err(|reason| (span.clone(), reason))?;
-                self.finish(node(value), anchor, weight)?;
+                let mut node = node(value);
+                node.outline.merged = text == "<<" && style == ScalarStyle::Plain;
+                self.finish(node, anchor, weight)?;
             }
             Event::Alias(anchor) => {
                 let looped =
@@ -136,7 +138,7 @@ impl Builder {
             return Ok(());
         };
         match (value, key.take()) {
-            (Value::Object(fields), Some(key)) if key.value == "<<" => merge(fields, outline, node, &key)?,
+            (Value::Object(fields), Some(key)) if key.outline.merged => merge(fields, outline, node, &key)?,
             (Value::Object(fields), Some(key)) => insert(fields, outline, key, node)?,
             (Value::Array(items), _) => {
                 items.push(node.value);

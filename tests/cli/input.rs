@@ -41,6 +41,7 @@ fn every_way_to_save_a_gateway_gives_the_same_gateway() {
     for (name, bytes) in forms {
         assert_eq!(read(bytes), clean, "{name}");
     }
+    assert_eq!(read(format!("\u{feff}{CLEAN}---\n\u{feff}{CLEAN}")), json!([object, object]));
     assert_eq!(read(format!("{object}\n{object:#}")), json!([object, object]));
 }
 
@@ -62,6 +63,7 @@ fn words_mean_what_they_mean_to_kubectl_and_are_written_back_so() {
 #[test]
 fn a_merge_replaces_the_keys_above_it_and_not_those_below() {
     assert_eq!(data("  a: 1\n  <<: [{a: 2, b: 2, c: 2}, {c: 3}]\n  b: 4\n"), json!({"a": 2, "b": 4, "c": 2}));
+    assert_eq!(data("  '<<': 1\n"), json!({"<<": 1}));
 }
 
 #[test]
@@ -85,6 +87,8 @@ fn what_kubectl_refuses_is_refused_with_the_place_and_the_reason() {
         ("kind: A\na: .inf\n", ":2:4", "quotes"),
         ("# é\nkind: A\n", ":2:1", "no apiVersion"),
         ("- {apiVersion: v1, kind: A}\n", ":1:", "bare list"),
+        ("---\n# nothing\n", "input", "holds no objects"),
+        ("kind:\u{a0}A\napiVersion: v1\n", ":2:", "line 1 has a no-break space"),
         ("just words\n", ":1:1", "not a Kubernetes object"),
         ("k\0i\0n\0d\0", "<stdin>", "save it as UTF-8"),
         (&laughs, "<stdin>:", "expand too far"),

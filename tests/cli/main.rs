@@ -1,4 +1,5 @@
 //! The commands that need no cluster, run as a user runs them.
+#![cfg(test)]
 
 #[expect(dead_code, reason = "the end-to-end suite uses the rest")]
 #[path = "../e2e/admission/cases.rs"]

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::Client;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     envelope,
@@ -117,7 +118,7 @@ impl<'a> Rehearsal<'a> {
         for document in self.documents.iter().filter(|document| admitted(document).is_none()) {
             outcome.remarks.add(document, &input::key(&document.value), envelope::near_miss(document));
         }
-        let mut seen = BTreeMap::new();
+        let (mut seen, mut created) = (BTreeMap::new(), Timestamp::now());
         for Item { document, shelf: Shelf { kind, .. }, key, mut object } in judged {
             let mut findings = envelope::check(document, &object);
             if let Some(first) = seen.insert((kind, key.clone()), document).filter(|_| !key.name.is_empty()) {
@@ -127,12 +128,15 @@ impl<'a> Rehearsal<'a> {
             }
             // The rules would judge an object with unreadable metadata under the wrong name.
             if findings.errors().any(|error| error.message.starts_with("invalid ")) {
-                object["metadata"] = serde_json::json!({"namespace": key.namespace, "name": key.name});
+                object["metadata"] = json!({"namespace": key.namespace, "name": key.name});
             }
             let old = self.stored.get(&(kind, key.clone()));
             inherit(&mut object, old);
             let context = Context { old, cluster: &self.cluster, egress };
             findings.extend(admitted(document).into_iter().flat_map(|rules| (rules.review)(&mut object, &context)));
+            // Age breaks ties between gateways, and what is applied first is older.
+            created = created.saturating_add(SignedDuration::from_secs(1)).unwrap_or(created);
+            json_patch::merge(&mut object, &json!({"metadata": {"creationTimestamp": born(old, created)}}));
             if !findings.has_errors()
                 && let Err(error) = self.cluster.insert_manifest(&object)
             {
@@ -143,6 +147,10 @@ impl<'a> Rehearsal<'a> {
         }
         outcome
     }
+}
+
+fn born(old: Option<&Value>, now: Timestamp) -> Value {
+    old.map_or_else(|| now.to_string().into(), |old| old["metadata"]["creationTimestamp"].clone())
 }
 
 /// Gives an object the parts of the stored one that an apply leaves alone.

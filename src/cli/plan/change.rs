@@ -86,7 +86,9 @@ pub fn of_rows(old: &Rows, new: &Rows) -> Vec<Change> {
     let mut changes = Vec::new();
     for (object, wanted) in lines(new) {
         let Some(present) = old.remove(&object) else {
-            changes.push(Change { action: Verb::Create, object, details: wanted });
+            let is_set = object.starts_with("Address_Set") && !wanted.is_empty();
+            let details = if is_set { wanted.chunks(6).map(|some| some.join(", ")).collect() } else { wanted };
+            changes.push(Change { action: Verb::Create, object, details });
             continue;
         };
         let (present, wanted) = (BTreeSet::from_iter(present), BTreeSet::from_iter(wanted));
