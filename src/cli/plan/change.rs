@@ -86,18 +86,24 @@ pub fn of_rows(old: &Rows, new: &Rows) -> Vec<Change> {
     let mut changes = Vec::new();
     for (object, wanted) in lines(new) {
         let Some(present) = old.remove(&object) else {
-            let is_set = object.starts_with("Address_Set") && !wanted.is_empty();
-            let details = if is_set { wanted.chunks(6).map(|some| some.join(", ")).collect() } else { wanted };
+            let details = pack(&object, wanted);
             changes.push(Change { action: Verb::Create, object, details });
             continue;
         };
         let (present, wanted) = (BTreeSet::from_iter(present), BTreeSet::from_iter(wanted));
-        let gone = present.difference(&wanted).map(|line| format!("- {line}"));
-        let details: Vec<String> = gone.chain(wanted.difference(&present).map(|line| format!("+ {line}"))).collect();
+        let side =
+            |sign: char, lines: Vec<String>| pack(&object, lines).into_iter().map(move |line| format!("{sign} {line}"));
+        let gone = side('-', present.difference(&wanted).cloned().collect());
+        let details: Vec<String> = side('+', wanted.difference(&present).cloned().collect()).chain(gone).collect();
         changes.extend((!details.is_empty()).then_some(Change { action: Verb::Update, object, details }));
     }
     changes.extend(old.into_keys().map(|object| Change { action: Verb::Delete, object, details: Vec::new() }));
     changes
+}
+
+/// Puts several networks on a line.
+fn pack(object: &str, lines: Vec<String>) -> Vec<String> {
+    if object.starts_with("Address_Set") { lines.chunks(6).map(|some| some.join(", ")).collect() } else { lines }
 }
 
 pub fn title(object: &Value) -> String {

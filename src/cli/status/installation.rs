@@ -1,11 +1,11 @@
 //! Whether the controller, its certificates and its link to OVN work.
 
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::http::Request;
 use base64::{Engine, engine::general_purpose::STANDARD};
-use kube::{
-    Client,
-    api::{GetParams, PostParams},
-    core::Request,
-};
+use kube::{Client, api::PostParams};
 use serde_json::{Value, json};
 use x509_parser::pem::Pem;
 
@@ -118,13 +118,15 @@ impl Installation<'_> {
         let port = self.controller.flag("metrics-port").unwrap_or("9444");
         let mut links = Vec::new();
         for pod in live::list(self.client, Pod::KIND, Some(&namespace), Some(Controller::LABEL)).await? {
-            let (name, pods) = (input::key(&pod).name, Request::new(format!("/api/v1/namespaces/{namespace}/pods")));
-            let Ok(request) = pods.get(&format!("{name}:{port}/proxy/metrics"), &GetParams::default()) else {
-                continue;
-            };
-            let answer =
-                tokio::time::timeout(std::time::Duration::from_secs(3), self.client.request_text(request)).await;
-            let Ok(Ok(metrics)) = answer else { continue };
+            let name = input::key(&pod).name;
+            let metrics =
+                match self.get(&format!("/api/v1/namespaces/{namespace}/pods/{name}:{port}/proxy/metrics")).await {
+                    Ok(metrics) => metrics,
+                    Err(error) => {
+                        report.notes.push(format!("{name} could not be asked about OVN: {error:#}"));
+                        continue;
+                    }
+                };
             let link = metrics.lines().find_map(|line| line.strip_prefix("postern_ovn_connected "));
             links.extend(link.map(|value| (name, value.starts_with('1'))));
         }
@@ -132,12 +134,16 @@ impl Installation<'_> {
             let fix = format!("compare the chart's ovn values with `postern preflight`, and {}", self.logs());
             report.problem(format!("{pod} cannot reach OVN at {endpoints}"), fix);
         }
-        if links.is_empty() {
-            report.notes.push("no replica could be asked about OVN; that takes the right to get pods/proxy".into());
-        } else if links.iter().all(|(_, up)| *up) {
+        if !links.is_empty() && links.iter().all(|(_, up)| *up) {
             report.fact("OVN", format!("connected to {endpoints}"));
         }
         Ok(())
+    }
+
+    async fn get(&self, path: &str) -> anyhow::Result<String> {
+        let answer = self.client.request_text(Request::get(path).body(Vec::new())?);
+        let answer = tokio::time::timeout(Duration::from_secs(3), answer).await.context("it did not answer")?;
+        answer.map_err(runtime::explain).map_err(anyhow::Error::msg)
     }
 }
 
