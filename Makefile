@@ -11,7 +11,7 @@ TOOLS := POSTERN_TOOLS=$$($(LAB) tools) && export POSTERN_TOOLS &&
 # The test targets that plain `cargo test` leaves out, because they need those programs or root.
 INTEGRATION := $(filter-out e2e,$(shell awk -F'"' '/^name = / {name = $$2} /^test = false/ {print name}' Cargo.toml))
 # The end-to-end suites that start their own servers, and need no lab.
-SANDBOXED := cloud_routes
+SANDBOXED := cloud_routes exports gateway_node
 SCRIPTS := .ci/run $(shell find . -name '*.sh' -not -path './target/*' -not -path './.lab/*' 2>/dev/null)
 
 # make runs a line that names MAKE even under -n, and the one in `test` takes the lab down.

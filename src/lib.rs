@@ -5,6 +5,8 @@ pub mod api;
 pub mod cli;
 pub mod cloud_routes;
 pub mod egress;
+pub mod exports;
+pub mod gateway_node;
 pub mod input;
 pub mod manifests;
 pub mod networks;

@@ -42,6 +42,32 @@ modules:
     router: ovn4nfv-master
     # Leave this off where ovn4nfv has installed the CRD. Uninstalling the chart keeps it.
     installCRD: false
+  # Keeps Antrea's multi-cluster Gateway on an annotated node. See docs/gateway-node.md before you choose manage.
+  gatewayNode:
+    mode: "off"
+    # Where Antrea's agents look for it.
+    namespace: kube-system
+    # The node's address that other clusters use: internal or external.
+    precedence: internal
+    # A Gateway for every annotated node, Ready or not. Antrea's agents use only the first that they list.
+    perNode: false
+    # Empty means to ask the API server.
+    serviceCIDR: ""
+    # The service accounts that may write Gateways, besides Postern's own. The agent writes its WireGuard key.
+    writers:
+      - kube-system/antrea-agent
+      - kube-system/antrea-mc-controller
+  # Publishes KubeSlice's ServiceExports. See docs/exports.md before you choose manage.
+  exports:
+    mode: "off"
+    # These four are required to observe or manage. The first is this cluster's name on the hub, and no other's.
+    clusterName: ""
+    # As in https://hub.example:6443.
+    hubEndpoint: ""
+    # The project's namespace on the hub, as in kubeslice-acme.
+    hubNamespace: ""
+    # A Secret in the release's namespace with the hub's ca.crt and a token.
+    secretName: ""
 
 # The gateway pods.
 agent:

@@ -1,5 +1,7 @@
 //! The permissions that each setting of the chart grants to the controller.
 
+mod multicluster;
+
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
@@ -21,7 +23,7 @@ pub(super) struct Grant {
 
 /// Keyed as the chart's `rbac.yaml` asks for them. A setting that is not listed grants nothing.
 pub(super) fn grants() -> BTreeMap<&'static str, Grant> {
-    BTreeMap::from([
+    let mut grants = BTreeMap::from([
         ("certificates.injectCABundle", bundles()),
         ("certificates.selfManaged", authority()),
         ("lease", lease()),
@@ -33,7 +35,9 @@ pub(super) fn grants() -> BTreeMap<&'static str, Grant> {
         ("networks.admit", networks(false)),
         ("networks.observe", networks(false)),
         ("networks.manage", networks(true)),
-    ])
+    ]);
+    grants.extend(multicluster::grants());
+    grants
 }
 
 fn bundles() -> Grant {

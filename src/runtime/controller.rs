@@ -20,7 +20,7 @@ use super::{Failure, Inbox, Mode, Observer, Retries, Runtime, events::Report};
 use crate::api::{Changes, Cluster, Key, Kind, View};
 
 const CONCURRENT_JOBS: usize = 16;
-const STEP: Duration = Duration::from_secs(60);
+const STEP: Duration = Duration::from_mins(1);
 /// How long tables may take to fill before their absence is worth a warning.
 const FILLING: Duration = Duration::from_secs(3);
 

@@ -35,11 +35,15 @@ impl<'a> Host<'a> {
         for module in modules.into_iter().filter(|module| module.mode() > Mode::Off) {
             module.start(&mut self);
         }
-        let routes = self.rules.into_iter().fold(routes, |routes, (module, rules)| routes.admission(module, rules));
+        let routes = self
+            .rules
+            .into_iter()
+            .fold(routes, |routes, (module, rules)| routes.admission(&module.replace('_', "-"), rules));
         (routes, self.controllers)
     }
 
-    /// Serves `/validate/<module>` and `/mutate/<module>`.
+    /// Serves `/validate/<module>` and `/mutate/<module>`, with dashes for underscores, which a webhook's path
+    /// may not have.
     pub fn admit(&mut self, module: &'static str, rules: impl Admission) {
         self.rules.push((module, Arc::new(rules)));
     }

@@ -47,6 +47,8 @@ async fn wrong_values_are_refused_by_name() {
         ("ovn.northbound=127.0.0.1:6641", "northbound"),
         ("ovn.northbound=ssl:127.0.0.1:6641", "ovn.tls.secretName: an ssl: endpoint needs a client certificate"),
         ("modules.egress.mode=on", "observe"),
+        ("modules.exports.mode=observe", "modules.exports.clusterName: mode observe needs it"),
+        ("modules.gatewayNode.writers={antrea-agent}", "writers"),
         ("replica=2", "replica"),
         ("certificates.source=secret", "certificates.secret.name: name the Secret"),
         ("certificates.injectCABundle=false", "only Postern can publish a self-managed CA"),

@@ -34,3 +34,21 @@ networks:
     resource: networks
     verbs: [mutate, validate]
     failure: Ignore
+gatewayNode:
+  - name: antrea-gateways
+    group: multicluster.crd.antrea.io
+    versions: [v1alpha1]
+    resource: gateways
+    verbs: [validate]
+    failure: Ignore
+    # The kind has no spec.
+    condition: >-
+      request.operation != 'UPDATE' ||
+      ['gatewayIP', 'internalIP', 'serviceCIDR', 'wireGuard'].exists(field, object[?field] != oldObject[?field])
+exports:
+  - name: service-exports
+    group: networking.kubeslice.io
+    versions: [v1beta1]
+    resource: serviceexports
+    verbs: [validate]
+    failure: Ignore

@@ -435,6 +435,208 @@ egress.observe:
     verbs:
     - list
     - watch
+exports.admit:
+  ClusterRole:
+  - apiGroups:
+    - networking.kubeslice.io
+    resources:
+    - serviceexports
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.kubeslice.io
+    resources:
+    - slices
+    verbs:
+    - list
+    - watch
+exports.manage:
+  ClusterRole:
+  - apiGroups:
+    - networking.kubeslice.io
+    resources:
+    - serviceexports
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.kubeslice.io
+    resources:
+    - slices
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.istio.io
+    resources:
+    - serviceentries
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.istio.io
+    resources:
+    - virtualservices
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.kubeslice.io
+    resources:
+    - serviceexports
+    verbs:
+    - patch
+  - apiGroups:
+    - networking.kubeslice.io
+    resources:
+    - serviceexports/status
+    verbs:
+    - patch
+  - apiGroups:
+    - networking.istio.io
+    resources:
+    - serviceentries
+    verbs:
+    - create
+    - patch
+    - delete
+  - apiGroups:
+    - networking.istio.io
+    resources:
+    - virtualservices
+    verbs:
+    - create
+    - patch
+    - delete
+  - apiGroups:
+    - events.k8s.io
+    resources:
+    - events
+    verbs:
+    - create
+    - patch
+exports.observe:
+  ClusterRole:
+  - apiGroups:
+    - networking.kubeslice.io
+    resources:
+    - serviceexports
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.kubeslice.io
+    resources:
+    - slices
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.istio.io
+    resources:
+    - serviceentries
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.istio.io
+    resources:
+    - virtualservices
+    verbs:
+    - list
+    - watch
+gatewayNode.admit:
+  ClusterRole:
+  - apiGroups:
+    - multicluster.crd.antrea.io
+    resources:
+    - gateways
+    verbs:
+    - list
+    - watch
+gatewayNode.manage:
+  ClusterRole:
+  - apiGroups:
+    - multicluster.crd.antrea.io
+    resources:
+    - gateways
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - nodes
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.k8s.io
+    resources:
+    - servicecidrs
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - multicluster.crd.antrea.io
+    resources:
+    - gateways
+    verbs:
+    - create
+    - patch
+    - delete
+  - apiGroups:
+    - events.k8s.io
+    resources:
+    - events
+    verbs:
+    - create
+    - patch
+  Role:
+  - apiGroups:
+    - ""
+    resources:
+    - services
+    verbs:
+    - create
+gatewayNode.observe:
+  ClusterRole:
+  - apiGroups:
+    - multicluster.crd.antrea.io
+    resources:
+    - gateways
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - nodes
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.k8s.io
+    resources:
+    - servicecidrs
+    verbs:
+    - list
+    - watch
 lease:
   Role:
   - apiGroups:

@@ -25,6 +25,12 @@
     {{- fail "modules.cloudRoutes.podCidrs: list the ranges that nodes' pod CIDRs come from, as in {10.244.0.0/16}" }}
   {{- end }}
 {{- end }}
+{{- range $key := list "clusterName" "hubEndpoint" "hubNamespace" "secretName" }}
+  {{- $exports := $.Values.modules.exports }}
+  {{- if and (has $exports.mode (list "observe" "manage")) (not (get $exports $key)) }}
+    {{- fail (printf "modules.exports.%s: mode %s needs it to reach the hub; set it, or set modules.exports.mode=admit" $key $exports.mode) }}
+  {{- end }}
+{{- end }}
 {{- if and (eq $certificates.source "secret") (not $certificates.secret.name) }}
   {{- fail "certificates.secret.name: name the Secret that holds tls.crt and tls.key, or set certificates.source=selfManaged" }}
 {{- end }}

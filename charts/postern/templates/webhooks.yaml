@@ -29,7 +29,7 @@ webhooks:
       service:
         namespace: {{ $.Release.Namespace | quote }}
         name: {{ $.Release.Name | quote }}
-        path: /{{ $verb }}/{{ snakecase .module }}
+        path: /{{ $verb }}/{{ kebabcase .module }}
         port: 443
       {{- with include "postern.caBundle" $ }}
       caBundle: {{ . }}

@@ -45,6 +45,16 @@ pub struct ExportPort {
     pub service_protocol: String,
 }
 
+impl ExportPort {
+    pub fn protocol_or_tcp(&self) -> &str {
+        if self.protocol.is_empty() { "TCP" } else { &self.protocol }
+    }
+}
+
+impl ExportStatus {
+    pub const READY: &str = "READY";
+}
+
 /// Lists whose order means nothing are sets, so that another order compares equal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -5,12 +5,12 @@ use serde_json::Value;
 
 use super::kinds::ADMITTED;
 use crate::{
-    api::{Findings, View, gateway::v2::Gateway},
-    egress::admit::syntax,
+    api::{Findings, View, gateway::v2::Gateway, syntax, views::AntreaGateway},
     input::Document,
 };
 
 const TOP: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
+const ANTREA_TOP: [&str; 7] = ["apiVersion", "kind", "metadata", "gatewayIP", "internalIP", "serviceCIDR", "wireGuard"];
 const METADATA: [&str; 15] = [
     "annotations",
     "creationTimestamp",
@@ -34,7 +34,8 @@ pub fn near_miss(document: &Document) -> Findings {
     let mut findings = Findings::default();
     let (group, name) = (document.api_version().split('/').next().unwrap_or_default(), document.kind());
     let edits = |a: &str, b: &str| strsim::levenshtein(&a.to_lowercase(), &b.to_lowercase());
-    let mut kinds = ADMITTED.iter().map(|admitted| admitted.shelf.kind);
+    // KubeSlice has this kind too, two letters away from the one that Postern admits.
+    let mut kinds = ADMITTED.iter().map(|admitted| admitted.shelf.kind).filter(|_| name != "ServiceImport");
     let meant = kinds.find(|kind| edits(kind.group, group) <= 2 && edits(kind.name, name) <= 2);
     match meant.or((group == Gateway::KIND.group || name == Gateway::KIND.name).then_some(Gateway::KIND)) {
         Some(kind) if kind.name == name => {
@@ -53,7 +54,8 @@ pub fn check(document: &Document, object: &Value) -> Findings {
         findings.warn(field, "is written twice, and only this one counts; remove one");
     }
     let metadata = &object["metadata"];
-    unknown(object, "", &TOP, &mut findings);
+    let top: &[&str] = if document.group() == AntreaGateway::KIND.group { &ANTREA_TOP } else { &TOP };
+    unknown(object, "", top, &mut findings);
     unknown(metadata, "metadata.", &METADATA, &mut findings);
     if let Err(error) = serde_path_to_error::deserialize::<_, Option<ObjectMeta>>(metadata) {
         let field = format!("metadata.{}", error.path());

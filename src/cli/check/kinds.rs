@@ -6,7 +6,10 @@ use crate::{
     api::{
         Cluster, Findings,
         gateway::{self, KUBE_OVN, V1, v2::Gateway},
-        views::{Attachment, KubeOvnGateway, Namespace, Network, NetworkPolicy, Node, Pool, Subnet, Vpc},
+        views::{
+            AntreaGateway, Attachment, KubeOvnGateway, Namespace, Network, NetworkPolicy, Node, Pool, ServiceExport,
+            Slice, Subnet, Vpc,
+        },
     },
     cli::live::Shelf,
     egress::admit,
@@ -17,6 +20,8 @@ pub const ADMITTED: &[Admitted] = &[
     Admitted { shelf: GATEWAYS, reads: AROUND_GATEWAYS, review: gateway },
     Admitted { shelf: KUBE_OVN_GATEWAYS, reads: AROUND_GATEWAYS, review: gateway },
     Admitted { shelf: Shelf::namespaced::<Network>(), reads: &[Shelf::global::<Subnet>()], review: network },
+    Admitted { shelf: Shelf::namespaced::<AntreaGateway>(), reads: &[], review: antrea_gateway },
+    Admitted { shelf: Shelf::namespaced::<ServiceExport>(), reads: &[Shelf::namespaced::<Slice>()], review: export },
 ];
 
 pub struct Admitted {
@@ -33,6 +38,8 @@ pub struct Context<'a> {
     pub old: Option<&'a Value>,
     pub cluster: &'a Cluster,
     pub egress: &'a admit::Config,
+    /// Whether each annotated node has an Antrea Gateway.
+    pub per_node: bool,
 }
 
 pub const GATEWAYS: Shelf = Shelf::namespaced::<Gateway>();
@@ -49,7 +56,7 @@ pub const AROUND_GATEWAYS: &[Shelf] = &[
     Shelf::namespaced::<NetworkPolicy>(),
 ];
 
-fn gateway(object: &mut Value, &Context { old, cluster, egress }: &Context) -> Findings {
+fn gateway(object: &mut Value, &Context { old, cluster, egress, .. }: &Context) -> Findings {
     let version = object["apiVersion"].as_str().unwrap_or_default().to_owned();
     let old = old.map(|old| gateway::convert(old.clone(), &version).unwrap_or_else(|_| old.clone()));
     admit::defaults(object, old.as_ref(), cluster, egress);
@@ -68,4 +75,12 @@ fn gateway(object: &mut Value, &Context { old, cluster, egress }: &Context) -> F
 fn network(object: &mut Value, &Context { old, cluster, .. }: &Context) -> Findings {
     networks::admit::defaults(object, old);
     networks::admit::review(object, old, networks::admit::World { cluster, router: networks::ROUTER, board: None })
+}
+
+fn antrea_gateway(object: &mut Value, context: &Context) -> Findings {
+    crate::gateway_node::admit::review(object, context.old, context.cluster, context.per_node)
+}
+
+fn export(object: &mut Value, context: &Context) -> Findings {
+    crate::exports::admit::review(object, context.old, context.cluster)
 }

@@ -31,6 +31,9 @@ pub struct Args {
     /// Check against the objects in the cluster, and a stored object's manifest as an update
     #[arg(long)]
     cluster: bool,
+    /// Allow several Antrea Gateways [default: as the installed controller does, if a cluster is read]
+    #[arg(long)]
+    gateway_node_per_node: bool,
     /// The namespace of objects that name none
     #[arg(long, short)]
     namespace: Option<String>,
@@ -53,6 +56,8 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         controller = Controller::find(client).await.unwrap_or_default();
     }
     let config = args.settings.resolve(controller.as_ref()).admit;
+    let installed = controller.as_ref().and_then(|controller| controller.flag("gateway-node-per-node"));
+    rehearsal.per_node = args.gateway_node_per_node || installed == Some("true");
     if client.is_none() {
         rehearsal.start_empty(&config);
     }

@@ -33,6 +33,8 @@ pub struct Rehearsal<'a> {
     /// The cluster's own form of the objects that the input names.
     stored: BTreeMap<(Kind, Key), Value>,
     pub cluster: Cluster,
+    /// Whether each annotated node has an Antrea Gateway.
+    pub per_node: bool,
     /// What could not be checked, and why.
     pub notes: Vec<String>,
 }
@@ -71,7 +73,15 @@ impl<'a> Rehearsal<'a> {
             Some(Item { document, shelf, key: input::key(&object), object })
         };
         let items = documents.iter().filter_map(item).collect();
-        Self { documents, items, shelves, stored: BTreeMap::new(), cluster: Cluster::default(), notes: Vec::new() }
+        Self {
+            documents,
+            items,
+            shelves,
+            stored: BTreeMap::new(),
+            cluster: Cluster::default(),
+            per_node: false,
+            notes: Vec::new(),
+        }
     }
 
     /// Starts from what a cluster holds. `each` sees every object of it.
@@ -132,7 +142,7 @@ impl<'a> Rehearsal<'a> {
             }
             let old = self.stored.get(&(kind, key.clone()));
             inherit(&mut object, old);
-            let context = Context { old, cluster: &self.cluster, egress };
+            let context = Context { old, cluster: &self.cluster, egress, per_node: self.per_node };
             findings.extend(admitted(document).into_iter().flat_map(|rules| (rules.review)(&mut object, &context)));
             // Age breaks ties between gateways, and what is applied first is older.
             created = created.saturating_add(SignedDuration::from_secs(1)).unwrap_or(created);

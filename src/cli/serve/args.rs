@@ -10,7 +10,7 @@ use tracing_subscriber::EnvFilter;
 use webhook_certs::{Certificates, SelfManaged, Targets};
 
 use crate::{
-    api::{View, gateway::v2::Gateway},
+    api::{Key, View, gateway::v2::Gateway},
     cli::options::{self, network},
     egress::{
         self, admit,
@@ -44,14 +44,20 @@ pub struct Modules {
     networks: super::networks::Networks,
     #[command(flatten)]
     ovn: options::Ovn,
+    #[command(flatten)]
+    gateway_node: super::gateway_node::GatewayNode,
+    #[command(flatten)]
+    exports: super::exports::Exports,
 }
 
 impl Modules {
-    pub fn checked(self) -> anyhow::Result<Vec<Box<dyn Module>>> {
+    pub fn checked(self, process: &Process) -> anyhow::Result<Vec<Box<dyn Module>>> {
         Ok(vec![
             Box::new(self.egress.module(self.ovn.clone())?),
             Box::new(self.cloud_routes.module()?),
             Box::new(self.networks.module(self.ovn.clone())?),
+            Box::new(self.gateway_node.module(Key::new(&process.namespace, &process.name))),
+            Box::new(self.exports.module()?),
         ])
     }
 }
@@ -61,7 +67,7 @@ pub struct Process {
     /// The namespace of the Service, the Lease and the CA's Secret
     #[arg(long, env = "POSTERN_NAMESPACE", default_value = "postern-system")]
     pub namespace: String,
-    /// The name of the Service, the Lease and both webhook configurations
+    /// The name of the Service, the service account, the Lease and both webhook configurations
     #[arg(long, env = "POSTERN_NAME", default_value = "postern")]
     pub name: String,
     /// This replica's name in the Lease and in events [default: a random one]

@@ -2,6 +2,8 @@
 
 mod args;
 mod cloud_routes;
+mod exports;
+mod gateway_node;
 mod networks;
 
 use std::{
@@ -33,7 +35,7 @@ const DRAIN: Duration = Duration::from_secs(3);
 
 pub async fn run(Args { process, tls, modules, kube }: Args) -> anyhow::Result<()> {
     process.start_logging()?;
-    let modules = modules.checked()?;
+    let modules = modules.checked(&process)?;
     let client = kube.client().await?;
     let webhook_listener = listen(process.bind_address, process.webhook_port, "--webhook-port").await?;
     let operations_listener = listen(process.bind_address, process.metrics_port, "--metrics-port").await?;

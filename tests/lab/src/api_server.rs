@@ -22,18 +22,24 @@ pub struct ApiServer {
     etcd: Daemon,
     folder: TempDir,
     ports: [u16; 3],
+    flags: &'static str,
 }
 
 impl ApiServer {
     /// Returns once the server is ready and has the release's namespace.
     pub fn start() -> Result<Self> {
+        Self::start_with("")
+    }
+
+    /// `flags` are more of the API server's.
+    pub fn start_with(flags: &'static str) -> Result<Self> {
         let (folder, ports @ [store, peer, _]) = (TempDir::new()?, free_ports()?);
         let arguments = format!(
             "--data-dir=etcd --unsafe-no-fsync --listen-peer-urls=http://127.0.0.1:{peer} \
              --listen-client-urls=http://127.0.0.1:{store} --advertise-client-urls=http://127.0.0.1:{store}"
         );
         let etcd = Daemon::start(tool("etcd").args(arguments.split_whitespace()), folder.path(), "etcd")?;
-        let mut this = Self { server: None, etcd, folder, ports };
+        let mut this = Self { server: None, etcd, folder, ports, flags };
         this.write_credentials()?;
         this.resume()?;
         let namespace = json!({"metadata": {"name": RELEASE_NAMESPACE}});
@@ -53,8 +59,10 @@ impl ApiServer {
             "--etcd-servers=http://127.0.0.1:{store} --bind-address=127.0.0.1 --secure-port={port} \
              --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/24 \
              --tls-cert-file=server.crt --tls-private-key-file=server.key --token-auth-file=tokens \
-             --authorization-mode=RBAC --allow-privileged --service-account-issuer=test --service-account-key-file=server.crt \
-             --service-account-signing-key-file=server.key --disable-admission-plugins=ServiceAccount"
+             --allow-privileged --authorization-mode=RBAC --service-account-issuer=test \
+             --service-account-key-file=server.crt \
+             --service-account-signing-key-file=server.key --disable-admission-plugins=ServiceAccount {}",
+            self.flags
         );
         let mut command = tool("kube-apiserver");
         let mut server = Daemon::start(command.args(arguments.split_whitespace()), self.folder(), "kube-apiserver")?;

@@ -29,6 +29,7 @@ impl Lab {
             "replicas": 2,
         });
         if env::var("MODULES").is_ok_and(|modules| modules == "all") {
+            values["modules"]["exports"] = crate::multicluster::prepare(self)?;
             for module in modules(&std::fs::read_to_string(chart.join("values.yaml"))?) {
                 values["modules"][module]["mode"] = "manage".into();
             }

@@ -38,7 +38,10 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn start() -> Result<Self> {
-        let server = ApiServer::start()?;
+        Self::on(ApiServer::start()?)
+    }
+
+    pub fn on(server: ApiServer) -> Result<Self> {
         Ok(Self { api: Api::connect(&server.kubeconfig("admin"))?, server })
     }
 
@@ -84,6 +87,16 @@ impl Sandbox {
         Ok(postern)
     }
 
+    /// Waits for an event with this reason whose message holds `text`. Those about nodes are in `default`.
+    pub fn until_event(&self, namespace: &str, reason: &str, text: &str) -> Result<()> {
+        eventually(&format!("an event {reason} says {text:?}"), || {
+            let events = self.api.list(Kind::EVENT, namespace, "")?;
+            let said: Vec<_> = events.iter().map(|event| (event["reason"].text(), event["message"].text())).collect();
+            ensure!(said.iter().any(|event| event.0 == reason && event.1.contains(text)), "there are {said:?}");
+            Ok(())
+        })
+    }
+
     /// Writes the pod's Secrets to folders. Returns each one's path in the pod, and here.
     fn mount_secrets(&self, pod: &Value) -> Result<Vec<(String, String)>> {
         let mut mounts = Vec::new();
@@ -99,6 +112,16 @@ impl Sandbox {
         }
         Ok(mounts)
     }
+}
+
+/// What `postern check` finds in `objects`, each as its field and its message.
+pub fn check(flags: &[&str], objects: &[Value]) -> Result<Vec<String>> {
+    let file = tempfile::NamedTempFile::new()?;
+    fs::write(&file, objects.iter().map(Value::to_string).collect::<Vec<_>>().join("\n---\n"))?;
+    let output = tool(Lab::postern()).args(["check", "--output=json"]).args(flags).arg(file.path()).output()?;
+    let found: Value = serde_json::from_slice(&output.stdout)
+        .with_context(|| format!("postern check failed: {}", String::from_utf8_lossy(&output.stderr)))?;
+    Ok(found.items().iter().map(|it| format!("{}: {}", it["field"].text(), it["message"].text())).collect())
 }
 
 /// The chart's manifests, with a Service that leads to `port` of loopback.

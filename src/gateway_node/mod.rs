@@ -1,0 +1,14 @@
+//! Which node faces other clusters: keeps Antrea's multi-cluster `Gateway` on an annotated node.
+//!
+//! ```text
+//! Nodes, Gateways, the Service range ──> plan ──> create, update or delete Gateways
+//! ```
+
+pub mod admit;
+mod controller;
+mod module;
+pub mod plan;
+
+pub use self::module::Module;
+
+pub const MODULE: &str = "gateway_node";
