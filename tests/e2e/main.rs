@@ -2,8 +2,8 @@
 #![cfg(target_os = "linux")]
 
 mod admission;
-mod cloud_routes;
 mod cli;
+mod cloud_routes;
 mod egress;
 mod exports;
 mod failover;

@@ -1,5 +1,6 @@
 //! `postern status`
 
+mod cloud_routes;
 mod gateways;
 mod installation;
 
@@ -103,6 +104,10 @@ impl Report {
             if !live::serves(client, *kind).await? {
                 self.problem(format!("the module {module} waits for the CRD {}", kind.resource()), *fix);
             }
+        }
+        if let Some(mode) = mode("cloud-routes") {
+            let nodes = cloud_routes::inspect(client, mode, self).await;
+            self.allowed(nodes)?;
         }
         let certificates = installation.certificates(self).await;
         self.allowed(certificates)?;

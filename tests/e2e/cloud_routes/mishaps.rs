@@ -1,10 +1,10 @@
 //! Limits, rivals, crashes and refused credentials.
 
-use std::sync::mpsc;
+use std::{process::Command, sync::mpsc};
 
 use anyhow::Result;
 use lab::{
-    Json, Kind, PATIENCE,
+    Json, Kind, Lab, PATIENCE,
     openstack::{Message, PASSWORD},
 };
 use serde_json::Value;
@@ -31,6 +31,10 @@ fn a_refused_route_or_pair_is_explained_on_its_node_and_holds_up_no_other() -> R
     assert_eq!(world.project.routes()?, ["10.244.3.0/24 via 192.0.2.13"]);
     assert_eq!(world.tap.statuses("remove_extraroutes"), [200], "the route is undone once, and not at each retry");
     assert_eq!(postern.metric("postern_cloud_routes_nodes{state=\"unrouted\"}")?, 3);
+    let mut status = Command::new(Lab::postern());
+    let status = status.arg("status").arg("--kubeconfig").arg(world.sandbox.server.kubeconfig("admin")).output()?;
+    let said = String::from_utf8_lossy(&status.stdout);
+    assert!(said.contains("1 of 4 nodes") && said.contains("node d-detached is not routed"), "{status:?}");
 
     world.project.limit_routes(2)?;
     set_pairs(&world.project, &crowded, [""; 0])?;
