@@ -95,6 +95,8 @@ impl Daemon {
         let Self(name, line, probe) = self;
         let addresses = Host::node(machine.name).map(|node| format!("{},{}", node.v4(), node.v6()));
         let line = line.replace("$ADDRESSES", &addresses.unwrap_or_default());
+        // A real node forwards in its kernel. Here the API server's threads would hold packets back, and BFD would flap.
+        let line = if name.starts_with("ov") { format!("nice -n -15 {line}") } else { line };
         let log = format!("logs/{}.{name}.log", machine.name);
         let mut start = self.control(machine, "--start --oknodo --background --make-pidfile --startas=/usr/bin/env")?;
         start.arg(format!("--output=/lab/{log}")).arg("--").args(line.split_whitespace()).run()?;
@@ -104,14 +106,6 @@ impl Daemon {
         });
         let failure = || format!("{name} did not start; see {}", machine.state.path(&log).display());
         ensure!(serves.with_context(failure)?, failure());
-        // A real node forwards in its kernel. Here a busy machine would hold packets back, and BFD would flap.
-        if ["ovs-vswitchd", "ovn-controller"].contains(&name) {
-            let pid = format!("$(cat /run/lab/{name}.pid)");
-            // The second is for kernels that share the processors out by session. Either may be refused.
-            machine.shell(&format!(
-                "renice -n -15 -p $(ls /proc/{pid}/task) || true; echo -15 >/proc/{pid}/autogroup || true"
-            ))?;
-        }
         Ok(())
     }
 
