@@ -82,9 +82,14 @@ fn brief(expression: &str) -> String {
 }
 
 pub fn of_rows(old: &Rows, new: &Rows) -> Vec<Change> {
-    let mut old: BTreeMap<String, Vec<String>> = lines(old).into_iter().collect();
+    of_lines(lines(old), lines(new))
+}
+
+/// The difference between two lists of rows, each with its title and lines.
+pub fn of_lines(old: Vec<(String, Vec<String>)>, new: Vec<(String, Vec<String>)>) -> Vec<Change> {
+    let mut old = BTreeMap::from_iter(old);
     let mut changes = Vec::new();
-    for (object, wanted) in lines(new) {
+    for (object, wanted) in new {
         let Some(present) = old.remove(&object) else {
             let details = pack(&object, wanted);
             changes.push(Change { action: Verb::Create, object, details });

@@ -3,6 +3,7 @@
 mod assume;
 pub mod change;
 mod gateways;
+mod networks;
 
 use std::{collections::BTreeMap, fmt};
 
@@ -117,6 +118,8 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     }
     let northbound = ovn.as_ref().map(crate::ovn::Ovn::read);
     let before = State::new(&config, &rehearsal.cluster, &picture, northbound.as_deref());
+    let router = controller.as_ref().and_then(|controller| controller.flag("networks-router"));
+    let networks = networks::Before::new(&rehearsal.cluster, router);
     let outcome = rehearsal.apply(&config.admit);
     outcome.remarks.show_aside();
     if !outcome.remarks.pass(false) {
@@ -139,6 +142,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     let (ovn, authentic) = (northbound.as_deref(), controller.is_some());
     let comparison = Comparison { before: &before, after: &after, cluster: &cluster, ovn, authentic };
     let mut items = comparison.sections(&named);
+    items.extend(keys(crate::api::views::Network::KIND).map(|key| networks.section(&key, &cluster)));
     for (kind, part) in PARTS {
         items.extend(keys(*kind).map(|key| {
             let mut section = Section::new(*kind, &key);

@@ -19,7 +19,10 @@ use super::{
 use crate::api::{Kind, View, gateway::v2::Gateway};
 
 /// Each module: its name as in `--NAME-mode`, the kind that it serves, and how to get that kind's CRD.
-const MODULES: &[(&str, Kind, &str)] = &[("egress", Gateway::KIND, REINSTALL)];
+const MODULES: &[(&str, Kind, &str)] = &[
+    ("egress", Gateway::KIND, REINSTALL),
+    ("networks", crate::api::views::Network::KIND, "set modules.networks.installCRD=true"),
+];
 
 /// Show gateways and their replicas, and whatever is wrong with the installation
 ///

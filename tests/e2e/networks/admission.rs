@@ -1,7 +1,7 @@
 //! What `kubectl apply` and the command line say. The rules one by one are tested beside their code.
 
 use anyhow::{Context, Result};
-use lab::{Lab, eventually, tool};
+use lab::{Lab, Run, eventually, tool};
 use serde_json::{Value, json};
 
 use super::stage::{Stage, network, plain};
@@ -37,12 +37,21 @@ fn apply_refuses_what_would_break_and_fills_in_the_gateway() -> Result<()> {
     until_refused(&stage, "default", &plain("system", "10.6.0.0/24"), &["metadata.name: OVN already has a switch"])?;
     blue["spec"]["ipv4Subnets"][0]["subnet"] = "10.6.0.0/24".into();
     until_refused(&stage, "default", &blue, &["ipv4Subnets[0].subnet: the switch \"blue\" still has ports attached"])?;
+
+    let mut plan = tool(Lab::postern());
+    plan.args(["plan", "--cluster", "-", "--kubeconfig"]).arg(stage.sandbox.server.kubeconfig("admin"));
+    let planned = plan.feed(&blue.to_string())?;
+    assert!(planned.contains("10.6.0.1/24") && !planned.contains("bluev6"), "{planned}");
     Ok(())
 }
 
 #[test]
-fn the_command_line_checks_without_a_cluster() -> Result<()> {
-    let (manifests, _) = super::examples()?;
+fn the_command_line_checks_and_plans_without_a_cluster() -> Result<()> {
+    let (manifests, [first, _]) = super::examples()?;
+    let planned = tool(Lab::postern()).args(["plan", "-"]).feed(&manifests)?;
+    for text in [&format!("Logical_Switch {first}"), &format!("Logical_Router_Port rtos-{first}"), "172.30.11.1/24"] {
+        assert!(planned.contains(text), "{planned}");
+    }
     let folder = tempfile::TempDir::new()?;
     let file = folder.path().join("networks.yaml");
     std::fs::write(&file, format!("{manifests}\n---\n{}", plain("wide", "172.30.0.0/20")))?;
