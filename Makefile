@@ -66,8 +66,10 @@ lab-down:
 	@test -x $(LAB) || cargo build --locked --bin lab
 	@$(LAB) down
 
+# With a test target, dependencies get the features that they have under `cargo test`. So nothing is compiled twice, and
+# the binary that the lab installs is the one that the tests find.
 build:
-	cargo build --locked --bins
+	cargo build --locked --bins --test generated
 
 # A package in dist/: the command, the chart, and an image archive that holds the same binary. See docs/cli.md.
 PROFILE ?= release
