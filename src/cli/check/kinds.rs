@@ -7,7 +7,7 @@ use crate::{
         Cluster, Findings,
         gateway::{self, KUBE_OVN, V1, v2::Gateway},
         views::{
-            AntreaGateway, Attachment, KubeOvnGateway, Namespace, Network, NetworkPolicy, Node, Pool, ServiceExport,
+            AntreaGateway, Attachment, KubeOvnGateway, Namespace, Network, NetworkPolicy, Node, Pod, Pool, ServiceExport,
             Slice, Subnet, Vpc,
         },
     },
@@ -54,6 +54,7 @@ pub const AROUND_GATEWAYS: &[Shelf] = &[
     Shelf::global::<Namespace>(),
     Shelf::global::<Node>(),
     Shelf::namespaced::<NetworkPolicy>(),
+    Shelf::namespaced::<Pod>(),
 ];
 
 fn gateway(object: &mut Value, &Context { old, cluster, egress, .. }: &Context) -> Findings {

@@ -71,8 +71,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (mut cluster, mut picture) = (Cluster::default(), Picture::default());
     let (mut nodes, mut subnets) = (Vec::new(), Vec::new());
     let replicas = Shelf::labelled::<Pod>(LABEL);
-    let shelves = AROUND_GATEWAYS.iter().chain(PLANNED).chain([&replicas]);
-    for shelf in shelves.filter(|shelf| ![Budget::KIND, NetworkPolicy::KIND].contains(&shelf.kind)) {
+    let shelves = AROUND_GATEWAYS.iter().chain(PLANNED);
+    let needless = [Budget::KIND, NetworkPolicy::KIND, Pod::KIND];
+    for shelf in shelves.filter(|shelf| !needless.contains(&shelf.kind)).chain([&replicas]) {
         let keep = |object: Value| match shelf.kind.name {
             "Node" => nodes.extend(addresses(&object)),
             "Subnet" => subnets.push(object),

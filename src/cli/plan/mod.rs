@@ -17,14 +17,13 @@ use self::{
 };
 use super::{
     check::{Rehearsal, kinds::AROUND_GATEWAYS},
-    live::Shelf,
     options,
     output::{self, Output},
     scene::{PLANNED, Picture},
     settings::{Controller, Settings},
 };
 use crate::{
-    api::{Cluster, Key, Kind, View, gateway::v2::Gateway, views::Pod},
+    api::{Cluster, Key, Kind, View, gateway::v2::Gateway, views::KubeOvnGateway},
     input,
 };
 
@@ -97,7 +96,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     let client = if args.cluster { Some(args.kube.client().await?) } else { None };
     let namespace = args.namespace.as_deref().or(client.as_ref().map(kube::Client::default_namespace));
     let namespace = namespace.unwrap_or("default");
-    let shelves = [AROUND_GATEWAYS, PLANNED, &[Shelf::namespaced::<Pod>()]].concat();
+    let shelves = [AROUND_GATEWAYS, PLANNED].concat();
     let mut rehearsal = Rehearsal::new(&documents, namespace, &shelves);
     let (mut picture, mut controller, mut ovn) = (Picture::default(), None, None);
     if let Some(client) = &client {
@@ -135,7 +134,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     if named.iter().any(|key| cluster.gateways.get(key).is_some_and(|gateway| gateway.status.is_none())) {
         notes.push("replicas that do not run yet are shown with example addresses, unless the spec lists them".into());
     }
-    if keys(crate::api::views::KubeOvnGateway::KIND).next().is_some() {
+    if keys(KubeOvnGateway::KIND).next().is_some() {
         notes.push("kube-ovn runs the gateways of kubeovn.io; pass them through `postern convert` to plan them".into());
     }
     let after = State::new(&config, &cluster, &picture, northbound.as_deref());
