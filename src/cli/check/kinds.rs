@@ -7,8 +7,8 @@ use crate::{
         Cluster, Findings,
         gateway::{self, KUBE_OVN, V1, v2::Gateway},
         views::{
-            AntreaGateway, Attachment, KubeOvnGateway, Namespace, Network, NetworkPolicy, Node, Pod, Pool, ServiceExport,
-            Slice, Subnet, Vpc,
+            AntreaGateway, Attachment, KubeOvnGateway, Namespace, Network, NetworkPolicy, Node, Pod, Pool,
+            ServiceExport, Slice, Subnet, Vpc,
         },
     },
     cli::live::Shelf,

@@ -16,12 +16,18 @@ use super::{
     output::{self, Output, Problem},
     settings::Controller,
 };
-use crate::api::{Kind, View, gateway::v2::Gateway};
+use crate::api::{
+    Kind, View,
+    gateway::v2::Gateway,
+    views::{AntreaGateway, Network, ServiceExport},
+};
 
 /// Each module: its name as in `--NAME-mode`, the kind that it serves, and how to get that kind's CRD.
 const MODULES: &[(&str, Kind, &str)] = &[
     ("egress", Gateway::KIND, REINSTALL),
-    ("networks", crate::api::views::Network::KIND, "set modules.networks.installCRD=true"),
+    ("networks", Network::KIND, "set modules.networks.installCRD=true"),
+    ("gateway-node", AntreaGateway::KIND, "install Antrea's multi-cluster CRDs"),
+    ("exports", ServiceExport::KIND, "install KubeSlice's worker CRDs"),
 ];
 
 /// Show gateways and their replicas, and whatever is wrong with the installation
