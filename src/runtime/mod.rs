@@ -80,6 +80,10 @@ pub fn api(client: &Client, kind: Kind, namespace: Option<&str>) -> Api<DynamicO
 pub fn explain(error: kube::Error) -> String {
     match error {
         kube::Error::Api(status) => status.message,
+        kube::Error::Service(cause) if cause.to_string().contains("(Connect)") => {
+            let root = anyhow::Chain::new(&*cause).last().map(ToString::to_string).unwrap_or_default();
+            format!("cannot connect to the API server: {root}; check the kubeconfig's context, and the network")
+        }
         other => format!("{:#}", anyhow::Error::new(other)),
     }
 }

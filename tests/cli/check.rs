@@ -29,6 +29,48 @@ fn says_of_every_admission_case_what_the_webhook_must() {
 }
 
 #[test]
+fn other_projects_kinds_are_held_to_their_layout() {
+    let network = "k8s.plugin.opnfv.org/v1alpha1, kind: Network";
+    let export = "networking.kubeslice.io/v1beta1, kind: ServiceExport";
+    for (kind, spec, expected) in [
+        (
+            network,
+            "cniType: ovn4nfv, ipv4Subnets: [{subnet: 172.30.1.0/24, gatway: 172.30.1.1/24}]",
+            [
+                "spec.ipv4Subnets[0].gatway: unknown field; did you mean gateway?",
+                "spec.ipv4Subnets[0].name: is required",
+            ],
+        ),
+        (
+            export,
+            "slice: red, aliasses: [a.example], selector: {matchLabel: {app: api}}, ports: [{name: http, containerPort: 80}]",
+            [
+                "spec.aliasses: unknown field; did you mean aliases?",
+                "spec.selector.matchLabel: unknown field; did you mean matchLabels?",
+            ],
+        ),
+    ] {
+        let ran =
+            postern("check -o json -", format!("{{apiVersion: {kind}, metadata: {{name: a}}, spec: {{{spec}}}}}"));
+        let mut errors = said(&ran.json(), "error");
+        errors.sort();
+        assert_eq!(errors, expected);
+    }
+}
+
+#[test]
+fn a_cluster_that_cannot_be_reached_is_an_error_that_names_the_fix() {
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let config = json!({
+        "current-context": "a",
+        "contexts": [{"name": "a", "context": {"cluster": "a"}}],
+        "clusters": [{"name": "a", "cluster": {"server": format!("http://{closed}")}}],
+    });
+    let ran = postern("status --kubeconfig /dev/stdin", config.to_string());
+    assert!(ran.code == 2 && ran.err.contains("cannot connect to the API server: Connection refused"), "{ran:?}");
+}
+
+#[test]
 fn the_examples_pass_together_without_a_warning() {
     let ran = postern("check --strict examples", "");
     assert_eq!(ran.code, 0, "{ran:?}");

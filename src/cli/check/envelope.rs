@@ -1,11 +1,17 @@
-//! What the API server checks before any webhook is asked: the kind, and the fields that every object has.
+//! What the API server checks before any webhook is asked: the kind, the fields that every object has, and the
+//! layout of other projects' kinds.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
 
 use super::kinds::ADMITTED;
 use crate::{
-    api::{Findings, View, gateway::v2::Gateway, syntax, views::AntreaGateway},
+    api::{
+        Findings, View,
+        gateway::v2::Gateway,
+        syntax,
+        views::{AntreaGateway, Network, ServiceExport},
+    },
     input::Document,
 };
 
@@ -27,6 +33,29 @@ const METADATA: [&str; 15] = [
     "resourceVersion",
     "selfLink",
     "uid",
+];
+
+/// An object within a manifest: its path, in which `[]` is each entry of a list, then its required and optional fields.
+type Layout = (&'static str, &'static [&'static str], &'static [&'static str]);
+
+const NETWORK: &[Layout] = &[
+    ("spec", &[], &["cniType", "dns", "ipv4Subnets", "ipv6Subnets", "routes"]),
+    ("spec.dns", &[], &["domain", "nameservers", "options", "search"]),
+    ("spec.ipv4Subnets.[]", &["name"], &["excludeIps", "gateway", "subnet"]),
+    ("spec.ipv6Subnets.[]", &["name"], &["excludeIps", "gateway", "subnet"]),
+    ("spec.routes.[]", &["dst"], &["gw"]),
+];
+const EXPORT: &[Layout] = &[
+    ("spec", &[], &["aliases", "ingressEnabled", "ports", "selector", "slice"]),
+    ("spec.ports.[]", &[], &["containerPort", "name", "protocol", "servicePort", "serviceProtocol"]),
+    ("spec.selector", &[], &["matchExpressions", "matchLabels"]),
+    ("spec.selector.matchExpressions.[]", &[], &["key", "operator", "values"]),
+];
+/// By API group. A field is required here only if the kind's own rules would not miss it.
+const LAYOUTS: [(&str, &[Layout]); 3] = [
+    (Network::KIND.group, NETWORK),
+    (ServiceExport::KIND.group, EXPORT),
+    (AntreaGateway::KIND.group, &[("wireGuard", &[], &["publicKey"])]),
 ];
 
 /// For a document of no admitted kind: whether it was meant to be one, and so must not be skipped.
@@ -57,6 +86,9 @@ pub fn check(document: &Document, object: &Value) -> Findings {
     let top: &[&str] = if document.group() == AntreaGateway::KIND.group { &ANTREA_TOP } else { &TOP };
     unknown(object, "", top, &mut findings);
     unknown(metadata, "metadata.", &METADATA, &mut findings);
+    for layout in LAYOUTS.iter().filter(|(group, _)| *group == document.group()).flat_map(|(_, layouts)| *layouts) {
+        check_layout(object, layout, &mut findings);
+    }
     if let Err(error) = serde_path_to_error::deserialize::<_, Option<ObjectMeta>>(metadata) {
         let field = format!("metadata.{}", error.path());
         let hint = if error.inner().to_string().ends_with("a string") { "; put it in quotes" } else { "" };
@@ -73,6 +105,26 @@ pub fn check(document: &Document, object: &Value) -> Findings {
         }
     }
     findings
+}
+
+fn check_layout(manifest: &Value, (path, required, optional): &Layout, findings: &mut Findings) {
+    let mut found = vec![(String::new(), manifest)];
+    for step in path.split('.') {
+        for (prefix, value) in std::mem::take(&mut found) {
+            if step == "[]" {
+                let (list, entries) = (prefix.trim_end_matches('.'), value.as_array().into_iter().flatten());
+                found.extend(entries.enumerate().map(|(index, entry)| (format!("{list}[{index}]."), entry)));
+            } else {
+                found.push((format!("{prefix}{step}."), &value[step]));
+            }
+        }
+    }
+    for (prefix, object) in found.into_iter().filter(|(_, value)| value.is_object()) {
+        unknown(object, &prefix, &[*required, *optional].concat(), findings);
+        for name in required.iter().filter(|name| object[**name].is_null()) {
+            findings.error(format!("{prefix}{name}"), "is required");
+        }
+    }
 }
 
 fn unknown(object: &Value, prefix: &str, known: &[&str], findings: &mut Findings) {

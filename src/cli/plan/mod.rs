@@ -23,15 +23,9 @@ use super::{
     settings::{Controller, Settings},
 };
 use crate::{
-    api::{Cluster, Key, Kind, View, gateway::v2::Gateway, views::KubeOvnGateway},
+    api::{Key, Kind, View, gateway::v2::Gateway, views::KubeOvnGateway},
     input,
 };
-
-/// Fills in the section of one object, from the cluster as it would be.
-type Part = fn(&mut Section, &Key, &Cluster);
-
-/// The other modules' parts. An admitted kind that has none gets no section.
-const PARTS: &[(Kind, Part)] = &[];
 
 /// Show the Deployment and OVN rows that manifests would result in, and write nothing
 ///
@@ -142,13 +136,6 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     let comparison = Comparison { before: &before, after: &after, cluster: &cluster, ovn, authentic };
     let mut items = comparison.sections(&named);
     items.extend(keys(crate::api::views::Network::KIND).map(|key| networks.section(&key, &cluster)));
-    for (kind, part) in PARTS {
-        items.extend(keys(*kind).map(|key| {
-            let mut section = Section::new(*kind, &key);
-            part(&mut section, &key, &cluster);
-            section
-        }));
-    }
     items.retain(|section| !section.changes.is_empty() || !section.obstacles.is_empty());
     let plan = Plan { items, pods: comparison.moves(), notes };
     args.output.print(&plan, || plan.to_string())?;
