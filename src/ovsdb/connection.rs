@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{json, value::RawValue};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf},
-    net::{TcpStream, UnixStream},
+    net::TcpStream,
     time::{Instant, sleep_until, timeout},
 };
 
@@ -166,7 +166,10 @@ impl Outbox {
 
 async fn dial(endpoint: &Endpoint, config: &Config) -> Result<Box<dyn Stream>, Fault> {
     Ok(match (endpoint, &config.tls) {
-        (Endpoint::Unix(path), _) => Box::new(UnixStream::connect(path).await?),
+        #[cfg(unix)]
+        (Endpoint::Unix(path), _) => Box::new(tokio::net::UnixStream::connect(path).await?),
+        #[cfg(not(unix))]
+        (Endpoint::Unix(_), _) => return Err(Fault::Unusable("this system has no Unix sockets; use tcp:".to_owned())),
         (Endpoint::Tcp { host, port }, _) => Box::new(tcp(host, *port).await?),
         (Endpoint::Ssl { host, port }, Some(files)) => Box::new(files.secure(host, tcp(host, *port).await?).await?),
         (Endpoint::Ssl { .. }, None) => {
