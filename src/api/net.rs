@@ -20,6 +20,14 @@ impl Family {
         if address.is_ipv4() { Self::V4 } else { Self::V6 }
     }
 
+    /// The name in metrics, nftables and `/proc`.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::V4 => "ipv4",
+            Self::V6 => "ipv6",
+        }
+    }
+
     /// The network that holds every address of the family.
     pub fn everything(self) -> IpNet {
         match self {

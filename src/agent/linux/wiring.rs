@@ -1,40 +1,12 @@
 //! Works out which interface is which side, from the addresses that they hold. Names mean nothing here.
 
-use std::fmt;
 use std::net::IpAddr;
 
 use anyhow::{Context, ensure};
 use ipnet::IpNet;
 
 use crate::agent::settings::{Path, Side};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Family {
-    V4,
-    V6,
-}
-
-impl Family {
-    pub const ALL: [Self; 2] = [Self::V4, Self::V6];
-
-    pub fn of(address: IpAddr) -> Self {
-        if address.is_ipv4() { Self::V4 } else { Self::V6 }
-    }
-
-    /// The name in metrics, nftables and `/proc`.
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::V4 => "ipv4",
-            Self::V6 => "ipv6",
-        }
-    }
-}
-
-impl fmt::Display for Family {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::V4 { "IPv4" } else { "IPv6" })
-    }
-}
+pub use crate::api::net::Family;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LinkState {

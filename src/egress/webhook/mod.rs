@@ -8,10 +8,7 @@ mod tests;
 use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use kube::{
-    Api, Client,
-    api::{ApiResource, DynamicObject},
-};
+use kube::Client;
 use parking_lot::RwLock;
 use serde_json::{Value, json};
 
@@ -109,14 +106,7 @@ impl Admitter {
     /// A `Scale` holds only the count. The gateway is read afresh, because addresses are often added just before.
     async fn scale(&self, request: &Request) -> Findings {
         let kind = if is_kube_ovn(request) { KubeOvnGateway::KIND } else { Gateway::KIND };
-        let resource = ApiResource {
-            group: kind.group.into(),
-            version: kind.version.into(),
-            api_version: kind.api_version(),
-            kind: kind.name.into(),
-            plural: kind.plural.into(),
-        };
-        let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), &request.namespace, &resource);
+        let api = crate::runtime::api(&self.client, kind, Some(&request.namespace));
         let old = patiently(api.get(&request.name)).await.and_then(|gateway| {
             let (gateway, version) = (json!(gateway), format!("{}/{}", request.group, request.version));
             if is_kube_ovn(request) { Ok(gateway) } else { Converter.convert(gateway, &version) }
