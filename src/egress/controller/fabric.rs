@@ -88,7 +88,7 @@ impl<'a> Fabric<'a> {
     ) -> Option<Error> {
         let mut transaction = Transaction::default();
         let mut included = Vec::new();
-        tokio::task::block_in_place(|| {
+        {
             let northbound = self.ovn.read();
             for plan in plans {
                 let Some(rows) = &plan.rows else { continue };
@@ -97,7 +97,7 @@ impl<'a> Fabric<'a> {
                     Err(obstacle) => drop(outcomes.insert(&plan.key, Err(Failure::Lasting(obstacle.to_string())))),
                 }
             }
-        });
+        }
         if !transaction.is_empty() {
             tracing::debug!(changes = ?transaction.describe(), "writing to OVN");
             self.runtime.metrics.wrote("ovn");

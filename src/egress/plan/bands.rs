@@ -59,14 +59,14 @@ impl Bands {
         rivals.filter(move |rival| self.of(rival) < node.map(|node| node.band))
     }
 
-    /// The least of the gateways that a chain of overlaps joins to this one.
-    pub fn group<'a>(&'a self, gateway: &'a Key) -> &'a Key {
+    /// This gateway, and those that a chain of overlaps joins to it.
+    pub fn group<'a>(&'a self, gateway: &'a Key) -> BTreeSet<&'a Key> {
         let (mut seen, mut open) = (BTreeSet::from([gateway]), vec![gateway]);
         while let Some(key) = open.pop() {
             let rivals = self.nodes.get(key).into_iter().flat_map(|node| &node.rivals).map(AsRef::as_ref);
             open.extend(rivals.filter(|rival| seen.insert(rival)));
         }
-        seen.first().unwrap_or(&gateway)
+        seen
     }
 
     /// Replaces a gateway's claim. Bands are right again after [`settle`](Self::settle).

@@ -8,6 +8,7 @@
 //!
 //! A [`Planner`] keeps indexes, so that a change costs what it touches. A new one gives the same plans.
 
+mod backlog;
 mod bands;
 mod buckets;
 mod chores;
@@ -32,8 +33,8 @@ mod workload;
 
 use std::collections::BTreeMap;
 
-use self::{bands::Bands, crews::Crews, entry::Entry, names::RowNames, rows::Layout, selection::Selection};
 pub use self::{
+    backlog::Backlog,
     chores::{Chore, Commit, Observed},
     entry::Stance,
     fabric::{Fabric, Port},
@@ -41,6 +42,7 @@ pub use self::{
     replicas::{Hop, Replica},
     workload::Agent,
 };
+use self::{bands::Bands, crews::Crews, entry::Entry, names::RowNames, rows::Layout, selection::Selection};
 use super::admit;
 use crate::{
     api::{Cluster, Key, gateway::v2::WhenUnavailable, net::NetSet},
@@ -121,7 +123,12 @@ impl Planner {
 
     /// The same for all gateways whose priorities depend on each other, and whose rows must so be written together.
     pub fn group<'a>(&'a self, key: &'a Key) -> &'a Key {
-        self.bands.group(key)
+        self.bands.group(key).first().unwrap_or(&key)
+    }
+
+    /// The gateways of this one's [`group`](Self::group), itself included.
+    pub fn mates(&self, key: &Key) -> Vec<Key> {
+        self.bands.group(key).into_iter().cloned().collect()
     }
 
     /// The gateways that overlap this one and are above it.
