@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use kube::{Client, api::ListParams, core::Request};
 use lab::{Json, Kind, Run, eventually};
+use postern::runtime::PAGE;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
@@ -21,8 +22,6 @@ use crate::{
 
 pub const KEYS: &[&str] = &["cold_start_ratio", "rss_mib"];
 const ROUNDS: usize = 3;
-/// The size of the pages in which Postern lists.
-const PAGE: u32 = 500;
 const LABEL: &str = "postern.dev/gateway";
 /// What Postern lists, with its label selector.
 const LISTS: [(&str, &str); 13] = [

@@ -5,6 +5,7 @@
 //!                            └─────> admission, on every replica
 //! ```
 
+mod apart;
 mod controller;
 mod decoded;
 pub mod events;
@@ -24,13 +25,14 @@ use kube::{
 };
 
 pub use self::{
+    apart::apart,
     controller::{Controller, Need, Plan},
     lease::{Elector, Leadership},
     module::{Host, Module},
     observer::Observer,
     retry::Retries,
     store::{Inbox, Store},
-    watch::Watches,
+    watch::{PAGE, Watches},
     write::{Failure, Verb, Write},
 };
 use crate::api::Kind;

@@ -23,6 +23,8 @@ const LAST_RETRY: Duration = Duration::from_secs(5);
 const RECOVERED: Duration = Duration::from_secs(15);
 /// The API server ends each watch after this many seconds, which bounds how long a dead one goes unnoticed.
 const WATCH_SECONDS: u32 = 60;
+/// Objects in one page of a list. The client holds a page three times over, and all kinds are listed at once.
+pub const PAGE: u32 = 100;
 
 #[derive(Clone)]
 pub struct Watches {
@@ -82,7 +84,7 @@ impl Watches {
 
     fn start<T: View>(&self, config: watcher::Config, optional: bool) -> &Self {
         self.states.lock().entry(T::KIND).or_insert_with(|| {
-            tokio::spawn(self.clone().follow::<T>(config.timeout(WATCH_SECONDS), optional));
+            tokio::spawn(self.clone().follow::<T>(config.timeout(WATCH_SECONDS).page_size(PAGE), optional));
             State { stale_since: Some(Instant::now()), undecodable: |cluster| T::table(cluster).undecodable.len() }
         });
         self

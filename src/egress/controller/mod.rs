@@ -15,17 +15,17 @@ mod writer;
 
 use std::collections::BTreeSet;
 
-use tokio::{task::block_in_place, time::Instant};
+use tokio::time::Instant;
 
 use self::{desk::Desk, fabric::Fabric};
 use super::{
     MODULE,
-    plan::{self, Plan, Planner},
+    plan::{self, Backlog, Plan, Planner},
 };
 use crate::{
     api::{Key, gateway::v2::Gateway, views},
     ovn::Ovn,
-    runtime::{Inbox, Mode, Need, Observer, Runtime},
+    runtime::{Inbox, Mode, Need, Observer, Runtime, apart},
 };
 
 const NEEDS: &[Need] = &[
@@ -45,7 +45,7 @@ const NEEDS: &[Need] = &[
 
 /// Reconciles whenever this process leads. The caches stay warm in between.
 pub async fn run(runtime: Runtime, ovn: Ovn, config: plan::Config, mode: Mode) {
-    runtime.lead(MODULE, NEEDS, || lead(&runtime, &ovn, config.clone(), mode)).await;
+    apart(async move { runtime.lead(MODULE, NEEDS, || lead(&runtime, &ovn, config.clone(), mode)).await }).await;
 }
 
 async fn lead(runtime: &Runtime, ovn: &Ovn, config: plan::Config, mode: Mode) {
@@ -54,26 +54,27 @@ async fn lead(runtime: &Runtime, ovn: &Ovn, config: plan::Config, mode: Mode) {
     let mut fabric = Fabric::new(ovn, runtime, mode == Mode::Manage);
     let mut desk = Desk::new(runtime);
     let mut observer = Observer::new(MODULE, &runtime.metrics);
-    let mut dirty = BTreeSet::new();
+    let (mut dirty, mut backlog) = (BTreeSet::new(), Backlog::default());
     loop {
         let everything = fabric.connect().await;
         let began = Instant::now();
         dirty.extend(desk.take_due().into_iter().chain(fabric.take_due()));
-        let plans = block_in_place(|| plan(&mut planner, std::mem::take(&mut dirty), everything, &inbox, runtime, ovn));
+        let plans = plan(&mut planner, &mut backlog, std::mem::take(&mut dirty), everything, &inbox, runtime, ovn);
         if mode == Mode::Manage {
             let commits = fabric.commit(&plans, &planner).await;
-            block_in_place(|| plans.iter().zip(commits).for_each(|(plan, commit)| desk.handle(&planner, plan, commit)));
+            plans.iter().zip(commits).for_each(|(plan, commit)| desk.handle(&planner, plan, commit));
         } else {
-            block_in_place(|| observer::report(&mut observer, &planner, &plans, runtime, ovn));
+            observer::report(&mut observer, &planner, &plans, runtime, ovn);
         }
         if !plans.is_empty() {
             runtime.metrics.passed(began.elapsed());
         }
         drop(plans);
-        runtime.metrics.queued(MODULE, desk.depth());
+        runtime.metrics.queued(MODULE, desk.depth() + backlog.len());
 
         let next = desk.next_due().into_iter().chain(fabric.next_due()).min();
         tokio::select! {
+            () = tokio::task::yield_now(), if !backlog.is_empty() => {}
             () = inbox.changed() => {}
             () = ovn.changed() => {}
             again = desk.finished() => dirty.extend(again),
@@ -84,6 +85,7 @@ async fn lead(runtime: &Runtime, ovn: &Ovn, config: plan::Config, mode: Mode) {
 
 fn plan(
     planner: &mut Planner,
+    backlog: &mut Backlog,
     mut dirty: BTreeSet<Key>,
     everything: bool,
     inbox: &Inbox,
@@ -94,5 +96,6 @@ fn plan(
     ovn_changes.everything |= everything;
     let (cluster, northbound) = (runtime.store.cluster.read(), ovn.read());
     dirty.extend(planner.absorb(&inbox.take(), &ovn_changes, &cluster, &*northbound));
-    dirty.iter().map(|key| planner.plan(key, &cluster, &*northbound)).collect()
+    let batch = backlog.batch(dirty, || plan::Fabric::owners(&*northbound), |key| planner.mates(key));
+    batch.iter().map(|key| planner.plan(key, &cluster, &*northbound)).collect()
 }

@@ -1,0 +1,74 @@
+//! Gives a future that computes for long stretches a thread of its own.
+//!
+//! `block_in_place` would spare the runtime's threads too, but it starts more of them whenever the machine is busy, and
+//! each thread keeps a heap.
+
+use std::{panic::resume_unwind, thread};
+
+use tokio::{runtime::Handle, sync::oneshot};
+
+/// Stops the thread at its next wait, and returns only then.
+struct Leash {
+    stop: Option<oneshot::Sender<()>>,
+    thread: Option<thread::JoinHandle<()>>,
+}
+
+impl Leash {
+    fn pull(&mut self) -> thread::Result<()> {
+        self.stop = None;
+        self.thread.take().map_or(Ok(()), thread::JoinHandle::join)
+    }
+}
+
+impl Drop for Leash {
+    fn drop(&mut self) {
+        self.pull().ok();
+    }
+}
+
+/// Runs `work` on the current runtime's timers and sockets. Once this future has been dropped, so has `work`.
+pub async fn apart(work: impl Future<Output = ()> + Send + 'static) {
+    let ((stop, stopped), (alive, ended)) = (oneshot::channel(), oneshot::channel::<()>());
+    let runtime = Handle::current();
+    let thread = thread::spawn(move || {
+        let _alive = alive;
+        runtime.block_on(async {
+            tokio::select! {
+                biased;
+                _ = stopped => {}
+                () = work => {}
+            }
+        });
+    });
+    let mut leash = Leash { stop: Some(stop), thread: Some(thread) };
+    ended.await.ok();
+    leash.pull().unwrap_or_else(|panic| resume_unwind(panic));
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_work_is_gone_once_its_task_has_been_aborted() {
+        let (witness, (began, begun)) = (Arc::new(()), oneshot::channel());
+        let held = witness.clone();
+        let task = tokio::spawn(apart(async move {
+            let _held = held;
+            began.send(thread::current().id()).unwrap();
+            std::future::pending::<()>().await;
+        }));
+        assert_ne!(begun.await.unwrap(), thread::current().id());
+        task.abort();
+        assert!(task.await.unwrap_err().is_cancelled());
+        assert_eq!(Arc::strong_count(&witness), 1);
+    }
+
+    #[tokio::test]
+    async fn a_panic_reaches_the_task() {
+        let panic = tokio::spawn(apart(async { panic!("broken") })).await.unwrap_err().into_panic();
+        assert_eq!(panic.downcast_ref(), Some(&"broken"));
+    }
+}
