@@ -89,11 +89,20 @@ impl<'a> Proposal<'a> {
 
     /// See [`review`].
     pub fn review(&self, cluster: &Cluster, config: &Config) -> Findings {
+        self.findings(true, cluster, config)
+    }
+
+    /// Whether [`review`](Self::review) would find an error. It spares the searches that can only warn.
+    pub fn is_refused(&self, cluster: &Cluster, config: &Config) -> bool {
+        self.findings(false, cluster, config).has_errors()
+    }
+
+    fn findings(&self, advise: bool, cluster: &Cluster, config: &Config) -> Findings {
         if self.old.is_some_and(|old| old["metadata"]["deletionTimestamp"].is_string()) {
             return Findings::default();
         }
         let old = self.old.map(Manifest::read);
-        let findings = judge(&self.manifest, old.as_ref(), true, cluster, config);
+        let findings = judge(&self.manifest, old.as_ref(), advise, cluster, config);
         let Some(old) = old else { return findings };
         crate::api::review::ratchet(findings, &judge(&old, None, false, cluster, config))
     }

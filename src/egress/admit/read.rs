@@ -14,7 +14,7 @@ use crate::api::{
         self, KUBE_OVN, V1, V2, limits,
         schema::{V1_SPEC, V2_SPEC},
         v1::{self, Object},
-        v2::Gateway,
+        v2::{self, Gateway},
     },
 };
 
@@ -51,12 +51,11 @@ impl Manifest {
 
         let mut report = Report::default();
         let note = if ours { note(object, &mut report) } else { Object::new() };
-        let spec = if object["spec"].is_null() { json!({}) } else { object["spec"].clone() };
         let spec = if version == V2 {
             unsupported(&note, |_| annotation(), &mut report);
-            fit(spec, &V2_SPEC, ours, &mut report)
+            read_v2(&object["spec"], ours, &mut report)
         } else {
-            fit(spec, &V1_SPEC, ours, &mut report).and_then(|spec| {
+            fit(&object["spec"], &V1_SPEC, ours, &mut report).and_then(|spec| {
                 if ours {
                     unsupported(&spec, |field| format!("spec.{field}"), &mut report);
                 }
@@ -64,14 +63,11 @@ impl Manifest {
                 let sources = spec["sources"].as_array().into_iter().flatten();
                 report.layout = Layout::v1(sources.map(|source| source.get("pods").is_some()));
                 // What the annotation added has passed no schema yet.
-                fit(spec, &V2_SPEC, ours, &mut report)
+                read_v2(&spec, ours, &mut report)
             })
         };
-        match spec.map(|spec| serde_path_to_error::deserialize(Value::from(spec))) {
-            Some(Ok(spec)) => (manifest.gateway.spec, manifest.readable) = (spec, true),
-            Some(Err(error)) => report.error(format_args!("spec.{}", error.path()), error.inner()),
-            None => {}
-        }
+        manifest.readable = spec.is_some();
+        manifest.gateway.spec = spec.unwrap_or_default();
         if ours {
             annotation_size(object, &mut report);
         }
@@ -79,7 +75,19 @@ impl Manifest {
     }
 }
 
-fn fit(mut spec: Value, schema: &JSONSchemaProps, strict: bool, report: &mut Report) -> Option<Object> {
+fn read_v2(spec: &Value, strict: bool, report: &mut Report) -> Option<v2::Spec> {
+    // Nearly every review takes this way, which makes no copy.
+    if shape::is_finished(spec, &V2_SPEC)
+        && let Ok(spec) = Deserialize::deserialize(spec)
+    {
+        return Some(spec);
+    }
+    let spec = serde_path_to_error::deserialize(Value::from(fit(spec, &V2_SPEC, strict, report)?));
+    spec.map_err(|error| report.error(format_args!("spec.{}", error.path()), error.inner())).ok()
+}
+
+fn fit(spec: &Value, schema: &JSONSchemaProps, strict: bool, report: &mut Report) -> Option<Object> {
+    let mut spec = if spec.is_null() { json!({}) } else { spec.clone() };
     Repair { report, strict }.value(&mut spec, schema, &"spec");
     shape::fill(&mut spec, schema);
     if let Value::Object(spec) = spec { Some(spec) } else { None }

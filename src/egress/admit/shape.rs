@@ -52,6 +52,24 @@ fn misfit(value: &Value, schema: &Schema) -> Option<String> {
     (!fits).then(|| wanted.into())
 }
 
+/// Whether [`Repair`] and [`fill`] would both leave `value` alone, as they do with what an API server has prepared.
+pub(super) fn is_finished(value: &Value, schema: &Schema) -> bool {
+    let properties = schema.properties.as_ref();
+    let field = |(name, field): (&String, &Value)| match &schema.additional_properties {
+        Some(JSONSchemaPropsOrBool::Schema(schema)) => is_finished(field, schema),
+        _ => properties.and_then(|known| known.get(name)).is_some_and(|schema| is_finished(field, schema)),
+    };
+    misfit(value, schema).is_none()
+        && match (value, items(schema)) {
+            (Value::Object(fields), _) => {
+                properties.into_iter().flatten().all(|(name, it)| it.default.is_none() || fields.contains_key(name))
+                    && fields.iter().all(field)
+            }
+            (Value::Array(list), Some(schema)) => list.iter().all(|item| is_finished(item, schema)),
+            _ => true,
+        }
+}
+
 pub(super) struct Repair<'a> {
     pub report: &'a mut Report,
     /// Whether an unknown field is a mistake. Another project may have added it to its own kind.

@@ -9,6 +9,8 @@ use tokio::time::Instant;
 
 /// How long a right outlives its withdrawal, at most. `docs/admission.md` states it for users.
 const LIFE: Duration = Duration::from_secs(2);
+/// From this age on, one request asks again while the others go on, so that a busy requester's do not all wait at once.
+const RENEWAL: Duration = Duration::from_secs(1);
 const MOST: usize = 1024;
 
 /// A digest of the user, the groups, the extras and the attributes, which have no bound on their size.
@@ -22,21 +24,37 @@ impl Question {
     }
 }
 
-/// Each question that was answered with yes, and when it was asked.
+struct Grant {
+    asked: Instant,
+    renewing: bool,
+}
+
+impl Grant {
+    fn serves(&mut self, age: Duration) -> bool {
+        age < RENEWAL || age < LIFE && std::mem::replace(&mut self.renewing, true)
+    }
+}
+
+/// Each question that was answered with yes.
 #[derive(Default)]
-pub(super) struct Grants(Mutex<HashMap<Question, Instant>>);
+pub(super) struct Grants(Mutex<HashMap<Question, Grant>>);
 
 impl Grants {
+    /// Whether the caller may go on without asking.
     pub fn holds(&self, question: &Question) -> bool {
-        self.0.lock().get(question).is_some_and(|asked| asked.elapsed() < LIFE)
+        self.0.lock().get_mut(question).is_some_and(|grant| grant.serves(grant.asked.elapsed()))
     }
 
     pub fn remember(&self, question: Question, asked: Instant) {
         let mut grants = self.0.lock();
-        grants.retain(|_, asked| asked.elapsed() < LIFE);
+        grants.retain(|_, grant| grant.asked.elapsed() < LIFE);
         if grants.len() < MOST {
-            grants.insert(question, asked);
+            grants.insert(question, Grant { asked, renewing: false });
         }
+    }
+
+    pub fn forget(&self, question: &Question) {
+        self.0.lock().remove(question);
     }
 }
 
@@ -67,6 +85,18 @@ mod tests {
     fn a_grant_ends_two_seconds_after_it_was_asked_for() {
         let grants = Grants::default();
         grants.remember(question(|_| ()), Instant::now() - Duration::from_secs(2));
+        assert!(!grants.holds(&question(|_| ())));
+    }
+
+    #[test]
+    fn one_caller_renews_an_ageing_grant_and_a_refusal_ends_it() {
+        let (mut grant, grants) = (Grant { asked: Instant::now(), renewing: false }, Grants::default());
+        assert_eq!(
+            [0, 1000, 1001, 1999, 2000].map(|ms| grant.serves(Duration::from_millis(ms))),
+            [true, false, true, true, false]
+        );
+        grants.remember(question(|_| ()), Instant::now() + Duration::from_hours(1));
+        grants.forget(&question(|_| ()));
         assert!(!grants.holds(&question(|_| ())));
     }
 

@@ -96,10 +96,9 @@ impl Admitter {
         }
     }
 
-    async fn judge(&self, request: &Request, object: &Value, old: Option<&Value>) -> Findings {
-        let proposal = Proposal::new(object, old);
-        let mut findings = self.rules(&proposal);
-        findings.extend(self.rights(request, &proposal).await);
+    async fn judge(&self, request: &Request, proposal: &Proposal<'_>) -> Findings {
+        let mut findings = self.rules(proposal);
+        findings.extend(self.rights(request, proposal).await);
         findings
     }
 
@@ -117,7 +116,7 @@ impl Admitter {
                 // A count of zero is left out of a `Scale`.
                 let replicas = request.object["spec"].get("replicas").cloned().unwrap_or(json!(0));
                 json_patch::merge(&mut new, &json!({"spec": {"replicas": replicas}}));
-                self.judge(request, &new, Some(&old)).await
+                self.judge(request, &Proposal::new(&new, Some(&old))).await
             }
             Err(reason) => {
                 let (mut findings, message) =
@@ -140,7 +139,7 @@ impl Admission for Admitter {
         } else if request.sub_resource.is_some() {
             self.scale(request).boxed()
         } else {
-            self.judge(request, &request.object, old_object(request)).boxed()
+            async { self.judge(request, &Proposal::new(&request.object, old_object(request))).await }.boxed()
         }
     }
 
@@ -156,12 +155,9 @@ impl Admission for Admitter {
                 return Findings::default();
             }
             let proposal = Proposal::new(&request.object, old_object(request));
-            let mut findings = self.rules(&proposal);
-            // A request that passes is asked about its rights once, by `validate`.
-            if findings.has_errors() {
-                findings.extend(self.rights(request, &proposal).await);
-            }
-            findings
+            // A request that passes gets its advice, and is asked about its rights, by `validate` alone.
+            let refused = proposal.is_refused(&self.cluster.read(), &self.config);
+            if refused { self.judge(request, &proposal).await } else { Findings::default() }
         }
         .boxed()
     }

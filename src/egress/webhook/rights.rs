@@ -121,6 +121,8 @@ impl Requester<'_> {
         let allowed = answer.status.is_some_and(|status| status.allowed);
         if allowed {
             self.grants.remember(question, asked);
+        } else {
+            self.grants.forget(&question);
         }
         Ok(allowed)
     }

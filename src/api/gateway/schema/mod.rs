@@ -129,7 +129,7 @@ fn shared(address_lists: [&str; 2], prefix: &str) -> Schema {
         );
     for path in address_lists {
         let rule = format!("size({0}) == 0 || size({0}) >= self.replicas", cel_or("self", path, "[]"));
-        spec = spec.rule(path, &rule, "must list an address for each replica");
+        spec = spec.rule(path, &rule, "must list an address for each replica; add more, or use a pool");
     }
     spec
 }

@@ -1,8 +1,12 @@
 use super::*;
 use crate::{
-    api::{Key, crd, net::Family},
+    api::{Key, crd, gateway::schema::V2_SPEC, net::Family},
     egress::{
-        admit::{shape::Repair, syntax},
+        admit::{
+            Report,
+            shape::{self, Repair},
+            syntax,
+        },
         spec::{Addresses, Bfd},
     },
 };
@@ -79,8 +83,24 @@ fn the_crd_describes_every_field_and_prunes_no_status() {
         let status = &schema.properties.as_ref().unwrap()["status"];
         let written = json!({"members": [{}], "conditions": [{"lastUpdateTime": "a", "lastTransitionTime": "a"}]});
         let mut written = json!(serde_json::from_value::<crate::api::gateway::status::Status>(written).unwrap());
-        let mut report = crate::egress::admit::Report::default();
+        let mut report = Report::default();
         Repair { report: &mut report, strict: true }.value(&mut written, status, &"status");
         assert!(status.properties.is_some() && report.findings.is_empty(), "{:?}", report.findings);
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(500))]
+
+    #[test]
+    fn a_spec_is_read_in_place_only_if_it_needs_no_repair(
+        mut manifest in prop_oneof![fixtures::manifest(), fixtures::damaged()],
+    ) {
+        defaults(&mut manifest, None, &lab(), &Config::default());
+        let (mut repaired, mut report) = (manifest["spec"].clone(), Report::default());
+        Repair { report: &mut report, strict: true }.value(&mut repaired, &V2_SPEC, &"spec");
+        shape::fill(&mut repaired, &V2_SPEC);
+        let untouched = repaired == manifest["spec"] && report.findings.is_empty();
+        prop_assert_eq!(shape::is_finished(&manifest["spec"], &V2_SPEC), untouched);
     }
 }
