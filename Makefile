@@ -1,5 +1,5 @@
 # `make demo` shows Postern at work, and `make test` checks everything. Both need root on Linux: see docs/lab.md.
-.PHONY: test lint unit integration e2e bench demo lab-up lab-down build shellcheck python-lint
+.PHONY: test lint unit integration e2e bench fuzz demo lab-up lab-down build shellcheck python-lint
 .NOTPARALLEL:
 
 # A failed test names its cause; a backtrace of the lab would only bury it.
@@ -25,6 +25,7 @@ test: lint unit integration lab-down
 lint: shellcheck python-lint build
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked $(addprefix --test ,e2e $(INTEGRATION)) -- -D warnings
 	$(TOOLS) "$$POSTERN_TOOLS/cargo-deny" --locked check licenses bans sources
 	$(TOOLS) "$$POSTERN_TOOLS/helm" lint --strict charts/postern \
 		--set agent.image=localhost/postern:1 --set ovn.northbound=tcp:192.0.2.10:6641
@@ -55,6 +56,18 @@ e2e: build
 bench: build
 	$(TOOLS) POSTERN_LAB=$(abspath $(LAB)) POSTERN_BIN=$(abspath $(dir $(LAB))../release/postern) \
 		cargo bench --locked --bench scale
+
+# A failing input is left in target/fuzz: see CONTRIBUTING.md.
+TARGETS ?= $(notdir $(wildcard tests/fuzz/seeds/*))
+SECONDS_EACH ?= 600
+fuzz:
+	RUSTC_WORKSPACE_WRAPPER=$(abspath tests/fuzz/instrument.sh) \
+		cargo build --locked --example libfuzzer --features fuzz/libfuzzer
+	@for name in $(TARGETS); do \
+		mkdir -p target/fuzz/corpus/$$name; \
+		FUZZ_TARGET=$$name $(dir $(LAB))examples/libfuzzer -max_total_time=$(SECONDS_EACH) -timeout=10 \
+			-artifact_prefix=target/fuzz/$$name- target/fuzz/corpus/$$name tests/fuzz/seeds/$$name || exit 1; \
+	done
 
 demo: build
 	@$(LAB) demo

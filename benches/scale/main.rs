@@ -27,6 +27,10 @@ use anyhow::{Result, ensure};
 
 use self::{figures::Figures, stage::Stage};
 
+/// Postern's own, because this program hosts its webhook server.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const GATEWAYS: usize = 500;
 const PODS: usize = 20_000;
 
