@@ -7,8 +7,10 @@ use std::{
 
 use super::{
     Action, Bfd, Northbound, Obstacle, Owner, Policy, Rows, Transaction,
+    labels::Labels,
     northbound::ROUTER,
-    records::{AddressSet, BfdSession, Collection, Labels, Record, RouterPolicy},
+    record::Record,
+    records::{AddressSet, BfdSession, Collection, RouterPolicy},
     table::Table,
 };
 use crate::ovsdb::{Atom, Condition, Datum, Mutation, Operation, Row, Uuid};

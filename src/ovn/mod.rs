@@ -11,7 +11,9 @@
 
 mod converge;
 mod fence;
+mod labels;
 mod northbound;
+mod record;
 mod records;
 mod rows;
 mod segments;

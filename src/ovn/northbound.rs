@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 
 use super::{
     Action, Bfd, ForeignPolicy, Owner, OwnerKey, Policy, Port, Rows,
-    records::{AddressSet, BfdSession, PortGroup, Record, RouterPolicy},
+    record::Record,
+    records::{AddressSet, BfdSession, PortGroup, RouterPolicy},
     table::Table,
     topology::{Routing, Switching},
 };
@@ -78,7 +79,7 @@ impl Northbound {
 
     /// Whether the session exists and its status is `up`.
     pub fn bfd_up(&self, logical_port: &str, ip: IpAddr) -> bool {
-        self.bfd.find(&BfdSession::key_of(logical_port, ip)).is_some_and(|(_, session)| session.up)
+        self.bfd.find(&BfdSession::key_of(logical_port, ip)).is_some_and(|(_, session)| session.is_up())
     }
 
     /// Everyone who has rows, once for each key and in the order of keys.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use super::{OwnerKey, records::Record};
+use super::{OwnerKey, record::Record};
 use crate::ovsdb::{Change, Uuid};
 
 #[derive(Debug, Default)]

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use super::records::toggle;
+use super::record::toggle;
 use crate::ovsdb::{Change, Datum, Row, Uuid};
 
 /// A logical switch port.

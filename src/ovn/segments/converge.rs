@@ -12,7 +12,8 @@ use crate::{
     ovn::{
         Obstacle, Owner, Transaction,
         converge::Draft,
-        records::{Labels, NETWORK, Record, VENDOR},
+        labels::{Labels, NETWORK, VENDOR},
+        record::Record,
         table::Table,
     },
     ovsdb::{Atom, Condition, Datum, Mutation, Operation, Row, Uuid},

@@ -16,7 +16,7 @@ use ipnet::IpNet;
 use parking_lot::Mutex;
 
 use self::records::{Router, RouterPort, Switch, SwitchPort};
-use super::{Cache, OwnerKey, records::Record, table::Table};
+use super::{Cache, OwnerKey, record::Record, table::Table};
 use crate::ovsdb::{Change, Replica, Schema, Selection, Uuid};
 
 /// One address family of a Network: a switch and its link to the router.

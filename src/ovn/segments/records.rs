@@ -5,8 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::IpNet;
 
 use crate::{
-    ovn::records::{Labels, NETWORK, Record, patch_map, row, toggle},
-    ovsdb::{Datum, Row, Uuid},
+    ovn::{
+        labels::{Labels, NETWORK},
+        record::{Record, columns},
+    },
+    ovsdb::Uuid,
 };
 
 /// A switch or a router. Its name is not unique, and its ports exist for as long as it refers to them.
@@ -40,29 +43,11 @@ impl Switch {
 
 impl Record for Switch {
     const TABLE: &'static str = "Logical_Switch";
-    const COLUMNS: &'static [&'static str] = &["name", "ports", "other_config", "external_ids"];
     const OWNER: &'static str = NETWORK;
 
-    fn patch(&mut self, column: &str, difference: Datum) {
-        match column {
-            "name" => self.name = difference.string().unwrap_or_default(),
-            "ports" => toggle(&mut self.ports, difference.uuids()),
-            "other_config" => patch_map(&mut self.config, difference),
-            "external_ids" => patch_map(&mut self.labels.0, difference),
-            _ => {}
-        }
-    }
-
-    fn labels(&self) -> &Labels {
-        &self.labels
-    }
-
-    fn columns(&self) -> Row {
-        row([
-            ("name", Datum::one(&self.name)),
-            ("other_config", Datum::map(&self.config)),
-            ("external_ids", Datum::map(&self.labels.0)),
-        ])
+    columns! {
+        set { "name": name, "other_config": config, "external_ids": labels }
+        watched { "ports": ports }
     }
 }
 
@@ -92,36 +77,14 @@ impl SwitchPort {
 
 impl Record for SwitchPort {
     const TABLE: &'static str = "Logical_Switch_Port";
-    const COLUMNS: &'static [&'static str] = &["name", "type", "addresses", "options", "external_ids"];
     const OWNER: &'static str = NETWORK;
 
-    fn patch(&mut self, column: &str, difference: Datum) {
-        match column {
-            "name" => self.name = difference.string().unwrap_or_default(),
-            "type" => self.kind = difference.string().unwrap_or_default(),
-            "addresses" => toggle(&mut self.addresses, difference.strings()),
-            "options" => patch_map(&mut self.options, difference),
-            "external_ids" => patch_map(&mut self.labels.0, difference),
-            _ => {}
-        }
-    }
-
-    fn labels(&self) -> &Labels {
-        &self.labels
+    columns! {
+        set { "name": name, "type": kind, "addresses": addresses, "options": options, "external_ids": labels }
     }
 
     fn is_adoptable(&self) -> bool {
         self.name.starts_with(Self::PEER)
-    }
-
-    fn columns(&self) -> Row {
-        row([
-            ("name", Datum::one(&self.name)),
-            ("type", Datum::one(&self.kind)),
-            ("addresses", Datum::set(&self.addresses)),
-            ("options", Datum::map(&self.options)),
-            ("external_ids", Datum::map(&self.labels.0)),
-        ])
     }
 
     fn key(&self) -> Option<String> {
@@ -144,22 +107,11 @@ pub(super) struct Router {
 
 impl Record for Router {
     const TABLE: &'static str = "Logical_Router";
-    const COLUMNS: &'static [&'static str] = &["name", "ports"];
 
-    fn patch(&mut self, column: &str, difference: Datum) {
-        match column {
-            "name" => self.name = difference.string().unwrap_or_default(),
-            "ports" => toggle(&mut self.ports, difference.uuids()),
-            _ => {}
-        }
-    }
-
-    fn labels(&self) -> &Labels {
-        &self.labels
-    }
-
-    fn columns(&self) -> Row {
-        row([("name", Datum::one(&self.name)), ("external_ids", Datum::map(&self.labels.0))])
+    columns! {
+        set { "name": name }
+        watched { "ports": ports }
+        unwatched { "external_ids": labels }
     }
 }
 
@@ -189,30 +141,10 @@ impl RouterPort {
 
 impl Record for RouterPort {
     const TABLE: &'static str = "Logical_Router_Port";
-    const COLUMNS: &'static [&'static str] = &["name", "mac", "networks", "external_ids"];
     const OWNER: &'static str = NETWORK;
 
-    fn patch(&mut self, column: &str, difference: Datum) {
-        match column {
-            "name" => self.name = difference.string().unwrap_or_default(),
-            "mac" => self.mac = difference.string().unwrap_or_default(),
-            "networks" => toggle(&mut self.networks, difference.strings()),
-            "external_ids" => patch_map(&mut self.labels.0, difference),
-            _ => {}
-        }
-    }
-
-    fn labels(&self) -> &Labels {
-        &self.labels
-    }
-
-    fn columns(&self) -> Row {
-        row([
-            ("name", Datum::one(&self.name)),
-            ("mac", Datum::one(&self.mac)),
-            ("networks", Datum::set(&self.networks)),
-            ("external_ids", Datum::map(&self.labels.0)),
-        ])
+    columns! {
+        set { "name": name, "mac": mac, "networks": networks, "external_ids": labels }
     }
 
     fn key(&self) -> Option<String> {
