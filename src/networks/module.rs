@@ -53,10 +53,6 @@ struct Admitter {
     ovn: Option<Ovn<Switchboard>>,
 }
 
-fn old_object(request: &Request) -> Option<&Value> {
-    Some(&request.old_object).filter(|old| old.is_object())
-}
-
 impl Admission for Admitter {
     fn validate<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Findings> {
         async move {
@@ -66,7 +62,7 @@ impl Admission for Admitter {
             let cluster = self.store.cluster.read();
             let board = self.ovn.as_ref().filter(|ovn| matches!(ovn.link(), Link::Up { .. })).map(Ovn::read);
             let world = World { cluster: &cluster, router: &self.router, board: board.as_deref() };
-            let mut findings = admit::review(&request.object, old_object(request), world);
+            let mut findings = admit::review(&request.object, Some(&request.old_object), world);
             if !cluster.networks.whole {
                 findings
                     .warn("spec", "Postern has not listed the other Networks yet, so it did not check against them");
@@ -77,7 +73,7 @@ impl Admission for Admitter {
     }
 
     fn mutate(&self, request: &Request, object: &mut Value) {
-        admit::defaults(object, old_object(request));
+        admit::defaults(object, Some(&request.old_object));
     }
 }
 

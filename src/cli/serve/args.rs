@@ -1,23 +1,16 @@
-//! The flags of `postern serve`.
+//! The flags of `postern serve` that belong to no module.
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::ensure;
 use clap::{ArgAction, ValueEnum};
-use ipnet::IpNet;
 use kube::Client;
 use tracing_subscriber::EnvFilter;
 use webhook_certs::{Certificates, SelfManaged, Targets};
 
 use crate::{
     api::{Key, View, gateway::v2::Gateway},
-    cli::options::{self, network},
-    egress::{
-        self, admit,
-        plan::{self, Agent},
-        webhook::Tenancy,
-    },
-    runtime::{Mode, Module},
+    cli::options,
+    runtime::Module,
 };
 
 /// Run the webhooks and the controller
@@ -37,7 +30,7 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct Modules {
     #[command(flatten)]
-    egress: Egress,
+    egress: super::egress::Egress,
     #[command(flatten)]
     cloud_routes: super::cloud_routes::CloudRoutes,
     #[command(flatten)]
@@ -144,73 +137,5 @@ impl Tls {
             leaf_lifetime: Duration::from_secs(self.leaf_lifetime_seconds),
         };
         Certificates::self_managed(client, settings)
-    }
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Egress")]
-pub struct Egress {
-    /// How much the egress module does
-    #[arg(long = "egress-mode", env = "POSTERN_EGRESS_MODE", value_enum, default_value_t = Mode::Manage)]
-    mode: Mode,
-    /// The name of kube-ovn's default VPC
-    #[arg(long, env = "POSTERN_CLUSTER_ROUTER", default_value = "ovn-cluster", value_name = "VPC")]
-    cluster_router: String,
-    /// Destinations that no gateway captures, besides the cluster's Service ranges
-    #[arg(long, env = "POSTERN_CLUSTER_CIDRS", value_delimiter = ',', value_parser = network, value_name = "CIDRS")]
-    cluster_cidrs: Vec<IpNet>,
-    /// The image of gateway pods
-    #[arg(long, env = "POSTERN_AGENT_IMAGE", value_name = "IMAGE")]
-    agent_image: Option<String>,
-    /// Pull secrets of gateway pods, which must exist in each gateway's namespace
-    #[arg(long, env = "POSTERN_AGENT_PULL_SECRETS", value_delimiter = ',', value_name = "NAMES")]
-    agent_pull_secrets: Vec<String>,
-    /// The priority class of gateway pods
-    #[arg(long, env = "POSTERN_AGENT_PRIORITY_CLASS", value_name = "NAME")]
-    agent_priority_class: Option<String>,
-    /// More labels for gateway pods
-    #[arg(long, env = "POSTERN_AGENT_LABELS", value_delimiter = ',', value_parser = label, value_name = "KEY=VALUE")]
-    agent_labels: Vec<(String, String)>,
-    /// If given, only gateways of these namespaces may reach beyond their own, whoever asks
-    #[arg(long, env = "POSTERN_PRIVILEGED_NAMESPACES", value_delimiter = ',', value_name = "NAMES")]
-    privileged_namespaces: Vec<String>,
-    /// Whether the tenancy rules refuse kube-ovn's gateways too, and do not only warn
-    #[arg(long, env = "POSTERN_ENFORCE_KUBE_OVN_TENANCY", default_value_t = false, action = ArgAction::Set)]
-    enforce_kube_ovn_tenancy: bool,
-    /// The users that kube-ovn acts as, whose updates of its own gateways are never refused
-    #[arg(long, env = "POSTERN_KUBE_OVN_USERS", value_delimiter = ',', value_name = "USERS")]
-    #[arg(default_value = "system:serviceaccount:kube-system:ovn")]
-    kube_ovn_users: Vec<String>,
-}
-
-fn label(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
-}
-
-impl Egress {
-    pub fn module(self, ovn: options::Ovn) -> anyhow::Result<egress::Module> {
-        let reconciles = self.mode >= Mode::Observe;
-        let image = self.agent_image.unwrap_or_default();
-        ensure!(!reconciles || !image.is_empty(), "--agent-image is needed, unless --egress-mode is off or admit");
-        let agent = Agent {
-            image,
-            pull_secrets: self.agent_pull_secrets,
-            priority_class: self.agent_priority_class,
-            labels: self.agent_labels.into_iter().collect(),
-        };
-        Ok(egress::Module {
-            mode: self.mode,
-            plan: plan::Config {
-                admit: admit::Config { cluster_router: self.cluster_router },
-                cluster_cidrs: self.cluster_cidrs.into_iter().collect(),
-                agent,
-            },
-            tenancy: Tenancy {
-                privileged_namespaces: self.privileged_namespaces,
-                enforce_on_kube_ovn: self.enforce_kube_ovn_tenancy,
-                kube_ovn_users: self.kube_ovn_users,
-            },
-            ovn: reconciles.then(|| ovn.config()).transpose()?,
-        })
     }
 }

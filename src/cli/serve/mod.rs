@@ -2,6 +2,7 @@
 
 mod args;
 mod cloud_routes;
+mod egress;
 mod exports;
 mod gateway_node;
 mod networks;
