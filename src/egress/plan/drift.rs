@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use crate::api::Meta;
+use crate::{api::Meta, egress::admit::syntax::quantity};
+
+/// The API server rounds a resource up to thousandths. This is one, in the billionths of [`quantity`].
+const ROUNDING: u128 = 1_000_000;
 
 /// Fields that we never set, such as the API server's defaults, make no difference.
 pub fn is_applied(wanted: &Value, metadata: &Meta, spec: &Value) -> bool {
@@ -25,21 +28,10 @@ fn holds(present: &Value, wanted: &Value, quantities: bool) -> bool {
         (Value::Null, Value::String(wanted)) => wanted.is_empty(),
         // It also rewrites quantities: 0.5 comes back as 500m.
         (Value::String(present), Value::String(wanted)) if quantities && present != wanted => {
-            amount(present).zip(amount(wanted)).is_some_and(|(a, b)| (a - b).abs() < 0.001)
+            quantity(present).zip(quantity(wanted)).is_some_and(|(a, b)| a.abs_diff(b) < ROUNDING)
         }
         _ => present == wanted,
     }
-}
-
-fn amount(quantity: &str) -> Option<f64> {
-    let (number, suffix) = quantity.split_at(quantity.trim_end_matches(char::is_alphabetic).len());
-    let (base, units): (f64, &[&str]) = if suffix.ends_with('i') {
-        (1024.0, &["", "", "", "", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"])
-    } else {
-        (1000.0, &["n", "u", "m", "", "k", "M", "G", "T", "P", "E"])
-    };
-    let (power, _) = (-3..).zip(units).find(|(_, unit)| **unit == suffix)?;
-    Some(number.parse::<f64>().ok()? * base.powi(power))
 }
 
 #[cfg(test)]
@@ -53,6 +45,7 @@ mod tests {
         let wanted = json!({"list": [{"key": "", "resources": {"cpu": "0.5", "memory": "1024Mi"}}], "empty": {}});
         let present = json!({"list": [{"name": "sidecar"}, {"resources": {"cpu": "500m", "memory": "1Gi"}}], "x": 1});
         assert!(holds(&present, &wanted, false));
+        assert!(holds(&json!("2m"), &json!("1100u"), true) && !holds(&json!("2m"), &json!("1m"), true));
     }
 
     #[test]
