@@ -24,7 +24,7 @@ pub fn review(object: &Value, old: Option<&Value>, world: World) -> Findings {
     let mut findings = review::review(object, old, |network| judge(network, world));
     let segments = |object: &Value| Some(spec::read(&Network::deserialize(object).ok()?).0);
     if let (Some(before), Some(after)) = (old.and_then(segments), segments(object)) {
-        edits(&before, &after, world.board.is_some(), &mut findings);
+        edits(&before, &after, world.board, &mut findings);
     }
     findings
 }
@@ -101,15 +101,20 @@ pub(super) fn neighbours(
 }
 
 /// Warns of edits that attached pods would feel.
-fn edits(before: &[Segment], after: &[Segment], ports_known: bool, findings: &mut Findings) {
+fn edits(before: &[Segment], after: &[Segment], board: Option<&Switchboard>, findings: &mut Findings) {
     for old in before {
         let (new, family) = (after.iter().find(|new| new.switch == old.switch), family(old.gateway));
         match new.filter(|new| new.subnet() == old.subnet()) {
             Some(new) if new.gateway != old.gateway => {
-                let message = format!("attached pods go on using {} until they are restarted", old.gateway.addr());
+                let pods = match board.map(|board| board.is_occupied(old)) {
+                    Some(false) => continue,
+                    Some(true) => "the switch has ports attached, whose pods",
+                    None => "if pods are attached, they",
+                };
+                let message = format!("{pods} go on using {} until they are restarted", old.gateway.addr());
                 findings.warn(spec::path(family, "gateway"), message);
             }
-            None if !ports_known => {
+            None if board.is_none() => {
                 let message = format!("{} stays in place for as long as ports are attached to it", old.subnet());
                 findings.warn(spec::path(family, "subnet"), message);
             }

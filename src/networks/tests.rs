@@ -8,6 +8,7 @@ use super::{
 use crate::{
     api::{Cluster, Key, Severity},
     ovn::Switchboard,
+    ovsdb::Replica,
 };
 
 fn manifest(namespace: &str, name: &str, spec: &Value) -> Value {
@@ -99,8 +100,35 @@ fn an_update_is_refused_only_for_what_is_new_and_warns_of_what_pods_would_feel()
     let (old, overlapping) = (blue(json!({})), blue(v4("10.9.1.0/24", "", "")));
     assert_only(&blue(v4("10.9.1.0/24", "", "10.9.1.2")), Some(&overlapping), Severity::Warning, "overlaps");
     assert_only(&blue(v4("10.1.0.0/24", "", "x")), Some(&old), Severity::Error, "excludeIps");
-    assert_only(&blue(v4("10.1.0.0/24", "10.1.0.9", "")), Some(&old), Severity::Warning, "go on using 10.1.0.1");
     assert_only(&blue(v4("10.2.0.0/24", "", "")), Some(&old), Severity::Warning, "10.1.0.0/24 stays in place");
+}
+
+#[test]
+fn a_new_gateway_warns_of_pods_only_as_far_as_ports_are_known() {
+    let [old, new] = ["10.1.0.1", "10.1.0.9"].map(|gateway| manifest("own", "blue", &v4("10.1.0.0/24", gateway, "")));
+    assert_only(&new, Some(&old), Severity::Warning, "gateway: if pods are attached, they go on using 10.1.0.1");
+
+    let uuid = |row: u8| format!("00000000-0000-0000-0000-{row:012}");
+    let apply = |board: &mut Switchboard, table: &str, row, change: Value| {
+        board.apply(table, uuid(row).parse().unwrap(), serde_json::from_str(&change.to_string()).unwrap());
+    };
+    let said = |board: &Switchboard| {
+        let world = World { cluster: &cluster(), router: ROUTER, board: Some(board) };
+        admit::review(&new, Some(&old), world).iter().map(|finding| finding.message.clone()).collect::<Vec<_>>()
+    };
+    let mut board = Switchboard::default();
+    let marks =
+        json!(["map", [["vendor", "postern"], ["postern.dev/network", "own/blue"], ["gateway_ip", "10.1.0.1/24"]]]);
+    let switch = json!({"name": "blue", "ports": ["uuid", uuid(2)], "external_ids": marks});
+    apply(&mut board, "Logical_Switch", 1, json!({"insert": switch}));
+    apply(&mut board, "Logical_Switch_Port", 2, json!({"insert": {"name": "stor-blue"}}));
+    assert_eq!(said(&board), [""; 0]);
+    apply(&mut board, "Logical_Switch_Port", 3, json!({"insert": {"name": "pod"}}));
+    apply(&mut board, "Logical_Switch", 1, json!({"modify": {"ports": ["uuid", uuid(3)]}}));
+    assert_eq!(
+        said(&board),
+        ["the switch has ports attached, whose pods go on using 10.1.0.1 until they are restarted"]
+    );
 }
 
 #[test]

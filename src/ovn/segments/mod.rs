@@ -116,6 +116,13 @@ impl Switchboard {
         self.switches.has_owner(owner)
     }
 
+    /// Whether the segment's switch has a port besides the router's.
+    pub(crate) fn is_occupied(&self, segment: &Segment) -> bool {
+        let peer = self.switch_ports.find(&segment.peer()).map(|(uuid, _)| uuid);
+        let namesakes = self.switches.iter().filter(|(_, switch)| switch.name == segment.switch);
+        namesakes.flat_map(|(_, switch)| &switch.ports).any(|port| Some(*port) != peer)
+    }
+
     /// What changed since the last call.
     pub fn take_touched(&self) -> Touched {
         std::mem::take(&mut self.touched.lock())
