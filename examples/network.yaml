@@ -1,4 +1,4 @@
-# The network that the other examples use. Change the interface and the addresses to those of your nodes' outside link.
+# The network that the example gateways use. Change the interface and the addresses to those of your nodes' outside link.
 apiVersion: k8s.cni.cncf.io/v1
 kind: NetworkAttachmentDefinition
 metadata: {name: external, namespace: kube-system}
