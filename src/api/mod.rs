@@ -10,6 +10,7 @@ pub mod net;
 pub mod review;
 mod selector;
 pub mod syntax;
+mod unknown;
 pub mod views;
 
 pub use changes::Changes;
@@ -17,3 +18,4 @@ pub use cluster::{Cluster, Kind, Table, View};
 pub use finding::{Finding, Findings, Severity};
 pub use meta::{Key, Labels, Meta, OwnerRef, Record, hash};
 pub use selector::{Operator, Requirement, Selector};
+pub(crate) use unknown::Unknown;

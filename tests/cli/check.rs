@@ -74,9 +74,9 @@ fn a_cluster_that_cannot_be_reached_is_an_error_that_names_the_fix() {
 fn the_examples_pass_together_without_a_warning() {
     let ran = postern("check --strict examples", "");
     assert_eq!(ran.code, 0, "{ran:?}");
-    let gateways = fs::read_dir("examples").unwrap().map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap());
-    let gateways = gateways.filter(|text| text.contains("kind: VpcEgressGateway")).count();
-    assert!(ran.out.strip_prefix("Checked ").unwrap().split(' ').next().unwrap().parse::<usize>().unwrap() >= gateways);
+    // Each file holds one object that Postern admits, but for network.yaml, which holds two that it does not.
+    let admitted = fs::read_dir("examples").unwrap().count() - 1;
+    assert!(ran.out.starts_with(&format!("Checked {admitted} objects and skipped 2 ")), "{ran:?}");
 }
 
 #[test]
@@ -146,6 +146,47 @@ fn an_unknown_field_of_a_kube_ovn_gateway_is_an_error() {
     let manifest = include_str!("../../examples/kube-ovn.yaml").replace("externalIPs", "externalIps");
     let errors = said(&postern("check -o json -", manifest).json(), "error");
     assert_eq!(errors, ["spec.externalIps: unknown field; did you mean externalIPs?"]);
+}
+
+/// What is said of the unknown fields of a gateway.
+fn unknown(version: &str, spec: &str) -> Vec<String> {
+    let ran = postern("check -o json -", gateway("a", spec).replace("postern.dev/v2", version));
+    said(&ran.json(), "error").into_iter().filter(|error| error.contains("unknown field")).collect()
+}
+
+#[test]
+fn a_field_of_the_other_version_is_answered_with_the_one_to_use() {
+    let [v1, v2] = ["postern.dev/v1", "postern.dev/v2"];
+    for (version, spec, field, instead) in [
+        (v2, "externalSubnet: a", "externalSubnet", "spec.external.subnet"),
+        (v2, "externalIPs: []", "externalIPs", "spec.external.ips"),
+        (v2, "image: a", "image", "spec.workload.image"),
+        (v2, "selectors: []", "selectors", "spec.sources[].pods"),
+        (v2, "policies: []", "policies", "spec.sources[].subnets or spec.sources[].cidrs"),
+        (v2, "sources: [{ipBlocks: []}]", "sources[0].ipBlocks", "cidrs"),
+        (v2, "sources: [{podSelector: {}}]", "sources[0].podSelector", "pods.podSelector"),
+        (v1, "external: {}", "external", "spec.externalSubnet, spec.externalIPs or spec.externalIPPool"),
+        (v1, "policies: [{cidrs: []}]", "policies[0].cidrs", "ipBlocks"),
+        (v1, "policies: [{pods: {}}]", "policies[0].pods", "spec.selectors"),
+        ("kubeovn.io/v1", "sources: []", "sources", "spec.selectors or spec.policies"),
+    ] {
+        assert_eq!(unknown(version, spec), [format!("spec.{field}: unknown field; in this version, use {instead}")]);
+    }
+    assert_eq!(unknown(v1, "precedence: 1"), ["spec.precedence: unknown field; only postern.dev/v2 has it"]);
+    assert_eq!(unknown(v2, "bgpConf: a"), ["spec.bgpConf: unknown field; Postern does not support it"]);
+    assert_eq!(unknown(v2, "bfd: {selectors: []}"), ["spec.bfd.selectors: unknown field"]);
+}
+
+#[test]
+fn labels_straight_under_a_selector_are_sent_to_match_labels() {
+    for (pods, field, hint) in [
+        ("podSelector: {app: api}", "podSelector.app", "put labels under matchLabels"),
+        ("namespaceSelector: {tier: 1}", "namespaceSelector.tier", "put labels under matchLabels"),
+        ("podSelector: {matchLabel: {app: api}}", "podSelector.matchLabel", "did you mean matchLabels?"),
+    ] {
+        let said = unknown("postern.dev/v2", &format!("sources: [{{pods: {{{pods}}}}}]"));
+        assert_eq!(said, [format!("spec.sources[0].pods.{field}: unknown field; {hint}")]);
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! `VpcEgressGateway`, in the group `postern.dev`.
 
 mod convert;
+pub(crate) mod counterpart;
 pub mod limits;
 pub mod schema;
 pub mod status;

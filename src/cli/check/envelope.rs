@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::kinds::ADMITTED;
 use crate::{
     api::{
-        Findings, View,
+        Findings, Unknown, View,
         gateway::v2::Gateway,
         syntax,
         views::{AntreaGateway, Network, ServiceExport},
@@ -128,11 +128,9 @@ fn check_layout(manifest: &Value, (path, required, optional): &Layout, findings:
 }
 
 fn unknown(object: &Value, prefix: &str, known: &[&str], findings: &mut Findings) {
-    let names = object.as_object().into_iter().flatten().map(|(name, _)| name);
-    for name in names.filter(|name| !known.contains(&name.as_str())) {
-        let name: String = name.chars().take(80).collect();
-        let nearest = known.iter().map(|known| (strsim::levenshtein(known, &name), known)).min();
-        let hint = nearest.filter(|(edits, _)| *edits <= 2).map(|(_, known)| format!("; did you mean {known}?"));
-        findings.error(format!("{prefix}{name}"), format!("unknown field{}", hint.unwrap_or_default()));
+    let fields = object.as_object().into_iter().flatten();
+    for (name, value) in fields.filter(|(name, _)| !known.contains(&name.as_str())) {
+        let field = Unknown::new(name, value);
+        findings.error(format!("{prefix}{}", field.name), Unknown::message(field.guess(known, 2)));
     }
 }

@@ -10,6 +10,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use serde_json::{Value, json};
 
 use super::report::{Quoted, Report};
+use crate::api::{Unknown, gateway::counterpart};
 
 fn items(schema: &Schema) -> Option<&Schema> {
     if let Some(JSONSchemaPropsOrArray::Schema(items)) = &schema.items { Some(items) } else { None }
@@ -113,11 +114,10 @@ impl Repair<'_> {
             return self.value(value, schema, &format_args!("{path}.{name}"));
         }
         if self.strict {
-            let name: String = name.chars().take(80).collect();
-            let known = parent.properties.iter().flatten().map(|(known, _)| known);
-            let nearest = known.map(|known| (strsim::levenshtein(known, &name), known)).min();
-            let hint = nearest.filter(|(edits, _)| *edits <= 3).map(|(_, known)| format!("; did you mean {known}?"));
-            self.report.error(format_args!("{path}.{name}"), format_args!("unknown field{}", hint.unwrap_or_default()));
+            let known: Vec<&str> = parent.properties.iter().flatten().map(|(known, _)| known.as_str()).collect();
+            let field = Unknown::new(name, value);
+            let hint = counterpart::advice(name, &known).or_else(|| field.guess(&known, 3));
+            self.report.error(format_args!("{path}.{}", field.name), Unknown::message(hint));
         }
         false
     }

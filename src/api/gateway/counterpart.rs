@@ -1,0 +1,36 @@
+//! What to write in place of a field that belongs to the other version.
+
+use super::{
+    V2,
+    v1::{ADDED, MOVED, UNSUPPORTED},
+};
+
+/// `known` are the fields that may stand where `name` does. They tell the version, and the place in the spec.
+pub fn advice(name: &str, known: &[&str]) -> Option<String> {
+    let beside = |field| known.contains(&field);
+    let instead = match name {
+        _ if beside("sources") && UNSUPPORTED.contains(&name) => return Some("Postern does not support it".into()),
+        _ if beside("policies") && ADDED.contains(&name) => return Some(format!("only {V2} has it")),
+
+        "selectors" if beside("sources") => "spec.sources[].pods".into(),
+        "policies" if beside("sources") => "spec.sources[].subnets or spec.sources[].cidrs".into(),
+        _ if beside("sources") => {
+            let (_, parent, new) = MOVED.iter().find(|(old, ..)| *old == name)?;
+            format!("spec.{parent}.{new}")
+        }
+        "ipBlocks" if beside("cidrs") => "cidrs".into(),
+        "namespaceSelector" | "podSelector" if beside("cidrs") => format!("pods.{name}"),
+
+        "sources" if beside("policies") => "spec.selectors or spec.policies".into(),
+        _ if beside("policies") => {
+            let flat = MOVED.iter().filter(|(_, parent, _)| *parent == name).map(|(old, ..)| format!("spec.{old}"));
+            let flat: Vec<String> = flat.collect();
+            let (last, others) = flat.split_last()?;
+            format!("{} or {last}", others.join(", "))
+        }
+        "cidrs" if beside("ipBlocks") => "ipBlocks".into(),
+        "pods" if beside("ipBlocks") => "spec.selectors".into(),
+        _ => return None,
+    };
+    Some(format!("in this version, use {instead}"))
+}
