@@ -13,7 +13,7 @@ use crate::{
         Cluster, Key,
         gateway::{LABEL, status::BfdState},
         net::{Family, NetSet},
-        views::{Budget, Deployment, ReplicaSet, ServiceCidr},
+        views::{Budget, Deployment, ReplicaSet, ServiceCidr, comma_list},
     },
     egress::plan::{Config, Fabric, Port, names},
     input,
@@ -34,6 +34,8 @@ pub struct Picture {
     ports: BTreeMap<String, Port>,
     /// The port of each pod.
     pods: BTreeMap<Key, String>,
+    /// Every address of a pod, on any network.
+    held: BTreeSet<IpAddr>,
     up: BTreeSet<IpAddr>,
     /// Each gateway's next hops that carry traffic while their BFD sessions start.
     starting: BTreeMap<Key, Vec<IpAddr>>,
@@ -46,9 +48,15 @@ pub fn annotation<'a>(pod: &'a Value, name: &str) -> Option<&'a str> {
 impl Picture {
     /// Gives a pod its port, if kube-ovn has. One that names no subnet is put in `subnet`, if there is one.
     pub fn add_pod(&mut self, key: Key, pod: &Value, subnet: Option<&str>) {
+        let annotations = pod["metadata"]["annotations"].as_object().into_iter().flatten();
+        let allocated =
+            annotations.filter(|(name, _)| name.ends_with(".kubernetes.io/ip_address")).map(|(_, list)| list);
+        let reported = pod["status"]["podIPs"].as_array().into_iter().flatten().map(|entry| &entry["ip"]);
+        let lists = allocated.chain(reported).chain([&pod["status"]["podIP"]]).filter_map(Value::as_str);
+        self.held.extend(lists.flat_map(comma_list::<IpAddr>));
         let Some(switch) = annotation(pod, "logical_switch").or(subnet) else { return };
         let listed = annotation(pod, "ip_address").or(pod["status"]["podIP"].as_str()).unwrap_or_default();
-        let addresses = listed.split(',').filter_map(|address| address.trim().parse().ok()).collect();
+        let addresses = comma_list(listed);
         let name = names::port(annotation(pod, "virtualmachine").unwrap_or(&key.name), &key.namespace);
         self.ports.insert(name.clone(), Port { addresses, switch: switch.into(), pod: Some(key.to_string()) });
         self.pods.insert(key, name);
@@ -79,6 +87,11 @@ impl Picture {
                 self.ports.entry(names::attached_port(key, attachment)).or_insert(port);
             }
         }
+    }
+
+    /// The addresses that pods have.
+    pub fn held(&self) -> impl Iterator<Item = IpAddr> {
+        self.held.iter().chain(self.ports.values().flat_map(|port| &port.addresses)).copied()
     }
 
     pub fn port_of(&self, pod: &Key) -> Option<&Port> {

@@ -1,3 +1,5 @@
+use std::{collections::BTreeSet, net::IpAddr};
+
 use serde_json::{Value, json};
 
 use crate::{NETWORK, gateway, postern};
@@ -53,4 +55,52 @@ fn a_missing_subnet_is_named_and_an_invalid_gateway_has_no_plan() {
     assert!(waiting["items"][0]["obstacles"][0].as_str().unwrap().contains("Subnet absent does not exist"));
     let ran = postern("plan -", gateway("a", "external: {subnet: external}"));
     assert!(ran.code == 1 && ran.out.is_empty() && ran.err.contains("spec.sources"), "{ran:?}");
+}
+
+/// Every address that a gateway's rows name.
+fn addresses(item: &Value) -> BTreeSet<IpAddr> {
+    let rows = item["rows"].to_string();
+    rows.split('"').filter_map(|text| text.parse().ok()).collect()
+}
+
+#[test]
+fn example_addresses_avoid_pods_and_other_gateways() {
+    let spec = |more| format!("external: {{subnet: external}}, sources: [{{pods: {{}}}}], {more}");
+    let theirs = "externalSubnet: external, externalIPs: [198.51.100.2], internalIPs: [10.16.0.4], selectors: [{}]";
+    let pod = "{apiVersion: v1, kind: Pod, status: {podIP: 10.16.0.2}, metadata: {name: api, \
+               annotations: {external.kube-system.kubernetes.io/ip_address: 198.51.100.3}}}\n";
+    let plan = plan(&[
+        gateway("a", &spec("replicas: 2")),
+        gateway("b", &spec("replicas: 1")),
+        gateway("c", &spec("internal: {ips: [10.16.0.3]}")),
+        gateway("d", theirs).replace("postern.dev/v2", "kubeovn.io/v1"),
+        pod.into(),
+    ]);
+    let hops = [0, 1, 2].map(|index| json!(addresses(&plan["items"][index])));
+    assert_eq!(hops, [json!(["10.16.0.5", "10.16.0.6"]), json!(["10.16.0.7"]), json!(["10.16.0.3"])]);
+    // A replica's share of the pods is named after its external address.
+    let rows = plan["items"][0]["rows"].to_string().replace('_', ".");
+    assert_eq!(
+        [2, 3, 4, 5].map(|host| rows.contains(&format!("198.51.100.{host}"))),
+        [false, false, true, true],
+        "{rows}"
+    );
+}
+
+#[test]
+fn a_family_that_the_listed_addresses_leave_out_gets_an_example() {
+    let network = NETWORK.replace("198.51.100.0/24", "198.51.100.0/24,2001:db8:1::/64");
+    let inside = "{apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {name: ovn-default}, \
+                  spec: {cidrBlock: '10.16.0.0/16,fd00:10:16::/64'}}";
+    let spec = "internal: {ips: [10.16.0.9]}, external: {subnet: external, ips: [198.51.100.9]}, sources: [{pods: {}}]";
+    let plan = postern("plan -o json -", format!("{network}---\n{inside}\n---\n{}", gateway("a", spec))).json();
+    assert_eq!(json!(addresses(&plan["items"][0])), json!(["10.16.0.9", "fd00:10:16::2"]));
+}
+
+#[test]
+fn an_input_with_nothing_to_plan_is_not_called_unchanged() {
+    for file in ["network", "kube-ovn", "service-export"] {
+        let ran = postern(&format!("plan examples/{file}.yaml"), "");
+        assert!(ran.code == 0 && ran.out.starts_with("Nothing to plan: the input has no postern.dev"), "{ran:?}");
+    }
 }

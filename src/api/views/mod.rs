@@ -47,6 +47,6 @@ fn nullable<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(deserializ
 }
 
 /// The entries of a comma list that parse.
-fn comma_list<T: std::str::FromStr>(list: &str) -> Vec<T> {
+pub(crate) fn comma_list<T: std::str::FromStr>(list: &str) -> Vec<T> {
     list.split(',').filter_map(|entry| entry.trim().parse().ok()).collect()
 }

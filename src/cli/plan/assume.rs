@@ -1,17 +1,18 @@
-//! What a cluster would add to a folder of manifests: kube-ovn's defaults, and the statuses that it writes.
+//! What a cluster would add to a folder of manifests: kube-ovn's defaults, its statuses and free addresses.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use serde_json::json;
 
 use crate::{
     api::{
         Cluster, Key, View,
-        views::{Attachment, Provider, Subnet, Vpc},
+        views::{Attachment, Provider, Subnet, Vpc, comma_list},
     },
     cli::scene::Picture,
     egress::plan::Config,
     input::{self, Document},
+    ovn::Northbound,
 };
 
 const SUBNET: &str = "ovn-default";
@@ -80,4 +81,16 @@ pub fn complete(
         picture.add_pod(key, &pod.value, default.as_deref());
     }
     Ok(guesses)
+}
+
+/// The addresses that a new replica is known not to get, unless its own spec lists them.
+pub fn held(cluster: &Cluster, picture: &Picture, ovn: Option<&Northbound>) -> BTreeSet<IpAddr> {
+    let ours = || cluster.gateways.iter().map(|(_, gateway)| gateway);
+    let theirs = cluster.kube_ovn_gateways.iter().map(|(_, gateway)| &gateway.spec);
+    let specs = ours().map(|gateway| &gateway.spec).chain(theirs);
+    let listed = specs.flat_map(|spec| spec.internal.ips.iter().chain(&spec.external.ips));
+    let members = ours().flat_map(|gateway| &gateway.status).flat_map(|status| &status.members);
+    let running = members.flat_map(|member| member.internal_ips.iter().chain(&member.external_ips));
+    let ports = ovn.into_iter().flat_map(Northbound::ports).flat_map(|(_, port)| port.addresses);
+    listed.chain(running).flat_map(|list| comma_list(list)).chain(picture.held()).chain(ports).collect()
 }

@@ -1,6 +1,9 @@
 //! The egress module's part of a plan.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use serde::Serialize;
 use serde_json::Value;
@@ -76,12 +79,17 @@ pub struct Comparison<'a> {
 
 impl Comparison<'_> {
     /// One for each gateway in `named`, and for each other whose rows would move for it.
-    pub fn sections(&self, named: &[Key]) -> Vec<Section> {
+    /// New gateways get example addresses that are not `held`.
+    pub fn sections(&self, named: &[Key], mut held: BTreeSet<IpAddr>) -> Vec<Section> {
         let moved = |key: &&Key| !named.contains(key) && self.before.rows(key) != self.after.rows(key);
-        named.iter().chain(self.after.survey.plans.keys().filter(moved)).map(|key| self.section(key)).collect()
+        named
+            .iter()
+            .chain(self.after.survey.plans.keys().filter(moved))
+            .map(|key| self.section(key, &mut held))
+            .collect()
     }
 
-    fn section(&self, key: &Key) -> Section {
+    fn section(&self, key: &Key, held: &mut BTreeSet<IpAddr>) -> Section {
         let Self { before, after, ovn, .. } = *self;
         let mut section = Section::new(Gateway::KIND, key);
         section.obstacles = after.survey.obstacles(key);
@@ -93,8 +101,11 @@ impl Comparison<'_> {
             Some(ovn) => Fabric::rows(ovn, key),
             None => before.rows(key).cloned(),
         };
-        let rows =
-            if before.survey.plans.contains_key(key) { after.rows(key).cloned() } else { after.survey.foresee(key) };
+        let rows = if before.survey.plans.contains_key(key) {
+            after.rows(key).cloned()
+        } else {
+            after.survey.foresee_beside(key, held)
+        };
         if let Some(rows) = rows {
             section.changes.extend(change::of_rows(&present.unwrap_or_default(), &rows));
             section.rows = serde_json::json!(rows.normalized());

@@ -83,6 +83,9 @@ struct Plan {
     items: Vec<Section>,
     pods: Vec<Move>,
     notes: Vec<String>,
+    /// Whether there was no object to plan, as opposed to none that would change.
+    #[serde(skip)]
+    vacuous: bool,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<bool> {
@@ -134,10 +137,11 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     let after = State::new(&config, &cluster, &picture, northbound.as_deref());
     let (ovn, authentic) = (northbound.as_deref(), controller.is_some());
     let comparison = Comparison { before: &before, after: &after, cluster: &cluster, ovn, authentic };
-    let mut items = comparison.sections(&named);
+    let mut items = comparison.sections(&named, assume::held(&cluster, &picture, ovn));
     items.extend(keys(crate::api::views::Network::KIND).map(|key| networks.section(&key, &cluster)));
+    let vacuous = items.is_empty();
     items.retain(|section| !section.changes.is_empty() || !section.obstacles.is_empty());
-    let plan = Plan { items, pods: comparison.moves(), notes };
+    let plan = Plan { items, pods: comparison.moves(), notes, vacuous };
     args.output.print(&plan, || plan.to_string())?;
     Ok(true)
 }
@@ -159,7 +163,8 @@ impl fmt::Display for Plan {
             writeln!(f, "{count} would change exit: {}\n  now:  {from}\n  then: {to}\n", output::some_of(&pods))?;
         }
         if self.items.is_empty() && self.pods.is_empty() {
-            writeln!(f, "No changes.")?;
+            let nothing = "Nothing to plan: the input has no postern.dev gateway and no Network.";
+            writeln!(f, "{}", if self.vacuous { nothing } else { "No changes." })?;
         }
         self.notes.iter().try_for_each(|note| writeln!(f, "note: {note}"))
     }

@@ -1,4 +1,4 @@
-//! What the command line asks of a planner: where a pod's traffic goes, and what a gateway with no pods yet would write.
+//! What the command line asks of a planner: where a pod's traffic goes, and why.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,26 +8,15 @@ use std::{
 use ipnet::IpNet;
 use serde::Serialize;
 
-use super::{
-    Config, Fabric, Hop, Plan, Planner, Replica, Stance, buckets,
-    entry::Entry,
-    names::RowNames,
-    route::Route,
-    rows::{BANDS, Layout},
-};
+use super::{Config, Fabric, Hop, Plan, Planner, Replica, Stance, buckets, entry::Entry, route::Route, rows::BANDS};
 use crate::{
-    agent::settings,
     api::{
         Changes, Cluster, Key,
-        gateway::{
-            status::BfdState,
-            v2::{Balancing, TrafficPolicy, WhenUnavailable},
-        },
+        gateway::v2::{Balancing, TrafficPolicy, WhenUnavailable},
         net::{Family, NetSet},
-        views::GatewayPod,
     },
     egress::spec::{Addresses, PodSource},
-    ovn::{self, Rows},
+    ovn,
 };
 
 /// Every gateway of a cluster, planned once.
@@ -116,7 +105,7 @@ impl Survey {
         Some((gateway, self.plans.get(gateway)?.replicas.iter().find(|replica| replica.key == *pod)?))
     }
 
-    fn band(&self, key: &Key) -> usize {
+    pub(super) fn band(&self, key: &Key) -> usize {
         self.planner.bands.of(key).unwrap_or_default()
     }
 
@@ -243,51 +232,6 @@ impl Survey {
         }
         reasons.extend(route.unresolved.iter().cloned());
         reasons.join("; ")
-    }
-
-    /// A gateway's rows once all its replicas carry traffic. Addresses that its spec leaves open are made up.
-    pub fn foresee(&self, key: &Key) -> Option<Rows> {
-        let entry = self.planner.entries.get(key).filter(|entry| entry.version.stance == Stance::Live)?;
-        let (spec, route) = (entry.spec.as_ref()?, entry.route.as_ref().ok()?);
-        let paths = entry.site.as_ref().map_or(&[][..], |site| &site.paths);
-        let replica = |index: usize| {
-            let hop = |path: &settings::Path| {
-                let address = likely(&spec.internal.addresses, &path.internal, index)?;
-                let gated = route.bfd.as_ref().is_some_and(|bfd| bfd.cover(Family::of(address)));
-                let session = if gated { BfdState::Up } else { BfdState::Disabled };
-                Some(Hop {
-                    address,
-                    exit: likely(&spec.external.addresses, &path.external, index)?,
-                    session,
-                    carries: true,
-                })
-            };
-            Replica {
-                key: Key::default(),
-                pod: GatewayPod::default(),
-                paths: Vec::new(),
-                internal: Vec::new(),
-                external: Vec::new(),
-                node_group: Some(format!("node.of.replica{index}")),
-                hops: paths.iter().filter_map(hop).collect(),
-                problem: None,
-            }
-        };
-        let replicas: Vec<Replica> = (0..spec.replicas.into()).map(replica).collect();
-        let drops = match route.when_unavailable {
-            WhenUnavailable::Drop => entry.served || spec.replicas > 0,
-            other => other == WhenUnavailable::DropFromCreation,
-        };
-        let pods = self.planner.selection.of(key).map(|(_, pod)| pod).collect();
-        Some(Layout { names: RowNames::of(key), route, pods, replicas: &replicas, band: self.band(key), drops }.rows())
-    }
-}
-
-/// The address that a replica will have, or one that it might.
-fn likely(addresses: &Addresses, side: &settings::Side, index: usize) -> Option<IpAddr> {
-    match addresses {
-        Addresses::Static(all) => all.iter().flatten().copied().filter(|it| side.network.contains(it)).nth(index),
-        _ => side.network.hosts().filter(|host| ![side.gateway, side.network.network()].contains(host)).nth(index),
     }
 }
 

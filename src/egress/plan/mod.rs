@@ -17,6 +17,7 @@ mod drift;
 mod entry;
 pub mod explain;
 mod fabric;
+mod foresee;
 mod image;
 mod index;
 pub mod names;
