@@ -76,6 +76,12 @@ fn a_field_that_conversion_would_lose_stops_it() {
 }
 
 #[test]
+fn the_other_kinds_that_postern_admits_pass_through() {
+    let ran = postern("convert --strict --to v2 examples/ovn4nfv-network.yaml examples/service-export.yaml", "");
+    assert!(ran.code == 0 && ran.out.contains("kind: Network") && ran.out.contains("kind: ServiceExport"), "{ran:?}");
+}
+
+#[test]
 fn the_examples_come_back_from_v1_with_the_same_plan() {
     let v2 = postern("convert --to v2 examples", "").out;
     let v1 = postern("convert --to v1 -", &v2).out;

@@ -58,7 +58,7 @@ const LAYOUTS: [(&str, &[Layout]); 3] = [
     (AntreaGateway::KIND.group, &[("wireGuard", &[], &["publicKey"])]),
 ];
 
-/// For a document of no admitted kind: whether it was meant to be one, and so must not be skipped.
+/// Whether a document of no admitted kind was meant to be of one, and so must not be skipped.
 pub fn near_miss(document: &Document) -> Findings {
     let mut findings = Findings::default();
     let (group, name) = (document.api_version().split('/').next().unwrap_or_default(), document.kind());
@@ -67,6 +67,7 @@ pub fn near_miss(document: &Document) -> Findings {
     let mut kinds = ADMITTED.iter().map(|admitted| admitted.shelf.kind).filter(|_| name != "ServiceImport");
     let meant = kinds.find(|kind| edits(kind.group, group) <= 2 && edits(kind.name, name) <= 2);
     match meant.or((group == Gateway::KIND.group || name == Gateway::KIND.name).then_some(Gateway::KIND)) {
+        Some(kind) if kind.name == name && kind.group == document.group() => {}
         Some(kind) if kind.name == name => {
             findings.error("apiVersion", format!("no such API; did you mean {}?", kind.api_version()));
         }
