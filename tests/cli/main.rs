@@ -7,6 +7,8 @@ mod cases;
 mod check;
 mod converting;
 mod input;
+#[cfg(unix)]
+mod manual;
 mod plan;
 
 use std::{

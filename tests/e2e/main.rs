@@ -8,6 +8,8 @@ mod egress;
 mod exports;
 mod failover;
 mod gateway_node;
+mod manual;
+mod modules;
 mod networks;
 mod resilience;
 mod stand_in;

@@ -24,7 +24,7 @@ pub fn leader(lab: &Lab, former: &str) -> Result<String> {
 }
 
 /// The process of one of the lab's Postern pods, known by its pod's name and the node's network namespace.
-fn process(lab: &Lab, pod: &str) -> Result<Pid> {
+pub fn process(lab: &Lab, pod: &str) -> Result<Pid> {
     let network = lab.net(&format!("{RELEASE_NAMESPACE}/{pod}"))?;
     let network = network.enter(|| Ok(fs::metadata("/proc/thread-self/ns/net")?.ino()))?;
     let variable = format!("POSTERN_POD_NAME={pod}");

@@ -1,7 +1,7 @@
 //! Traffic holds through faults of the control plane. Every case ends in [`Scene::finish`].
 
 mod control_plane;
-mod controller;
+pub mod controller;
 mod operations;
 mod ovn;
 mod raft;

@@ -18,6 +18,7 @@ pub struct Kind(pub &'static str, pub &'static str);
 
 impl Kind {
     pub const ATTACHMENT: Self = Self("k8s.cni.cncf.io/v1", "network-attachment-definitions");
+    pub const DEFINITION: Self = Self("apiextensions.k8s.io/v1", "customresourcedefinitions");
     pub const DEPLOYMENT: Self = Self("apps/v1", "deployments");
     pub const EVENT: Self = Self("v1", "events");
     pub const GATEWAY: Self = Self("postern.dev/v2", "vpcegressgateways");

@@ -21,6 +21,7 @@ const DEBIAN_TOOLS: &str = "bird birdc conntrack etcd ethtool ip nft ovn-appctl 
                             ovs-appctl ovsdb-client ovsdb-server ovsdb-tool ss tc tcpdump";
 
 const OPENSTACK: &str = include_str!("../assets/openstack/requirements.txt");
+const JQ: &str = "jq=1";
 const PYTHON_LINTERS: &str = "ruff=0.16 mypy=2.3";
 
 /// Installs what is missing, and returns the cache's folder.
@@ -53,6 +54,13 @@ pub fn python_linters() -> Result<PathBuf> {
     let (cache, _lock) = locked("linters.lock")?;
     install(&cache, "linters", PYTHON_LINTERS, |folder| conda(folder, PYTHON_LINTERS))?;
     Ok(cache.join("linters/bin"))
+}
+
+/// The folder that holds `jq`, which a command of the manual uses.
+pub fn jq() -> Result<PathBuf> {
+    let (cache, _lock) = locked("jq.lock")?;
+    install(&cache, "jq", JQ, |folder| conda(folder, JQ))?;
+    Ok(cache.join("jq/bin"))
 }
 
 /// The cache's folder, and the lock `name` in it.

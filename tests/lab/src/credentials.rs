@@ -12,7 +12,8 @@ pub fn write(state: &State) -> Result<()> {
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority.distinguished_name.push(DnType::CommonName, "Postern lab");
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-    let names = [&CONTROL.v4().to_string(), "10.96.0.1", "kubernetes.default.svc"].map(String::from);
+    let (v4, v6) = (CONTROL.v4().to_string(), CONTROL.v6().to_string());
+    let names = [&v4, &v6, "10.96.0.1", "kubernetes.default.svc"].map(String::from);
     let (server, accounts) = (KeyPair::generate()?, KeyPair::generate()?);
     state.write("pki/ca.crt", authority.pem())?;
     state.write("pki/server.crt", CertificateParams::new(names)?.signed_by(&server, &authority)?.pem())?;

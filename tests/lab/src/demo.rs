@@ -3,11 +3,9 @@
 use anyhow::{Result, ensure};
 
 use crate::addresses::OUTSIDE_V4;
-use crate::api::Kind;
 use crate::gateway::Gateway;
 use crate::handle::Lab;
 use crate::scope::Scope;
-use crate::wait::eventually;
 
 const NAMESPACE: &str = "demo";
 const ADDRESS: &str = "198.51.100.99";
@@ -28,10 +26,6 @@ fn indented(text: &str) {
 
 pub fn show(lab: &Lab) -> Result<()> {
     Scope::clear(lab, NAMESPACE)?;
-    eventually("the last demo's namespace is gone", || {
-        ensure!(lab.api().find(Kind::NAMESPACE, "", NAMESPACE)?.is_none(), "it is still terminating");
-        Ok(())
-    })?;
     // Kept, so that there is something to look at afterwards.
     let scope = std::mem::ManuallyDrop::new(lab.scope_named(NAMESPACE)?);
 

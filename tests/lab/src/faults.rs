@@ -10,6 +10,7 @@ use crate::api::Json;
 use crate::handle::Lab;
 use crate::machine::OUTSIDE;
 use crate::pod::Pod;
+use crate::process::Run;
 
 /// Takes a change back when it is dropped, so that a failed test leaves a working lab.
 #[must_use = "dropping this takes the change back"]
@@ -18,6 +19,12 @@ pub struct Undo(Option<Box<dyn FnOnce() -> Result<()> + Send>>);
 impl Undo {
     pub fn new(undo: impl FnOnce() -> Result<()> + Send + 'static) -> Self {
         Self(Some(Box::new(undo)))
+    }
+
+    /// Takes them back from the last to the first, and goes on after one that fails.
+    pub fn all(undos: impl IntoIterator<Item = Self>) -> Self {
+        let undos: Vec<_> = undos.into_iter().collect();
+        Self::new(move || undos.into_iter().rev().map(Self::now).collect::<Vec<_>>().into_iter().collect())
     }
 
     pub fn now(mut self) -> Result<()> {
@@ -82,6 +89,15 @@ impl Lab {
     /// Lets the outside host answer sources that keep their own address. `network` is an address or a CIDR.
     pub fn route_back(&self, network: &str, via: IpAddr) -> Result<Undo> {
         self.change_outside(&format!("route replace {network} via {via}"), format!("route del {network}"))
+    }
+
+    /// Makes `control` reset the nodes' TCP connections that match an nftables expression. Its own still work.
+    pub(crate) fn refuse(&self, name: &str, expression: &str) -> Result<Undo> {
+        let nft = |lab: &Self, script: &str| lab.control().enter(|| lab.command("nft").args(["-f", "-"]).feed(script));
+        let chain = format!("type filter hook input priority 0; iifname eth0 {expression} reject with tcp reset;");
+        nft(self, &format!("table inet {name} {{ chain refuse {{ {chain} }}; }}\n"))?;
+        let (lab, remove) = (self.clone(), format!("delete table inet {name}\n"));
+        Ok(Undo::new(move || nft(&lab, &remove).map(drop)))
     }
 
     fn change_outside(&self, change: &str, back: String) -> Result<Undo> {

@@ -7,17 +7,49 @@ use serde_json::json;
 
 use crate::addresses::{NORTHBOUND, RELEASE, RELEASE_NAMESPACE};
 use crate::api::{Json, Kind};
+use crate::faults::Undo;
 use crate::gateway::Gateway;
 use crate::handle::Lab;
-use crate::image;
 use crate::process::each;
 use crate::state::checkout;
 use crate::wait::eventually;
+use crate::{image, multicluster};
+
+/// The `networks` module makes it, and never deletes it.
+const NETWORKS_ROUTER: &str = "ovn4nfv-master";
 
 impl Lab {
     /// Installs or upgrades the checkout's chart with [`Lab::postern`], and waits until only the new pods run.
     /// `settings` are Helm's `key=value`; those of an earlier call are forgotten. Returns the image.
     pub fn install(&self, settings: &[&str]) -> Result<String> {
+        self.install_with(env::var("MODULES").is_ok_and(|modules| modules == "all"), settings)
+    }
+
+    /// Turns every module on, as `MODULES=all` does. Dropping the result removes what that added to the lab.
+    pub fn all_modules(&self) -> Result<Undo> {
+        let (hub, cloud) = (self.hub_remover()?, self.cloud_remover()?);
+        let definitions = self.define(&multicluster::CRDS)?;
+        let had_router = self.rows("Logical_Router")?.iter().any(|row| row["name"] == NETWORKS_ROUTER);
+        let lab = self.clone();
+        let router =
+            (!had_router).then(|| Undo::new(move || lab.nbctl(&["--if-exists", "lr-del", NETWORKS_ROUTER]).map(drop)));
+        let undo = Undo::all([Some(definitions), hub, cloud, router, Some(self.reinstaller()?)].into_iter().flatten());
+        self.install_with(true, &[])?;
+        Ok(undo)
+    }
+
+    /// Dropping the result installs Postern anew, with every module if it has them all now.
+    pub fn reinstaller(&self) -> Result<Undo> {
+        let deployment = self.api().get(Kind::DEPLOYMENT, RELEASE_NAMESPACE, RELEASE)?;
+        let flags = deployment["spec"]["template"]["spec"]["containers"][0]["args"].items();
+        let mut modes = flags.iter().filter_map(|flag| flag.text().split_once("-mode="));
+        let (lab, all_modules) = (self.clone(), modes.all(|(_, mode)| mode == "manage"));
+        Ok(Undo::new(move || {
+            lab.has_namespace(RELEASE_NAMESPACE).and_then(|_| lab.install_with(all_modules, &[])).map(drop)
+        }))
+    }
+
+    fn install_with(&self, all_modules: bool, settings: &[&str]) -> Result<String> {
         let tag = image::build_postern(&self.state, &Self::postern())?;
         each(self.running_nodes(), image::load)?;
         let image = format!("{}:{tag}", image::POSTERN);
@@ -28,16 +60,15 @@ impl Lab {
             "ovn": {"northbound": NORTHBOUND},
             "replicas": 2,
         });
-        if env::var("MODULES").is_ok_and(|modules| modules == "all") {
-            values["modules"]["exports"] = crate::multicluster::prepare(self)?;
+        if all_modules {
+            values["modules"]["exports"] = multicluster::prepare(self)?;
             for module in modules(&std::fs::read_to_string(chart.join("values.yaml"))?) {
                 values["modules"][module]["mode"] = "manage".into();
             }
             values["modules"]["cloudRoutes"] = self.cloud_routes()?;
         }
         // Helm refuses to take over the CRD that came from `$POSTERN_UPSTREAM`.
-        let definitions = Kind("apiextensions.k8s.io/v1", "customresourcedefinitions");
-        let present = self.api().find(definitions, "", "networks.k8s.plugin.opnfv.org")?;
+        let present = self.api().find(Kind::DEFINITION, "", "networks.k8s.plugin.opnfv.org")?;
         let is_ours = present.is_none_or(|crd| crd.annotation("meta.helm.sh/release-name") == RELEASE);
         values["modules"]["networks"]["installCRD"] = is_ours.into();
         self.state.write("values.json", values.to_string())?;

@@ -25,11 +25,26 @@ impl Lab {
         self.scope_named(&format!("{prefix}-{unique:06x}"))
     }
 
-    pub(crate) fn scope_named(&self, name: &str) -> Result<Scope> {
+    pub fn scope_named(&self, name: &str) -> Result<Scope> {
+        let scope = self.reserve(name)?;
         self.api().create(Kind::NAMESPACE, "", &json!({"metadata": {"name": name}}))?;
-        let scope = Scope { lab: self.clone(), name: name.into(), others: Mutex::default() };
         eventually("the namespace can have pods", || self.api().get(Kind::SERVICE_ACCOUNT, name, "default"))?;
         Ok(scope)
+    }
+
+    /// The scope of a namespace that the test will create itself. Waits for an earlier one of that name to go.
+    pub fn reserve(&self, name: &str) -> Result<Scope> {
+        ensure!(!self.has_namespace(name)?, "the test needs the name of the namespace {name}; delete that");
+        Ok(Scope { lab: self.clone(), name: name.into(), others: Mutex::default() })
+    }
+
+    /// Waits while the namespace is terminating.
+    pub(crate) fn has_namespace(&self, name: &str) -> Result<bool> {
+        eventually(&format!("the namespace {name} is gone"), || {
+            let Some(namespace) = self.api().find(Kind::NAMESPACE, "", name)? else { return Ok(false) };
+            ensure!(namespace["metadata"]["deletionTimestamp"].is_null(), "it is {}", namespace["status"]);
+            Ok(true)
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod http;
 mod project;
+mod resident;
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
@@ -12,12 +13,11 @@ use std::sync::{Arc, LazyLock};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Value, json};
 
-pub use self::{http::Message, project::Project};
-use crate::addresses::{CONTROL, NODES, RELEASE_NAMESPACE};
+pub use self::{http::Message, project::Project, resident::Router};
+use crate::addresses::RELEASE_NAMESPACE;
 use crate::api::Json;
 use crate::api_server::free_ports;
 use crate::cache;
-use crate::handle::Lab;
 use crate::state::checkout;
 use crate::wait::{PATIENCE, within};
 
@@ -54,18 +54,8 @@ impl OpenStack {
         let listening = || Ok(TcpStream::connect(keystone).and(TcpStream::connect(neutron))?);
         within(PATIENCE * 2, "Keystone and Neutron listen", listening)
             .with_context(|| fs::read_to_string(log).unwrap_or_default())?;
-        this.admin = this.log_in("admin")?;
+        this.admin = log_in(keystone, "admin")?;
         Ok(this)
-    }
-
-    /// A token of the user `name` for the project `name`.
-    fn log_in(&self, name: &str) -> Result<String> {
-        let domain = json!({"id": "default"});
-        let login = json!({"auth": {
-            "identity": {"methods": ["password"], "password": {"user": {"name": name, "domain": domain, "password": PASSWORD}}},
-            "scope": {"project": {"name": name, "domain": domain}},
-        }});
-        call(self.keystone, "", "POST /v3/auth/tokens", login)?.headers.remove("x-subject-token").context("no token")
     }
 
     fn identity(&self, line: &str, body: Value) -> Result<Value> {
@@ -75,6 +65,16 @@ impl OpenStack {
     fn network_as(&self, token: &str, line: &str, body: Value) -> Result<Value> {
         Ok(call(self.neutron, token, &line.replacen(' ', " /v2.0/", 1), body)?.body)
     }
+}
+
+/// A token of the user `name` for the project `name`.
+fn log_in(keystone: SocketAddr, name: &str) -> Result<String> {
+    let domain = json!({"id": "default"});
+    let login = json!({"auth": {
+        "identity": {"methods": ["password"], "password": {"user": {"name": name, "domain": domain, "password": PASSWORD}}},
+        "scope": {"project": {"name": name, "domain": domain}},
+    }});
+    call(keystone, "", "POST /v3/auth/tokens", login)?.headers.remove("x-subject-token").context("no token")
 }
 
 fn launcher() -> std::path::PathBuf {
@@ -91,40 +91,6 @@ fn call(server: SocketAddr, token: &str, line: &str, body: Value) -> Result<Mess
 
 fn id(object: &Value) -> String {
     object["id"].text().to_owned()
-}
-
-impl Lab {
-    /// Starts a cloud on `control` unless one runs, with a port for each node. Returns the module's chart values.
-    pub(crate) fn cloud_routes(&self) -> Result<Value> {
-        let servers = [5000, 9696].map(|port| SocketAddr::new(CONTROL.v4(), port));
-        let (folder, log) = (self.state.path("openstack"), self.state.path("logs/control.openstack.log"));
-        let (python, init) = (cache::openstack()?, self.state.machine(CONTROL.name).init()?);
-        let conf = self.control().enter(|| {
-            if TcpStream::connect(servers[1]).is_ok() {
-                return fs::read_to_string(folder.join("cloud.conf"))
-                    .context("the lab's cloud was only half set up; run `make lab-down`, and start again");
-            }
-            eprintln!("Starting Keystone and Neutron");
-            if folder.exists() {
-                fs::remove_dir_all(&folder)?;
-            }
-            fs::create_dir(&folder)?;
-            // Among the machine's processes, so that it ends with them, but on the host's files, where Python is.
-            let mut command = Command::new("nsenter");
-            command.args(["--pid", "--target", &init.to_string(), "unshare", "--mount-proc", "setsid", "--fork"]);
-            command.arg(python).arg(launcher()).stdin(Stdio::null());
-            let cloud = OpenStack::start(command, &folder, &log, servers)?;
-            let project = cloud.project("cluster", &format!("http://{}", cloud.neutron))?;
-            for node in NODES {
-                project.add_port(&[&node.v4().to_string(), &node.v6().to_string()])?;
-            }
-            fs::write(folder.join("cloud.conf"), project.cloud_conf())?;
-            Ok(project.cloud_conf())
-        })?;
-        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": RELEASE_NAMESPACE}});
-        self.apply(&format!("{namespace}\n{}", cloud_secret("cloud.conf", &conf)))?;
-        Ok(json!({"mode": "manage", "secretName": "cloud", "podCidrs": ["10.244.0.0/16", "fd00:244::/48"]}))
-    }
 }
 
 /// The Secret `cloud` in the release's namespace, with one file.

@@ -30,7 +30,7 @@ impl OpenStack {
         let role = id(&self.identity("GET /v3/roles?name=member", Value::Null)?["roles"][0]);
         self.identity(&format!("PUT /v3/projects/{project}/users/{user}/roles/{role}"), Value::Null)?;
 
-        let token = self.log_in(name)?;
+        let token = super::log_in(self.keystone, name)?;
         let (router, network) = (String::new(), String::new());
         let mut this = Project { cloud: self.clone(), name: name.into(), id: project, router, user, network, token };
         this.network = id(&this.call("POST networks", json!({"network": {"name": "nodes"}}))?["network"]);
@@ -64,12 +64,7 @@ impl Project {
 
     /// The router's routes as `DESTINATION via NEXTHOP`, sorted.
     pub fn routes(&self) -> Result<Vec<String>> {
-        let reply = self.call(&format!("GET routers/{}", self.router), Value::Null)?;
-        let routes = reply["router"]["routes"].items().iter();
-        let mut routes: Vec<_> =
-            routes.map(|route| format!("{} via {}", route["destination"].text(), route["nexthop"].text())).collect();
-        routes.sort();
-        Ok(routes)
+        Ok(routes(&self.call(&format!("GET routers/{}", self.router), Value::Null)?["router"]))
     }
 
     pub fn limit_routes(&self, limit: u32) -> Result<()> {
@@ -101,4 +96,11 @@ impl Project {
             id(&credential.body["application_credential"])
         ))
     }
+}
+
+pub(super) fn routes(router: &Value) -> Vec<String> {
+    let line = |route: &Value| format!("{} via {}", route["destination"].text(), route["nexthop"].text());
+    let mut lines: Vec<_> = router["routes"].items().iter().map(line).collect();
+    lines.sort();
+    lines
 }

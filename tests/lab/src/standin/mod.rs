@@ -45,6 +45,11 @@ pub fn install_kinds(lab: &Lab) -> Result<()> {
         let folder = upstream.join("crds").display().to_string();
         return lab.kubectl(&["create", "-f", &folder]).map(drop).context("cannot install $POSTERN_UPSTREAM/crds");
     }
+    lab.apply(&kube_ovn_definitions()).map(drop)
+}
+
+/// CRDs of kube-ovn's and Multus's kinds that accept any fields.
+pub fn kube_ovn_definitions() -> String {
     let items = KINDS.map(|[group, kind, plural, scope, short]| {
         let mut version = json!({
             "name": "v1", "served": true, "storage": true, "subresources": {"status": {}},
@@ -64,7 +69,7 @@ pub fn install_kinds(lab: &Lab) -> Result<()> {
             },
         })
     });
-    lab.apply(&json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string()).map(drop)
+    json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string()
 }
 
 /// The key of one of a provider's pod annotations.

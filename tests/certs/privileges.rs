@@ -1,0 +1,66 @@
+//! What the chart grants with nothing on, and the one mode that no end-to-end suite runs under its own rights.
+
+use anyhow::{Context, Result, ensure};
+use lab::{Json, Kind, Run, Sandbox, eventually};
+use serde_json::{Value, json};
+
+use crate::tools::render;
+
+/// The resources that the chart's roles name.
+async fn granted(values: &str) -> Vec<String> {
+    let text = render(&[values]).await.unwrap();
+    let objects: Vec<Value> = text.split("\n---\n").map(|document| serde_saphyr::from_str(document).unwrap()).collect();
+    let rules = objects.iter().flat_map(|object| object["rules"].items());
+    let mut resources: Vec<_> = rules.map(|rule| format!("{} {}", rule["resources"], rule["resourceNames"])).collect();
+    resources.sort();
+    resources
+}
+
+#[tokio::test]
+async fn a_module_that_is_off_is_granted_nothing() {
+    // The other modules are off by default.
+    let for_certificates = [
+        r#"["customresourcedefinitions"] ["vpcegressgateways.postern.dev"]"#,
+        r#"["mutatingwebhookconfigurations"] ["postern"]"#,
+        r#"["secrets"] ["postern-ca"]"#,
+        r#"["validatingwebhookconfigurations"] ["postern"]"#,
+    ];
+    assert_eq!(granted("modules.egress.mode=off").await, for_certificates);
+    let issued = "certificates.source=certManager,certificates.injectCABundle=false";
+    assert_eq!(granted(&format!("modules.egress.mode=off,{issued}")).await, [""; 0]);
+}
+
+#[test]
+fn egress_can_admit_with_the_rights_of_that_mode() -> Result<()> {
+    let sandbox = Sandbox::start()?;
+    sandbox.server.apply(&lab::kube_ovn_definitions())?;
+    let theirs = json!({
+        "apiVersion": "kubeovn.io/v1", "kind": "VpcEgressGateway", "metadata": {"name": "theirs"},
+        "spec": {"externalSubnet": "external", "externalIPs": ["198.51.100.11"], "policies": [{"ipBlocks": ["10.16.9.0/24"]}]},
+    });
+    eventually("kube-ovn's kinds are served", || sandbox.server.apply(include_str!("../../examples/network.yaml")))?;
+    eventually("kube-ovn's gateway is stored", || sandbox.server.apply(&theirs.to_string()))?;
+    let postern = sandbox.serve(&["modules.egress.mode=admit"])?;
+
+    let ours = |address: &str| {
+        json!({
+            "apiVersion": Kind::GATEWAY.0, "kind": "VpcEgressGateway", "metadata": {"name": "ours"},
+            "spec": {"external": {"subnet": "external", "ips": [address]}, "sources": [{"cidrs": ["10.16.8.0/24"]}]},
+        })
+    };
+    eventually("the webhook knows the subnet", || {
+        let mut kubectl = sandbox.server.command("kubectl");
+        let answer = kubectl.args(["create", "--dry-run=server", "-f-"]).feed(&ours("192.0.2.1").to_string());
+        let refusal = answer.err().context("it was admitted")?.to_string();
+        ensure!(refusal.contains("is outside subnet external"), "{refusal}");
+        Ok(())
+    })?;
+    // Creating takes a SubjectAccessReview, and scaling a read of the gateway.
+    sandbox.api.create(Kind::GATEWAY, "default", &ours("198.51.100.10"))?;
+    let scale = |resource, replicas| sandbox.server.command("kubectl").args(["scale", resource, replicas]).run();
+    scale("pveg/ours", "--replicas=0")?;
+    let refusal = scale("veg/theirs", "--replicas=2").err().context("kube-ovn's gateway was scaled unchecked")?;
+    ensure!(refusal.to_string().contains("2 replicas need 2 addresses"), "{refusal}");
+    ensure!(!postern.log().contains("forbidden"), "a watch lacks a right");
+    Ok(())
+}
