@@ -49,6 +49,7 @@ fn label_edge_nodes(lab: &Lab) -> Result<Undo> {
 fn the_api_server_accepts_every_manifest_and_the_examples_carry_traffic_together() -> Result<()> {
     let lab = Lab::attach()?;
     let _edge = label_edge_nodes(&lab)?;
+    let _exports = lab.define(&["serviceexports.networking.kubeslice.io"])?;
     let examples = pages::examples()?;
     let all = [ledger::manifests()?, examples.clone()].concat();
     let scopes = scopes(&lab, &objects(&all)?)?;

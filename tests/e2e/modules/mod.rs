@@ -66,7 +66,8 @@ fn each_module_works_while_another_lacks_its_backend_or_crd_and_resumes_unaided(
     }
 
     eprintln!("{:.0?}: starting without any of the optional ones", began.elapsed());
-    let taken = OPTIONAL.iter().map(|loss| loss.take(&lab)).collect::<Result<Vec<_>>>()?;
+    // The CRDs go first, because an export's finalizer waits for the hub.
+    let taken = OPTIONAL.iter().rev().map(|loss| loss.take(&lab)).collect::<Result<Vec<_>>>()?;
     lab.kubectl(&["delete", "pods", "--all", "--namespace", RELEASE_NAMESPACE])?;
     let started = eventually("Postern's new pods are Ready", || pods(&lab))?;
     survive(&lab, &mut probes, &OPTIONAL.each_ref(), Undo::all(taken)).context("after a start without them")?;

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
@@ -68,7 +69,9 @@ impl Lab {
     /// Starts the cloud unless it runs, with a port for each node. Returns the module's chart values.
     pub(crate) fn cloud_routes(&self) -> Result<Value> {
         if !self.has_cloud()? {
-            self.control().enter(|| self.start_cloud())?;
+            // Installing needs the host's network.
+            let python = cache::openstack()?;
+            self.control().enter(|| self.start_cloud(&python))?;
         }
         let conf = fs::read_to_string(self.state.path("openstack/cloud.conf"))
             .context("the lab's cloud was only half set up; run `make lab-down`, and start again")?;
@@ -77,13 +80,13 @@ impl Lab {
         Ok(json!({"mode": "manage", "secretName": "cloud", "podCidrs": ["10.244.0.0/16", "fd00:244::/48"]}))
     }
 
-    fn start_cloud(&self) -> Result<()> {
+    fn start_cloud(&self, python: &Path) -> Result<()> {
         let (folder, log) = (self.state.path("openstack"), self.state.path("logs/control.openstack.log"));
         if folder.exists() {
             fs::remove_dir_all(&folder)?;
         }
         fs::create_dir(&folder)?;
-        let (python, init) = (cache::openstack()?, self.state.machine(CONTROL.name).init()?);
+        let init = self.state.machine(CONTROL.name).init()?;
         eprintln!("Starting Keystone and Neutron");
         // Among the machine's processes, so that it ends with them, but on the host's files, where Python is.
         let mut command = Command::new("nsenter");
