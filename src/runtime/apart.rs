@@ -53,14 +53,14 @@ mod tests {
 
     #[tokio::test]
     async fn the_work_is_gone_once_its_task_has_been_aborted() {
-        let (witness, (began, begun)) = (Arc::new(()), oneshot::channel());
+        let (witness, (tell, told)) = (Arc::new(()), oneshot::channel());
         let held = witness.clone();
         let task = tokio::spawn(apart(async move {
-            let _held = held;
-            began.send(thread::current().id()).unwrap();
+            tell.send(thread::current().id()).unwrap();
             std::future::pending::<()>().await;
+            drop(held);
         }));
-        assert_ne!(begun.await.unwrap(), thread::current().id());
+        assert_ne!(told.await.unwrap(), thread::current().id());
         task.abort();
         assert!(task.await.unwrap_err().is_cancelled());
         assert_eq!(Arc::strong_count(&witness), 1);

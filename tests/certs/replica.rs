@@ -43,8 +43,8 @@ impl Replica {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             response
         });
-        let routes = Routes::new(&mut Registry::default()).admission("egress", Arc::new(Allow));
-        let router = routes.conversion(Arc::new(Converter)).into_router().layer(close);
+        let admitting = Routes::new(&mut Registry::default()).admission("egress", Arc::new(Allow));
+        let router = admitting.conversion(Arc::new(Converter)).into_router().layer(close);
         tokio::spawn(webhook::serve(listener, recorder.clone(), router, stop.clone()));
         tokio::spawn(stop.clone().run_until_cancelled_owned(Arc::clone(&certificates).run()));
         Self { certificates, address, recorder, _running: stop.drop_guard() }

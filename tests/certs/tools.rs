@@ -19,7 +19,8 @@ const PATIENCE: Duration = Duration::from_mins(3);
 pub async fn output(command: &mut Command, input: &str) -> Result<String, String> {
     let started =
         command.kill_on_drop(true).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-    let mut child = started.unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.as_std().get_program()));
+    let mut child =
+        started.unwrap_or_else(|error| panic!("cannot run {}: {error}", command.as_std().get_program().display()));
     child.stdin.take().unwrap().write_all(input.as_bytes()).await.unwrap();
     let output = child.wait_with_output().await.unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();

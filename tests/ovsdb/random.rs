@@ -96,9 +96,9 @@ impl World {
             _ => {
                 let before = session(&self.ovn);
                 if self.rng.bool() {
-                    self.server.restart()
+                    self.server.restart();
                 } else {
-                    self.server.restore(&self.backup)
+                    self.server.restore(&self.backup);
                 }
                 up_after(&self.ovn, before).await;
                 self.ovn.fence().await.unwrap();

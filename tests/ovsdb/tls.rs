@@ -50,9 +50,9 @@ impl Rig {
     fn new() -> Self {
         let (authority, server_folder, client_folder) =
             (Authority::new("first"), TempDir::new().unwrap(), TempDir::new().unwrap());
-        let served = authority.issue(server_folder.path(), "ovn");
+        let issued = authority.issue(server_folder.path(), "ovn");
         let files = authority.issue(client_folder.path(), "postern");
-        let server = Server::with_tls(&served.ca, &served.cert, &served.key);
+        let server = Server::with_tls(&issued.ca, &issued.cert, &issued.key);
         Self { authority, server, server_folder, client_folder, files }
     }
 

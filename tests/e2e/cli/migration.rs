@@ -141,7 +141,7 @@ fn hand_over(addresses: &[&str]) -> Result<()> {
         });
         let migrated = migrate();
         done.store(true, Ordering::Relaxed);
-        (migrated, traffic.join().unwrap())
+        (migrated, traffic.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
     migrated?;
     assert_eq!((seen, leaks.packets()?), (allowed, 0));

@@ -24,7 +24,8 @@ impl World {
             let tap = Tap::start(cloud.neutron)?;
             Ok((Arc::new(cloud.project(name, &format!("http://{}", tap.address))?), tap))
         });
-        let (sandbox, (project, tap)) = (sandbox.join().unwrap()?, cloud?);
+        let (sandbox, (project, tap)) =
+            (sandbox.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?, cloud?);
         let this = Self { sandbox, project, tap };
         this.set_secret("cloud.conf", &this.project.cloud_conf())?;
         Ok(this)

@@ -77,7 +77,7 @@ impl Terminal {
             bash.env("PATH", format!("{}:{}", lab::jq()?.display(), env::var("PATH")?));
         }
         let output = self.lab.control().run(&mut bash)?;
-        eprintln!("{script}{:.2000}", output);
+        eprintln!("{script}{output:.2000}");
         Ok(output)
     }
 }

@@ -3,6 +3,7 @@
 mod admission;
 mod lifecycle;
 mod packets;
+#[allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "it fails the test that calls it")]
 #[path = "../../ovsdb/server.rs"]
 mod server;
 mod stage;

@@ -81,9 +81,9 @@ impl Stage {
     }
 
     /// Runs Postern, and waits until its webhooks are called and know the other Networks.
-    pub fn serve(&self, mode: &str, more: &[&str]) -> Result<Postern> {
+    pub fn serve(&self, mode: &str, values: &[&str]) -> Result<Postern> {
         let (mode, ovn) = (format!("modules.networks.mode={mode}"), format!("ovn.northbound={}", self.ovn.endpoint()));
-        let postern = self.sandbox.serve(&[&[mode.as_str(), &ovn], more].concat())?;
+        let postern = self.sandbox.serve(&[&[mode.as_str(), &ovn], values].concat())?;
         eventually("the webhooks answer", || {
             let mut probe = plain("probe", "10.255.0.0/24");
             probe["spec"]["dns"] = json!({"domain": "example.com"});
