@@ -1,16 +1,17 @@
-//! A child process with Postern's webhook server, its rules and its caches, and the two routes that serve as floors.
+//! A child process with Postern's webhook server, its rules and its caches, and the routes that serve as floors.
 
 use std::{
     env, fs,
     io::{self, BufRead, BufReader},
     path::Path,
     process::{Child, Command, Stdio},
-    sync::Arc,
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
 use anyhow::{Context, Result};
 use axum::{Json, body::Bytes, routing::post};
+use base64::{Engine, engine::general_purpose::STANDARD};
 use postern::{
     api::{gateway::v2::Gateway, views},
     egress::{
@@ -30,13 +31,18 @@ use serde_json::{Value, json};
 use tokio::{net::TcpListener, runtime::Builder};
 use tokio_util::sync::CancellationToken;
 
-use crate::stage::{Stage, connect};
+use crate::{
+    objects::{ROUTER, SWITCH},
+    stage::{Stage, connect},
+};
 
 /// The first argument of the child.
 pub const ROLE: &str = "host";
 pub const VALIDATE: &str = "/validate/egress";
 pub const READ: &str = "/read";
 pub const ALLOW: &str = "/allow";
+/// Allows all, with the patch that Postern gives the benchmark's gateways.
+pub const PATCH: &str = "/patch";
 
 pub struct Host {
     child: Child,
@@ -76,6 +82,7 @@ pub fn run(kubeconfig: &Path, folder: &Path) -> Result<()> {
         let rules = Arc::new(admitter(kubeconfig).await?);
         let router = Routes::new(&mut Registry::default()).admission("egress", rules).into_router();
         let router = router.route(READ, post(|_: Bytes| async { "{}" })).route(ALLOW, post(allow));
+        let router = router.route(PATCH, post(patch));
         let chain = vec![CertificateDer::from_pem_file(folder.join("server.crt"))?];
         let key = PrivateKeyDer::from_pem_file(folder.join("server.key"))?;
         let resolver = SingleCertAndKey::from(CertifiedKey::from_der(chain, key, &webhook_certs::crypto_provider())?);
@@ -116,4 +123,15 @@ struct Identity {
 async fn allow(Json(review): Json<Review>) -> Json<Value> {
     let response = json!({"uid": review.request.uid, "allowed": true});
     Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
+}
+
+async fn patch(review: Json<Review>) -> Json<Value> {
+    static DEFAULTS: LazyLock<String> = LazyLock::new(|| {
+        let add = |path, value| json!({"op": "add", "path": path, "value": value});
+        STANDARD.encode(json!([add("/spec/internal/subnet", SWITCH), add("/spec/vpc", ROUTER)]).to_string())
+    });
+    let mut answer = allow(review).await;
+    answer["response"]["patchType"] = json!("JSONPatch");
+    answer["response"]["patch"] = json!(*DEFAULTS);
+    answer
 }
