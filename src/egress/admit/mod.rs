@@ -109,8 +109,12 @@ impl<'a> Proposal<'a> {
 
     /// Judges the whole converted spec, not the edit. None if an update leaves the spec as it is.
     pub fn demands(&self, cluster: &Cluster, config: &Config) -> Option<Demands> {
-        let changes = !self.old.is_some_and(|old| same_spec(self.object, old));
-        changes.then(|| tenancy::demands(&self.manifest, cluster, config))
+        self.changes_spec().then(|| tenancy::demands(&self.manifest, cluster, config))
+    }
+
+    /// Whether it is a creation, or an update of the spec.
+    pub fn changes_spec(&self) -> bool {
+        !self.old.is_some_and(|old| same_spec(self.object, old))
     }
 }
 

@@ -87,13 +87,11 @@ impl Admitter {
     }
 
     async fn rights(&self, request: &Request, proposal: &Proposal<'_>) -> Findings {
-        let demands = proposal.demands(&self.cluster.read(), &self.config);
-        match demands {
-            Some(demands) => {
-                self.tenancy.check(&Requester { client: &self.client, grants: &self.grants, request }, demands).await
-            }
-            None => Findings::default(),
+        if !proposal.changes_spec() {
+            return Findings::default();
         }
+        let demands = || proposal.demands(&self.cluster.read(), &self.config).unwrap_or_default();
+        self.tenancy.check(&Requester { client: &self.client, grants: &self.grants, request }, demands).await
     }
 
     async fn judge(&self, request: &Request, proposal: &Proposal<'_>) -> Findings {

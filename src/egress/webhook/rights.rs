@@ -26,7 +26,8 @@ pub struct Tenancy {
 }
 
 impl Tenancy {
-    pub(super) async fn check(&self, requester: &Requester<'_>, demands: Demands) -> Findings {
+    /// `demands` is called only for a requester whom some could be denied.
+    pub(super) async fn check(&self, requester: &Requester<'_>, demands: impl FnOnce() -> Demands) -> Findings {
         let findings = self.refusals(requester, demands).await.unwrap_or_else(|reason| {
             let mut findings = Findings::default();
             findings.error("spec", format!("cannot check your rights; try again: {reason}"));
@@ -38,7 +39,7 @@ impl Tenancy {
         findings
     }
 
-    async fn refusals(&self, requester: &Requester<'_>, demands: Demands) -> Result<Findings, String> {
+    async fn refusals(&self, requester: &Requester<'_>, demands: impl FnOnce() -> Demands) -> Result<Findings, String> {
         let listed = &self.privileged_namespaces;
         let is_admin = requester.is_admin().await?;
         let only = if !listed.is_empty() && !listed.contains(&requester.request.namespace) {
@@ -47,6 +48,7 @@ impl Tenancy {
             (!is_admin).then(|| "only someone who may create gateways in every namespace may do that".to_owned())
         };
         let Some(only) = only else { return Ok(Findings::default()) };
+        let demands = demands();
         let explain = |power: Finding| Finding { message: format!("{}; {only}", power.message), ..power };
         let mut findings: Findings = demands.powers.into_iter().map(explain).collect();
         if !is_admin {
