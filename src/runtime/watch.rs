@@ -121,7 +121,8 @@ impl Watches {
                 Ok(Some(Ok(Event::Delete(object)))) => self.store.delete::<T>(object.into_parts().0),
                 Ok(Some(Err(error))) => {
                     // A table that has objects is never emptied on the word of a 404.
-                    let absent = optional && is_not_served(&error) && T::table(&self.store.cluster.read()).is_empty();
+                    let unserved = is_not_served(&error);
+                    let absent = optional && unserved && T::table(&self.store.cluster.read()).is_empty();
                     if absent {
                         self.store.listed::<T>(&HashSet::new());
                     }
@@ -130,6 +131,8 @@ impl Watches {
                     if error != complaint {
                         if absent {
                             tracing::info!(kind = T::KIND.resource(), "the cluster does not serve this kind yet");
+                        } else if unserved {
+                            tracing::warn!(kind = T::KIND.resource(), "the cluster lacks this kind; install its CRD");
                         } else {
                             tracing::warn!(kind = T::KIND.resource(), error, "a watch failed and will be retried");
                         }

@@ -58,7 +58,7 @@ groups:
           summary: No Postern replica holds the Lease.
           description: Nothing is reconciled, so new pods are not routed to their gateways.
       - alert: PosternOvnUnreachable
-        expr: max(postern_ovn_connected{job="$release"}) == 0
+        expr: max(postern_ovn_connected{job="$release"}) == 0 or max(postern_networks_ovn_connected{job="$release"}) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -73,6 +73,20 @@ groups:
         annotations:
           summary: Over a quarter of Postern's OVN transactions fail.
           description: The leader's log names the operation that the database refused.
+      - alert: PosternCloudRoutesFailing
+        expr: max(postern_cloud_routes_failing{job="$release"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Postern cannot read the cloud's routes, or cannot write some.
+          description: A new node's pods may be unreachable. The leader's log gives the cause.
+      - alert: PosternHubUnreachable
+        expr: max(postern_hub_connected{job="$release"}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Postern cannot reach KubeSlice's hub.
+          description: Other clusters keep the endpoints that they last saw. Check modules.exports.secretName and the hub.
       - alert: PosternReconcilesFailing
         expr: sum by (module) (rate(postern_reconciles_total{job="$release", result="error"}[10m])) > 0
         for: 30m

@@ -1,9 +1,5 @@
-//! Whether the controller, its certificates and its link to OVN work.
+//! Whether the controller, its certificates and its webhooks work.
 
-use std::time::Duration;
-
-use anyhow::Context;
-use axum::http::Request;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use kube::{Client, api::PostParams};
 use serde_json::{Value, json};
@@ -11,7 +7,7 @@ use x509_parser::pem::Pem;
 
 use super::Report;
 use crate::{
-    api::{Kind, View, gateway::v2::Gateway, views::Pod},
+    api::{Kind, View, gateway::v2::Gateway},
     cli::{
         kube_ovn::{self, KubeOvn},
         live::{self, Listed},
@@ -42,7 +38,7 @@ pub struct Installation<'a> {
 }
 
 impl Installation<'_> {
-    fn logs(&self) -> String {
+    pub fn logs(&self) -> String {
         let key = input::key(&self.controller.0);
         format!("see `kubectl -n {} logs deployment/{}`", key.namespace, key.name)
     }
@@ -109,41 +105,6 @@ impl Installation<'_> {
             _ => {}
         }
         Ok(())
-    }
-
-    /// Asks each replica, through the API server, whether it follows the northbound database.
-    pub async fn ovn(&self, report: &mut Report) -> Listed<()> {
-        let Some(endpoints) = self.controller.flag("ovn-northbound") else { return Ok(()) };
-        let namespace = input::key(&self.controller.0).namespace;
-        let port = self.controller.flag("metrics-port").unwrap_or("9444");
-        let mut links = Vec::new();
-        for pod in live::list(self.client, Pod::KIND, Some(&namespace), Some(Controller::LABEL)).await? {
-            let name = input::key(&pod).name;
-            let metrics =
-                match self.get(&format!("/api/v1/namespaces/{namespace}/pods/{name}:{port}/proxy/metrics")).await {
-                    Ok(metrics) => metrics,
-                    Err(error) => {
-                        report.notes.push(format!("{name} could not be asked about OVN: {error:#}"));
-                        continue;
-                    }
-                };
-            let link = metrics.lines().find_map(|line| line.strip_prefix("postern_ovn_connected "));
-            links.extend(link.map(|value| (name, value.starts_with('1'))));
-        }
-        for (pod, _) in links.iter().filter(|(_, up)| !up) {
-            let fix = format!("compare the chart's ovn values with `postern preflight`, and {}", self.logs());
-            report.problem(format!("{pod} cannot reach OVN at {endpoints}"), fix);
-        }
-        if !links.is_empty() && links.iter().all(|(_, up)| *up) {
-            report.fact("OVN", format!("connected to {endpoints}"));
-        }
-        Ok(())
-    }
-
-    async fn get(&self, path: &str) -> anyhow::Result<String> {
-        let answer = self.client.request_text(Request::get(path).body(Vec::new())?);
-        let answer = tokio::time::timeout(Duration::from_secs(3), answer).await.context("it did not answer")?;
-        answer.map_err(runtime::explain).map_err(anyhow::Error::msg)
     }
 }
 

@@ -1,5 +1,6 @@
 //! `postern status`
 
+mod backends;
 mod cloud_routes;
 mod gateways;
 mod installation;
@@ -19,15 +20,15 @@ use super::{
 use crate::api::{
     Kind, View,
     gateway::v2::Gateway,
-    views::{AntreaGateway, Network, ServiceExport},
+    views::{AntreaGateway, Network, ServiceExport, Slice},
 };
 
-/// Each module: its name as in `--NAME-mode`, the kind that it serves, and how to get that kind's CRD.
-const MODULES: &[(&str, Kind, &str)] = &[
-    ("egress", Gateway::KIND, REINSTALL),
-    ("networks", Network::KIND, "set modules.networks.installCRD=true"),
-    ("gateway-node", AntreaGateway::KIND, "install Antrea's multi-cluster CRDs"),
-    ("exports", ServiceExport::KIND, "install KubeSlice's worker CRDs"),
+/// Each module: its name as in `--NAME-mode`, the kinds that it waits for, and how to get their CRDs.
+const MODULES: &[(&str, &[Kind], &str)] = &[
+    ("egress", &[Gateway::KIND], REINSTALL),
+    ("networks", &[Network::KIND], "run `helm upgrade` with modules.networks.installCRD=true"),
+    ("gateway-node", &[AntreaGateway::KIND], "install Antrea's multi-cluster CRDs"),
+    ("exports", &[ServiceExport::KIND, Slice::KIND], "install KubeSlice's worker CRDs"),
 ];
 
 /// Show gateways and their replicas, and whatever is wrong with the installation
@@ -107,11 +108,13 @@ impl Report {
         let installation = Installation { client, controller };
         installation.replicas(self);
         let mode = |module: &str| controller.flag(&format!("{module}-mode")).filter(|mode| *mode != "off");
-        for (module, kind, fix) in MODULES {
+        for (module, kinds, fix) in MODULES {
             let Some(mode) = mode(module) else { continue };
             self.fact(&format!("module {module}"), mode.into());
-            if !live::serves(client, *kind).await? {
-                self.problem(format!("the module {module} waits for the CRD {}", kind.resource()), *fix);
+            for kind in *kinds {
+                if !live::serves(client, *kind).await? {
+                    self.problem(format!("the module {module} waits for the CRD {}", kind.resource()), *fix);
+                }
             }
         }
         if let Some(mode) = mode("cloud-routes") {
@@ -120,10 +123,10 @@ impl Report {
         }
         let certificates = installation.certificates(self).await;
         self.allowed(certificates)?;
+        let backends = backends::inspect(&installation, self).await;
+        self.allowed(backends)?;
         if mode("egress").is_some() {
             installation.webhook(self).await?;
-            let ovn = installation.ovn(self).await;
-            self.allowed(ovn)?;
             installation::kube_ovn(client, self).await?;
         }
         Ok(())

@@ -4,7 +4,7 @@ mod check;
 mod explain;
 mod migration;
 mod plan;
-mod status;
+pub mod status;
 
 use std::{io::Write, process::Stdio};
 

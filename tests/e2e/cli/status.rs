@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{LABELLED, postern};
 use crate::admission::stage::Stage;
 
-fn until_problem(lab: &Lab, words: &str) -> Result<Value> {
+pub fn until_problem(lab: &Lab, words: &str) -> Result<Value> {
     eventually(&format!("status says {words:?}"), || {
         let ran = postern(lab, "status -o json", "")?;
         let problem = ran.json()?["problems"].items().iter().find(|it| it["what"].text().contains(words)).cloned();

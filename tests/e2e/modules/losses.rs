@@ -1,10 +1,10 @@
-//! What can be taken from each module, and the metric by which Postern says so.
+//! What can be taken from each module, and how its metrics and `postern status` say so.
 
 use anyhow::{Result, ensure};
 use lab::{Lab, Undo, eventually};
 
 use super::probes::Module::{self, CloudRoutes, Egress, Exports, GatewayNode, Networks};
-use crate::resilience::controller;
+use crate::{cli::status::until_problem, resilience::controller};
 
 #[derive(Debug)]
 pub enum What {
@@ -58,6 +58,13 @@ impl Loss {
             let value = controller::metric(lab, &controller::leader(lab, "")?, &series)?;
             ensure!((value > 0.0) == raised, "it is {value}");
             Ok(())
-        })
+        })?;
+        let words = match self.what {
+            What::Cloud => "cannot read the cloud's routes",
+            What::Hub => "cannot reach KubeSlice's hub",
+            What::Ovn => "cannot reach OVN",
+            What::Definition(name) => name,
+        };
+        until_problem(lab, words).map(drop)
     }
 }

@@ -13,7 +13,7 @@ use self::{
     losses::{ESSENTIAL, Loss, OPTIONAL},
     probes::{ALL, Module, Probes},
 };
-use crate::resilience::controller;
+use crate::{cli::status::until_problem, resilience::controller};
 
 /// Postern's two pods, in a form that changes if one restarts or is unready for a moment.
 fn pods(lab: &Lab) -> Result<Vec<Value>> {
@@ -75,6 +75,9 @@ fn each_module_works_while_another_lacks_its_backend_or_crd_and_resumes_unaided(
 
     eprintln!("{:.0?}: restoring the lab", began.elapsed());
     drop(probes);
+    let slices = lab.without_definition("slices.networking.kubeslice.io")?;
+    until_problem(&lab, "exports waits for the CRD slices.networking.kubeslice.io")?;
+    slices.now()?;
     modules.now()
 }
 
