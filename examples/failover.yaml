@@ -5,6 +5,7 @@ metadata: {name: payments, namespace: payments}
 spec:
   replicas: 2
   external: {subnet: external, ips: [198.51.100.20, 198.51.100.21]} # your partner allows both
+  # On a dual-stack subnet, fix the IPv6 addresses too: "198.51.100.20,2001:db8:1::20".
   sources:
     - pods:
         namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: payments}}
