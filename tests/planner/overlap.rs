@@ -13,7 +13,7 @@ fn the_older_wins_until_the_younger_has_more_precedence() {
     let mut world = World::with(&batch(&json!({})), &[10]);
     world.gateway("mall/exit", &json!({"sources": [{"cidrs": ["10.17.0.4/30"]}]}), &[20]);
     assert_eq!(world.fate("10.17.0.5"), via(&[10]));
-    assert!(world.condition_of("mall/exit", "Validated").contains("overlaps shop/exit"));
+    assert!(world.condition_of("mall/exit", "Validated").ends_with("overlaps shop/exit, it loses"));
     world.kube.gateway("mall/exit", &json!({"precedence": 1}));
     assert_eq!((world.fate("10.17.0.5"), world.fate("10.17.0.9")), (via(&[20]), via(&[10])));
 }

@@ -30,6 +30,17 @@ fn a_ready_gateway_lists_its_replicas_and_a_restart_writes_nothing() {
 }
 
 #[test]
+fn replicas_beyond_the_wanted_count_are_not_told_as_a_share_of_it() {
+    let mut world = World::with(&api_pods(), &[10, 11]);
+    world.rolled_out("shop/exit", 0);
+    world.kube.gateway("shop/exit", &json!({"replicas": 0}));
+    assert_starts(
+        &world.condition("Ready"),
+        "False Processing: more replicas carry traffic (2) than the spec asks for (0)",
+    );
+}
+
+#[test]
 fn a_missing_reference_is_named_and_its_arrival_is_noticed() {
     let mut world = World::new();
     world.kube.remove::<Attachment>("kube-system/external");

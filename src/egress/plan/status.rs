@@ -126,7 +126,7 @@ impl Report<'_> {
         let above: Vec<String> = self.planner.above(key).take(3).map(ToString::to_string).collect();
         match self.planner.bands.of(key).unwrap_or_default() {
             _ if above.is_empty() => Ok("the spec is valid".into()),
-            band if band < BANDS => Ok(format!("the spec is valid; where it overlaps {}, they win", above.join(", "))),
+            band if band < BANDS => Ok(format!("the spec is valid; where it overlaps {}, it loses", above.join(", "))),
             _ => Err(Reason::TooManyOverlaps.because(format!(
                 "{BANDS} gateways that overlap in turn rank above this one, {} among them, and OVN has no priority \
                  left; narrow the sources or destinations",
@@ -187,7 +187,11 @@ impl Report<'_> {
         let problems: Vec<Problem> = self.staying().filter_map(|replica| self.problem(replica)).collect();
         let (serving, wanted) =
             (self.staying().filter(|replica| replica.serving()).count(), usize::from(spec.replicas));
-        let count = format!("{serving} of {wanted} replicas carry traffic");
+        let count = if serving > wanted {
+            format!("more replicas carry traffic ({serving}) than the spec asks for ({wanted})")
+        } else {
+            format!("{serving} of {wanted} replicas carry traffic")
+        };
         if let Some(worst) = problems.iter().min_by_key(|problem| problem.reason == Reason::Processing) {
             return Err(worst.reason.because(format!("{count}: {}", worst.message)));
         }
