@@ -174,6 +174,7 @@ impl Inquiry<'_> {
                 gateway.status.as_ref().filter(|it| Some(it.observed_generation) == gateway.metadata.generation);
             let unready =
                 status.and_then(|it| it.conditions.iter().find(|it| it.kind == "Ready" && it.status != "True"));
+            let unready = unready.filter(|it| !doubts.contains(&it.message));
             doubts.extend(status.is_none().then(|| "the controller has not acted on its latest spec yet".into()));
             doubts.extend(unready.map(|it| format!("not Ready: {}", it.message)));
         }

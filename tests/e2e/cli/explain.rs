@@ -93,3 +93,16 @@ fn it_follows_a_local_replica_and_names_a_policy_that_shadows_it() -> Result<()>
     assert!(absent.code == Some(2) && absent.err.contains("there is no pod absent"), "{absent:?}");
     Ok(())
 }
+
+#[test]
+fn it_names_a_cause_once_though_the_status_repeats_it() -> Result<()> {
+    let lab = Lab::attach()?;
+    let scope = lab.scope("typo")?;
+    let gateway = scope.gateway("exit", &format!("{{external: {{subnet: extrnal}}, {LABELLED}}}"))?;
+    let pod = scope.pod("client").label("exit", "gateway").start()?;
+    let cause = "external Subnet extrnal does not exist";
+    gateway.until_false("Ready", cause)?;
+    let answer = explain(&lab, &pod, &format!("--to {OUTSIDE_V4}"))?;
+    assert_eq!(answer["notes"].to_string().matches(cause).count(), 1, "{answer:#}");
+    Ok(())
+}
