@@ -57,6 +57,17 @@ fn a_missing_subnet_is_named_and_an_invalid_gateway_has_no_plan() {
     assert!(ran.code == 1 && ran.out.is_empty() && ran.err.contains("spec.sources"), "{ran:?}");
 }
 
+#[test]
+fn a_gateway_that_cannot_start_drops_only_if_it_does_so_from_creation() {
+    let drops = |subnet: &str, policy: &str| {
+        let spec = format!("external: {{subnet: {subnet}}}, sources: [{{pods: {{}}}}], whenUnavailable: {policy}");
+        plan(&[gateway("a", &spec)])["items"][0]["rows"].to_string().contains("drop.ip4")
+    };
+    assert!(!drops("absent", "Drop"));
+    assert!(drops("absent", "DropFromCreation"));
+    assert!(drops("external", "Drop"));
+}
+
 /// Every address that a gateway's rows name.
 fn addresses(item: &Value) -> BTreeSet<IpAddr> {
     let rows = item["rows"].to_string();
@@ -87,13 +98,24 @@ fn example_addresses_avoid_pods_and_other_gateways() {
     );
 }
 
-#[test]
-fn a_family_that_the_listed_addresses_leave_out_gets_an_example() {
+fn dual_stack(document: &str) -> String {
     let network = NETWORK.replace("198.51.100.0/24", "198.51.100.0/24,2001:db8:1::/64");
     let inside = "{apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {name: ovn-default}, \
                   spec: {cidrBlock: '10.16.0.0/16,fd00:10:16::/64'}}";
+    format!("{network}---\n{inside}\n---\n{document}")
+}
+
+#[test]
+fn an_assumed_bfd_port_has_every_family_of_its_vpc() {
+    let spec = "external: {subnet: external}, sources: [{pods: {}}], bfd: {enabled: true}";
+    let plan = postern("plan -o json -", dual_stack(&gateway("a", spec))).json();
+    assert_eq!(plan["items"][0]["rows"]["bfd"].as_array().unwrap().len(), 2, "{plan}");
+}
+
+#[test]
+fn a_family_that_the_listed_addresses_leave_out_gets_an_example() {
     let spec = "internal: {ips: [10.16.0.9]}, external: {subnet: external, ips: [198.51.100.9]}, sources: [{pods: {}}]";
-    let plan = postern("plan -o json -", format!("{network}---\n{inside}\n---\n{}", gateway("a", spec))).json();
+    let plan = postern("plan -o json -", dual_stack(&gateway("a", spec))).json();
     assert_eq!(json!(addresses(&plan["items"][0])), json!(["10.16.0.9", "fd00:10:16::2"]));
 }
 

@@ -7,6 +7,7 @@ use serde_json::json;
 use crate::{
     api::{
         Cluster, Key, View,
+        net::Family,
         views::{Attachment, Provider, Subnet, Vpc, comma_list},
     },
     cli::scene::Picture,
@@ -19,6 +20,7 @@ const SUBNET: &str = "ovn-default";
 const PODS: &str = "10.16.0.0/16";
 const SERVICES: &str = "10.96.0.0/12";
 const BFD_PORT: &str = "10.255.255.255";
+const DUAL_STACK_BFD_PORT: &str = "10.255.255.255,fd00:ffff::ffff";
 
 /// Completes the cluster, and returns what had to be guessed.
 pub fn complete(
@@ -45,8 +47,11 @@ pub fn complete(
         let port = documents.iter().rfind(is_it).map(|document| &document.value["spec"]["bfdPort"]);
         let mut address = port.filter(|port| port["enabled"] == true).and_then(|port| port["ip"].as_str());
         if given.is_none() && cluster.gateways.iter().any(|(_, gateway)| gateway.spec.bfd.enabled) {
-            guesses.push(format!("VPC {name} has a BFD port at {BFD_PORT}"));
-            address = Some(BFD_PORT);
+            let mut subnets = cluster.subnets.iter().map(|(_, subnet)| subnet);
+            let has_ipv6 = subnets.any(|subnet| subnet.vpc_or(&router) == name && subnet.block(Family::V6).is_some());
+            let guess = if has_ipv6 { DUAL_STACK_BFD_PORT } else { BFD_PORT };
+            guesses.push(format!("VPC {name} has a BFD port at {guess}"));
+            address = Some(guess);
         }
         let subnet = given.and_then(|vpc| vpc.default_subnet.clone()).or_else(|| default_of(cluster, &name));
         let status = json!({

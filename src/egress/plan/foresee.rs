@@ -47,7 +47,7 @@ impl Survey {
         };
         let replicas: Vec<Replica> = (0..spec.replicas.into()).map(replica).collect();
         let drops = match route.when_unavailable {
-            WhenUnavailable::Drop => entry.served || spec.replicas > 0,
+            WhenUnavailable::Drop => entry.served || replicas.iter().any(|replica| !replica.hops.is_empty()),
             other => other == WhenUnavailable::DropFromCreation,
         };
         let pods = self.planner.selection.of(key).map(|(_, pod)| pod).collect();
