@@ -153,6 +153,22 @@ fn timers_are_mirrored_on_ovns_side() {
 }
 
 #[test]
+fn a_family_that_the_bfd_port_lacks_flows_ungated_and_the_status_says_so() {
+    let mut world = with_bfd(&[10]);
+    world.rolled_out("shop/exit", 0);
+    assert!(!world.condition("Ready").contains("without BFD"));
+    world.kube.patch::<Vpc>("ovn-cluster", &json!({"status": {"bfdPort": {"ip": "fd00:10:16::1"}}}));
+    world.session(10, false);
+    assert_eq!(world.fate("10.17.0.5"), via(&[10]));
+    let ready = world.condition("Ready");
+    assert_starts(&ready, "True");
+    assert!(
+        ready.ends_with("IPv4 without BFD, because the BFD port of Vpc ovn-cluster has no IPv4 address"),
+        "{ready}"
+    );
+}
+
+#[test]
 fn without_a_bfd_port_traffic_flows_ungated_and_the_status_names_the_fix() {
     let mut world = with_bfd(&[10]);
     world.kube.patch::<Vpc>("ovn-cluster", &json!({"status": {"bfdPort": null}}));

@@ -277,7 +277,11 @@ impl<'a> Subject<'a> {
             multiplier: within(spec.bfd.multiplier.unwrap_or(3), 1, u8::MAX, "spec.bfd.multiplier", report),
         };
         if let Some(vpc) = vpc.filter(|vpc| spec.bfd.enabled && vpc.bfd_port.is_none()) {
-            let fix = if vpc.wants_bfd_port { "the gateway waits for it" } else { "set spec.bfdPort on the Vpc" };
+            let fix = if vpc.wants_bfd_port {
+                "until it has, traffic flows without BFD"
+            } else {
+                "set spec.bfdPort on the Vpc"
+            };
             report.warn("spec.bfd.enabled", format_args!("VPC {} has no BFD port yet; {fix}", self.vpc()));
         }
         let workload = workload::parse(self, report);

@@ -76,7 +76,7 @@ pub(super) fn check(subject: &Subject, parsed: &Spec, report: &mut Report) {
 struct Rules<'a, 'b> {
     subject: &'a Subject<'a>,
     report: &'b mut Report,
-    /// Families that are known not to be carried. One warning for each is enough.
+    /// Families that have been looked at. One warning for each is enough.
     warned: BTreeSet<Family>,
 }
 
@@ -149,6 +149,20 @@ impl Rules<'_, '_> {
         if let Some((side, name)) = sides.into_iter().find(|(_, name)| lacks(name)) {
             let message = format!("the {side} subnet {name} has no {family}, so the gateway cannot carry {net}");
             self.report.warn(field, message);
+        } else if subject.spec.bfd.enabled {
+            self.has_bfd(family);
+        }
+    }
+
+    fn has_bfd(&mut self, family: Family) {
+        let name = self.subject.vpc();
+        let port = self.subject.cluster.vpcs.named(name).and_then(|vpc| vpc.bfd_port.as_ref());
+        if port.is_some_and(|port| !port.addresses.iter().any(|address| Family::of(*address) == family)) {
+            let message = format!(
+                "the BFD port of VPC {name} has no {family} address, so {family} flows without BFD; \
+                 add one to spec.bfdPort.ip on the Vpc"
+            );
+            self.report.warn("spec.bfd.enabled", message);
         }
     }
 }

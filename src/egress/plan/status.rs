@@ -13,6 +13,7 @@ use crate::{
             status::{BfdState, Condition, Member, Phase, Status, Workload},
             v2::Gateway,
         },
+        net::Family,
         views::Deployment,
     },
     runtime::events::Notice,
@@ -207,7 +208,21 @@ impl Report<'_> {
         if wanted == 0 {
             return Err(Reason::ScaledToZero.because("replicas is 0, so the sources follow whenUnavailable"));
         }
-        Ok(count)
+        Ok(match self.family_without_bfd() {
+            Some(family) => format!(
+                "{count}, {family} without BFD, because the BFD port of Vpc {} has no {family} address",
+                spec.vpc
+            ),
+            None => count,
+        })
+    }
+
+    /// A family that the gateway carries and its BFD port lacks.
+    fn family_without_bfd(&self) -> Option<Family> {
+        let route = self.entry.route.as_ref().ok()?;
+        let sessions = route.bfd.as_ref()?;
+        let mut carried = self.staying().flat_map(|replica| &replica.hops).map(|hop| Family::of(hop.address));
+        carried.find(|family| route.captures(*family) && !sessions.cover(*family))
     }
 
     fn problem(&self, replica: &Replica) -> Option<Problem> {

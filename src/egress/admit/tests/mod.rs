@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     api::{
-        Cluster, Finding, Findings,
+        Cluster, Finding, Findings, Key,
         gateway::{CONVERSION, KUBE_OVN, V1, V2, convert},
     },
     egress::spec::Spec,
@@ -64,6 +64,26 @@ fn every_case_of_the_table_gets_exactly_its_findings() {
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn each_carried_family_that_the_bfd_port_lacks_is_warned_of() {
+    let (v4, v6) = ("10.255.255.255", "fd00:ff::1");
+    let both = json!({"subnets": ["ovn-default"]});
+    for (port, source, enabled, lacking) in [
+        (v4, &both, true, Some("has no IPv6 address")),
+        (v6, &both, true, Some("has no IPv4 address")),
+        (v4, &json!({"pods": {}}), true, Some("has no IPv6 address")),
+        (v4, &json!({"cidrs": ["10.16.8.0/24"]}), true, None),
+        (v4, &both, false, None),
+        ("10.255.255.255,fd00:ff::1", &both, true, None),
+    ] {
+        let mut cluster = lab();
+        let status = json!({"defaultLogicalSwitch": "ovn-default", "bfdPort": {"name": "bfd", "ip": port}});
+        cluster.vpcs.insert(Key::global("ovn-cluster"), serde_json::from_value(json!({"status": status})).unwrap());
+        let findings = create(&gateway(&json!({"sources": [source], "bfd": {"enabled": enabled}})), &cluster);
+        assert_said(findings.warnings(), lacking.map(|reason| ("spec.bfd.enabled", reason)).as_slice());
+    }
 }
 
 #[test]
