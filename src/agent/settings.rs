@@ -25,6 +25,21 @@ pub struct Settings {
     pub untranslated: Vec<IpNet>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bfd: Option<Bfd>,
+    /// Addresses that have recently stopped being a source's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub departed: Vec<Departure>,
+    /// Whether the gateway has no other replica to take this one's traffic, so that a drain would only delay its successor.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub alone: bool,
+}
+
+/// Connections from `source` that began before `at` are to be forgotten, or the next pod at that address would get
+/// their packets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Departure {
+    /// Milliseconds since the Unix epoch.
+    pub at: u64,
+    pub source: IpNet,
 }
 
 /// The way through the pod for one address family.

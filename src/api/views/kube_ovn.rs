@@ -9,7 +9,7 @@ use super::{Condition, comma_list, condition, nullable};
 use crate::api::{
     Key,
     gateway::{v1, v2},
-    net::Family,
+    net::{Family, NetSet},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -27,6 +27,8 @@ pub struct Vpc {
 pub struct BfdPort {
     pub name: String,
     pub addresses: Vec<IpAddr>,
+    /// The nodes that may host it, the preferred one first.
+    pub nodes: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -52,18 +54,27 @@ struct RawBfdPort {
     enabled: bool,
     name: String,
     ip: String,
+    #[serde(deserialize_with = "nullable")]
+    nodes: Vec<String>,
+}
+
+/// An address, with or without a prefix length.
+fn network(text: &str) -> Option<IpNet> {
+    let text = text.trim();
+    text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).ok()
 }
 
 impl From<RawVpc> for Vpc {
     fn from(RawVpc { spec, status }: RawVpc) -> Self {
-        let addresses: Vec<IpAddr> = comma_list(&status.bfd_port.ip);
-        let has_port = !addresses.is_empty() && !status.bfd_port.name.is_empty();
+        let RawBfdPort { name, ip, nodes, .. } = status.bfd_port;
+        let addresses: Vec<IpAddr> = ip.split(',').filter_map(network).map(|entry| entry.addr()).collect();
+        let has_port = !addresses.is_empty() && !name.is_empty();
         Self {
             router: status.router,
             default_subnet: [status.default_logical_switch, spec.default_logical_switch]
                 .into_iter()
                 .find(|name| !name.is_empty()),
-            bfd_port: has_port.then_some(BfdPort { name: status.bfd_port.name, addresses }),
+            bfd_port: has_port.then_some(BfdPort { name, addresses, nodes }),
             wants_bfd_port: spec.bfd_port.enabled,
         }
     }
@@ -80,6 +91,14 @@ pub struct Subnet {
     pub blocks: Vec<Block>,
     pub provider: String,
     pub validated: bool,
+    /// Whether its pods' traffic passes the VPC's router, where gateways take it.
+    pub routed: bool,
+    /// The router's addresses on a VLAN subnet with `u2oInterconnection`, whose own gateway is a physical router.
+    pub interconnection: Vec<IpAddr>,
+    /// For a private subnet, the only other networks that it may exchange traffic with.
+    pub private: Option<NetSet>,
+    /// Whether OVN rewrites Service addresses on its switch, which also makes OVN track connections there.
+    pub load_balanced: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,9 +112,26 @@ impl Subnet {
         self.blocks.iter().copied().find(|block| Family::of(block.gateway) == family)
     }
 
+    /// Whether it has a switch in OVN. One that only hands out addresses, as for macvlan, has none.
+    pub fn is_ovn(&self) -> bool {
+        is_ovn(&self.provider)
+    }
+
+    /// Whether the ACLs of a private subnet drop some traffic to `destinations`.
+    pub fn blocks_any(&self, destinations: &NetSet) -> bool {
+        self.private.as_ref().is_some_and(|allowed| {
+            let closed = destinations.without(allowed);
+            self.blocks.iter().any(|block| !closed.of_family(Family::of(block.gateway)).is_empty())
+        })
+    }
+
     pub fn vpc_or<'a>(&'a self, default: &'a str) -> &'a str {
         if self.vpc.is_empty() { default } else { &self.vpc }
     }
+}
+
+fn is_ovn(provider: &str) -> bool {
+    matches!(provider.rsplit('.').next(), Some("" | "ovn"))
 }
 
 #[derive(Default, Deserialize)]
@@ -107,17 +143,27 @@ struct RawSubnet {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "these are kube-ovn's fields")]
 struct SubnetSpec {
     vpc: String,
     default: bool,
     cidr_block: String,
     gateway: String,
     provider: String,
+    vlan: String,
+    logical_gateway: bool,
+    u2o_interconnection: bool,
+    private: bool,
+    #[serde(deserialize_with = "nullable")]
+    allow_subnets: Vec<String>,
+    enable_lb: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct SubnetStatus {
+    #[serde(rename = "u2oInterconnectionIP")]
+    interconnection: String,
     #[serde(deserialize_with = "nullable")]
     conditions: Vec<Condition>,
 }
@@ -130,7 +176,13 @@ impl From<RawSubnet> for Subnet {
             let first = network.hosts().find(|host| *host != network.network()).unwrap_or(network.network());
             Block { network: network.trunc(), gateway: stated.unwrap_or(first) }
         };
+        let allowed = || spec.allow_subnets.iter().filter_map(|entry| network(entry)).collect();
         Self {
+            routed: is_ovn(&spec.provider)
+                && (spec.vlan.is_empty() || spec.logical_gateway || spec.u2o_interconnection),
+            interconnection: if spec.u2o_interconnection { comma_list(&status.interconnection) } else { Vec::new() },
+            private: spec.private.then(allowed),
+            load_balanced: spec.enable_lb != Some(false),
             blocks: comma_list(&spec.cidr_block).into_iter().map(block).collect(),
             vpc: spec.vpc,
             default: spec.default,

@@ -169,6 +169,11 @@ fn new_settings(entry: &Entry, replica: &Replica, committed: bool) -> Option<Str
     if !committed && let Some(speaking) = told.as_ref().and_then(|told| told.bfd.clone()) {
         bfd = Some(speaking);
     }
-    let wanted = Settings { families: replica.paths.clone(), untranslated: untranslated.networks().to_vec(), bfd };
+    let wanted = Settings {
+        families: replica.paths.clone(),
+        untranslated: untranslated.networks().to_vec(),
+        bfd,
+        ..Settings::default()
+    };
     (told.as_ref() != Some(&wanted)).then(|| serde_json::to_string(&wanted).ok()).flatten()
 }
