@@ -1,8 +1,9 @@
+# What kube-ovn makes by itself, and a BFD port.
 apiVersion: kubeovn.io/v1
 kind: Vpc
 metadata: {name: ovn-cluster}
 spec:
-  bfdPort: {enabled: true, ip: "10.16.0.1,fd00:10:16::1"}
+  bfdPort: {enabled: true, ip: "10.255.255.255,fd00:ffff::ffff"}
 ---
 apiVersion: kubeovn.io/v1
 kind: Subnet
@@ -13,20 +14,3 @@ apiVersion: kubeovn.io/v1
 kind: Subnet
 metadata: {name: join}
 spec: {vpc: ovn-cluster, cidrBlock: "100.64.0.0/16,fd00:100:64::/112"}
----
-apiVersion: kubeovn.io/v1
-kind: Subnet
-metadata: {name: external}
-spec:
-  provider: external.kube-system
-  cidrBlock: 198.51.100.0/24,2001:db8:1::/64
-  gateway: 198.51.100.1,2001:db8:1::1
-  # Kept for static addresses and pools.
-  excludeIps: [198.51.100.1..198.51.100.99, "2001:db8:1::1..2001:db8:1::ff"]
----
-apiVersion: k8s.cni.cncf.io/v1
-kind: NetworkAttachmentDefinition
-metadata: {name: external, namespace: kube-system}
-spec:
-  config: '{"cniVersion": "0.3.0", "type": "macvlan", "master": "eth1", "mode": "bridge",
-    "ipam": {"type": "kube-ovn", "provider": "external.kube-system"}}'

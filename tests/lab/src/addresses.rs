@@ -22,7 +22,7 @@ pub const RELEASE_NAMESPACE: &str = "postern-system";
 
 pub const NODES: [Host; 3] =
     [Host { name: "node1", number: 11 }, Host { name: "node2", number: 12 }, Host { name: "node3", number: 13 }];
-/// Runs the Kubernetes and OVN control planes, and holds the BFD ports. It is not a Kubernetes node.
+/// Runs the Kubernetes and OVN control planes, and hosts the stand-in's BFD ports. It is not a Kubernetes node.
 pub const CONTROL: Host = Host { name: "control", number: 10 };
 
 /// A machine on the nodes' network.

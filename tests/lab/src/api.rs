@@ -20,11 +20,13 @@ impl Kind {
     pub const ATTACHMENT: Self = Self("k8s.cni.cncf.io/v1", "network-attachment-definitions");
     pub const DEFINITION: Self = Self("apiextensions.k8s.io/v1", "customresourcedefinitions");
     pub const DEPLOYMENT: Self = Self("apps/v1", "deployments");
+    pub const ENDPOINT_SLICE: Self = Self("discovery.k8s.io/v1", "endpointslices");
     pub const EVENT: Self = Self("v1", "events");
     pub const GATEWAY: Self = Self("postern.dev/v2", "vpcegressgateways");
     pub const IP_POOL: Self = Self("kubeovn.io/v1", "ippools");
     pub const LEASE: Self = Self("coordination.k8s.io/v1", "leases");
     pub const NAMESPACE: Self = Self("v1", "namespaces");
+    pub const NETWORK_POLICY: Self = Self("networking.k8s.io/v1", "networkpolicies");
     pub const NODE: Self = Self("v1", "nodes");
     pub const POD: Self = Self("v1", "pods");
     pub const SECRET: Self = Self("v1", "secrets");

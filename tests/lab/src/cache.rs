@@ -15,7 +15,7 @@ use crate::state::{replace, require_root, setting, sha256};
 const KUBERNETES: &str = "kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm";
 const CHECKS: &str = "cargo-deny=0.19";
 const DEBIAN: &str = "ovn-central,ovn-host,openvswitch-switch,etcd-server,containerd,runc,containernetworking-plugins,\
-                      busybox-static,nftables,ethtool,iproute2,bird2,conntrack,tcpdump";
+                      busybox-static,nftables,ethtool,iproute2,bird2,conntrack,tcpdump,iptables,ipset";
 const KUBERNETES_TOOLS: &str = "helm kube-apiserver kube-controller-manager kubectl";
 const DEBIAN_TOOLS: &str = "bird birdc conntrack etcd ethtool ip nft ovn-appctl ovn-nbctl ovn-northd ovn-sbctl ovn-trace \
                             ovs-appctl ovsdb-client ovsdb-server ovsdb-tool ss tc tcpdump";

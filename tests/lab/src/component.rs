@@ -7,9 +7,12 @@ use crate::api::{Json, Kind};
 use crate::handle::Lab;
 use crate::machine::{Machine, OUTSIDE};
 use crate::process::Run;
+use crate::state::State;
 use crate::wait::eventually;
 
-/// A daemon's name, its command (`$ADDRESSES` is the node's), and a command that succeeds once it serves.
+/// A daemon's name, its command, and a command that succeeds once it serves.
+///
+/// In the command, `$NAME` and `$ADDRESSES` are the machine's, and `$PROXY` is kube-proxy's mode.
 #[derive(Clone, Copy)]
 pub struct Daemon(pub &'static str, &'static str, &'static str);
 
@@ -52,12 +55,43 @@ pub const OVN: &[Daemon] = &[
     Daemon("ovn-northd", "ovn-northd", "true"),
 ];
 
-pub const STAND_IN: &[Daemon] = &[Daemon("kube-ovn", "/lab/libexec/lab stand-in", "true")];
+const STAND_IN: &[Daemon] = &[Daemon("kube-ovn", "/lab/libexec/lab stand-in", "true")];
+
+/// The flags only say where things are. All others keep their defaults, which are also those of kube-ovn's installer.
+const KUBE_OVN_CONTROLLER: &[Daemon] = &[Daemon(
+    "kube-ovn",
+    "POD_NAME=kube-ovn-controller POD_NAMESPACE=kube-system NODE_NAME=$NAME KUBECONFIG=/lab/kubeconfig \
+     kube-ovn-controller --kubeconfig=/lab/kubeconfig --ovn-nb-addr=tcp:[192.0.2.10]:6641 \
+     --ovn-sb-addr=tcp:[192.0.2.10]:6642 --default-cidr=10.16.0.0/16,fd00:10:16::/112 \
+     --node-switch-cidr=100.64.0.0/16,fd00:100:64::/112 --service-cluster-ip-range=10.96.0.0/16,fd00:10:96::/112 \
+     --image=lab.local/kube-ovn:1",
+    "true",
+)];
+
+const KUBE_OVN_DAEMON: &[Daemon] = &[Daemon(
+    "kube-ovn-daemon",
+    "POD_NAME=kube-ovn-cni-$NAME POD_NAMESPACE=kube-system NODE_NAME=$NAME KUBECONFIG=/lab/kubeconfig \
+     kube-ovn-daemon --kubeconfig=/lab/kubeconfig --iface=br-phy --ovs-socket=/run/openvswitch/db.sock \
+     --bind-socket=/run/openvswitch/kube-ovn-daemon.sock --service-cluster-ip-range=10.96.0.0/16,fd00:10:96::/112",
+    "test -S /run/openvswitch/kube-ovn-daemon.sock",
+)];
+
+impl State {
+    /// What plays kube-ovn on `control`.
+    pub fn network_controller(&self) -> &'static [Daemon] {
+        if self.has_real_kube_ovn() { KUBE_OVN_CONTROLLER } else { STAND_IN }
+    }
+
+    /// What plays kube-ovn on a node. The stand-in's CNI plugin needs no daemon.
+    pub fn network_daemon(&self) -> &'static [Daemon] {
+        if self.has_real_kube_ovn() { KUBE_OVN_DAEMON } else { &[] }
+    }
+}
 
 pub const SWITCH: &[Daemon] = &[
     Daemon(
         "ovsdb-server",
-        "ovsdb-server /run/openvswitch/conf.db --remote=punix:/run/openvswitch/db.sock",
+        "ovsdb-server /run/openvswitch/conf.db --remote=punix:/run/openvswitch/db.sock --pidfile",
         "ovs-vsctl --timeout=5 --no-wait init",
     ),
     Daemon("ovs-vswitchd", "ovs-vswitchd --disable-system --pidfile", "ovs-appctl version"),
@@ -77,7 +111,7 @@ pub const KUBELET: &[Daemon] = &[
     ),
     Daemon(
         "kube-proxy",
-        "kube-proxy --kubeconfig=/lab/kubeconfig --proxy-mode=nftables --masquerade-all --oom-score-adj=0 \
+        "kube-proxy --kubeconfig=/lab/kubeconfig --proxy-mode=$PROXY --masquerade-all --oom-score-adj=0 \
          --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0",
         "true",
     ),
@@ -92,9 +126,16 @@ impl Daemon {
 
     /// Does nothing to a daemon that is running.
     fn start(self, machine: Machine) -> Result<()> {
+        self.start_with(machine, "")
+    }
+
+    pub fn start_with(self, machine: Machine, flags: &str) -> Result<()> {
         let Self(name, line, probe) = self;
         let addresses = Host::node(machine.name).map(|node| format!("{},{}", node.v4(), node.v6()));
-        let line = line.replace("$ADDRESSES", &addresses.unwrap_or_default());
+        // kube-ovn's rules for Services are written against kube-proxy's iptables mode.
+        let proxy = if machine.state.has_real_kube_ovn() { "iptables" } else { "nftables" };
+        let line = format!("{line} {flags}").replace("$ADDRESSES", &addresses.unwrap_or_default());
+        let line = line.replace("$NAME", machine.name).replace("$PROXY", proxy);
         // A real node forwards in its kernel. Here the API server's threads would hold packets back, and BFD would flap.
         let line = if name.starts_with("ov") { format!("nice -n -15 {line}") } else { line };
         let log = format!("logs/{}.{name}.log", machine.name);
@@ -120,13 +161,14 @@ impl Machine<'_> {
     }
 }
 
-fn find(component: &str) -> Result<(&str, Daemon)> {
+fn find<'a>(state: &State, component: &'a str) -> Result<(&'a str, Daemon)> {
     let (machine, name) = match component.split_once('/') {
         Some(parts) => parts,
         None if component == "echo" => (OUTSIDE, component),
         None => (CONTROL.name, component),
     };
-    let (central, nodal) = ([ECHO, KUBERNETES, OVN, STAND_IN].concat(), [SWITCH, CHASSIS, RUNTIME, KUBELET].concat());
+    let central = [ECHO, KUBERNETES, OVN, state.network_controller()].concat();
+    let nodal = [SWITCH, CHASSIS, RUNTIME, KUBELET, state.network_daemon()].concat();
     let daemons = match machine {
         _ if !component.contains('/') => central.clone(),
         _ if machine == CONTROL.name => [SWITCH, CHASSIS].concat(),
@@ -146,7 +188,7 @@ impl Lab {
         if Host::node(component).is_some() {
             return self.state.machine(component).halt();
         }
-        let (machine, daemon) = find(component)?;
+        let (machine, daemon) = find(&self.state, component)?;
         daemon.stop(self.state.machine(machine))
     }
 
@@ -154,10 +196,10 @@ impl Lab {
     pub fn start(&self, component: &str) -> Result<()> {
         if let Some(node) = Host::node(component) {
             crate::lifecycle::prepare_node(&self.state, node)?;
-            self.state.machine(node.name).start(KUBELET)?;
+            self.state.machine(node.name).start(&[KUBELET, self.state.network_daemon()].concat())?;
             return self.until_ready(&[node]);
         }
-        let (machine, daemon) = find(component)?;
+        let (machine, daemon) = find(&self.state, component)?;
         daemon.start(self.state.machine(machine))
     }
 
@@ -177,13 +219,14 @@ impl Lab {
                     object.condition("Ready")
                 );
                 let taints = object["spec"]["taints"].items();
-                let held = taints.iter().any(|taint| {
-                    taint["key"].text().ends_with("/not-ready") || taint["key"].text().ends_with("/unreachable")
-                });
+                let ends = ["/not-ready", "/unreachable", "/network-unavailable"];
+                let held = taints.iter().any(|taint| ends.iter().any(|end| taint["key"].text().ends_with(end)));
                 ensure!(!held, "{} has the taints {taints:?}", node.name);
-                self.state.machine(node.name).shell(
-                    "nft list table ip kube-proxy; ovs-vsctl get interface ovn0-ovs external_ids:ovn-installed",
-                )?;
+                self.state.machine(node.name).shell(if self.has_real_kube_ovn() {
+                    "iptables -t nat -S KUBE-SERVICES; ip6tables -t nat -S OVN-POSTROUTING"
+                } else {
+                    "nft list table ip kube-proxy; ovs-vsctl get interface ovn0-ovs external_ids:ovn-installed"
+                })?;
             }
             Ok(())
         })

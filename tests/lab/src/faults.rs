@@ -91,6 +91,16 @@ impl Lab {
         self.change_outside(&format!("route replace {network} via {via}"), format!("route del {network}"))
     }
 
+    /// Makes OVN forget every connection that it tracks on a node, as a restart of Open vSwitch does.
+    pub fn forget_connections(&self, node: &str) -> Result<()> {
+        self.on_machine(node, "ovs-appctl dpctl/flush-conntrack").map(drop)
+    }
+
+    /// Runs a shell script with a machine's own programs, such as `ovs-ofctl`.
+    pub fn on_machine(&self, machine: &str, script: &str) -> Result<String> {
+        self.state.machine(machine).shell(script)
+    }
+
     /// Makes `control` reset the nodes' TCP connections that match an nftables expression. Its own still work.
     pub(crate) fn refuse(&self, name: &str, expression: &str) -> Result<Undo> {
         let nft = |lab: &Self, script: &str| lab.control().enter(|| lab.command("nft").args(["-f", "-"]).feed(script));

@@ -28,6 +28,20 @@ pub fn build_basic(state: &State) -> Result<()> {
     archive(state, "lab.local/pause:1", &[&layer], &json!({"Entrypoint": ["/bin/sleep", "inf"]}))
 }
 
+/// The image of kube-ovn's own gateways: its script, and the programs that this calls.
+pub fn build_kube_ovn(state: &State) -> Result<()> {
+    let libraries = libraries();
+    let script = format!(
+        "mkdir -p usr/bin usr/local/sbin {libraries} lib64 kube-ovn; ln -s usr/lib lib; ln -s usr/bin bin
+        cp /lab/kube-ovn/bin/init-vpc-egress-gateway.sh kube-ovn/
+        for name in bash ip iptables ip6tables sysctl grep awk tr chmod sleep; do cp -L $(command -v $name) usr/bin/; done
+        cp -r /{libraries}/xtables {libraries}/
+        cp -L $(ldd usr/bin/* {libraries}/xtables/* | awk '/=>/ {{print $3}}' | sort -u) /{libraries}/{LOADER} {libraries}/
+        ln -s /{libraries}/{LOADER} lib64/; ln -s /{libraries}/{LOADER} usr/lib/"
+    );
+    archive(state, "lab.local/kube-ovn:1", &[&layer(state, &script)?], &json!({"Env": [PATH]}))
+}
+
 /// Returns the tag, which follows from the binary's content.
 pub fn build_postern(state: &State, binary: &Path) -> Result<String> {
     let content = fs::read(binary);

@@ -19,6 +19,7 @@
 mod addresses;
 mod api;
 mod api_server;
+mod bfd_port;
 mod cache;
 pub mod cli;
 mod component;
@@ -31,6 +32,7 @@ mod gateway;
 mod handle;
 mod image;
 mod install;
+mod kube_ovn;
 mod lifecycle;
 mod machine;
 mod multicluster;

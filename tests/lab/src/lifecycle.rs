@@ -6,20 +6,19 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
 
 use crate::addresses::{CONTROL, Host, NODES};
-use crate::component::{CHASSIS, ECHO, KUBELET, KUBERNETES, OVN, RUNTIME, STAND_IN, SWITCH};
+use crate::component::{CHASSIS, ECHO, KUBELET, KUBERNETES, OVN, RUNTIME, SWITCH};
 use crate::handle::Lab;
 use crate::machine::{Machine, OUTSIDE};
 use crate::process::{each, quoted};
 use crate::state::{State, require_root};
 use crate::wait::eventually;
-use crate::{cache, credentials, image, standin, wiring};
+use crate::{cache, credentials, image, kube_ovn, standin, wiring};
 
 /// Proves that a folder is a lab's, and so may be removed. `up` and `down` lock it.
 const MARKER: &str = "postern-lab";
-/// Written when the first `up` has finished.
+/// Written when the first `up` has finished. It names the folder of the real kube-ovn, if that runs.
 const COMPLETE: &str = "complete";
 
 const FILES: [(&str, &str); 5] = [
@@ -30,7 +29,8 @@ const FILES: [(&str, &str); 5] = [
     ("config/node.nft", include_str!("../assets/node.nft")),
 ];
 
-/// Starts whatever is not running. A lab that was cut short, or has lost a central machine, starts afresh.
+/// Starts whatever is not running. A lab that was cut short, has lost a central machine, or runs another kube-ovn
+/// than `$POSTERN_KUBE_OVN` asks for, starts afresh.
 pub fn up() -> Result<Lab> {
     require_root("the lab")?;
     let cache = cache::ensure()?;
@@ -40,12 +40,16 @@ pub fn up() -> Result<Lab> {
     let step = |what: &str| eprintln!("  {:>3} s  {what}", began.elapsed().as_secs());
     let (outside, control) = (state.machine(OUTSIDE), state.machine(CONTROL.name));
 
-    let fresh = !(state.path(COMPLETE).exists() && outside.is_running() && control.is_running());
+    let real = kube_ovn::wanted()?;
+    let identity = real.as_ref().map(|folder| folder.display().to_string()).unwrap_or_default();
+    let complete = fs::read_to_string(state.path(COMPLETE)).is_ok_and(|running| running == identity);
+    let fresh = !(complete && outside.is_running() && control.is_running());
     if fresh {
         eprintln!("Starting the lab in {}", state.folder().display());
         clear(&state)?;
         symlink(cache, state.path("cache"))?;
         credentials::write(&state)?;
+        real.as_ref().map(|folder| kube_ovn::copy(&state, folder)).transpose()?;
     }
     write_files(&state)?;
     if fresh {
@@ -56,12 +60,14 @@ pub fn up() -> Result<Lab> {
             .shell("for db in nb sb; do ovsdb-tool create /var/lib/$db.db /usr/share/ovn/ovn-$db.ovsschema; done")?;
         control.shell("ip link set lo up")?;
         control.start(OVN)?;
-        wiring::chassis(&state, CONTROL)?;
+        wiring::cables(&state, CONTROL)?;
         image::build_basic(&state)?;
+        // kube-ovn removes a chassis that is no node.
+        if real.is_some() { image::build_kube_ovn(&state) } else { wiring::chassis(control, CONTROL) }?;
         step("OVN is up; starting Kubernetes and three nodes");
     }
     outside.start(ECHO)?;
-    control.start(&[OVN, SWITCH, CHASSIS].concat())?;
+    control.start(&if real.is_some() { OVN.to_vec() } else { [OVN, SWITCH, CHASSIS].concat() })?;
     each(NODES.map(Some).into_iter().chain([None]), |node| match node {
         Some(node) => prepare_node(&state, node),
         None => control.start(KUBERNETES),
@@ -70,15 +76,16 @@ pub fn up() -> Result<Lab> {
 
     let lab = Lab::attach()?;
     if fresh {
-        standin::install_kinds(&lab)?;
-        eventually("the network's objects are accepted", || lab.apply(include_str!("../assets/network.yaml")))?;
+        if real.is_some() { kube_ovn::install(&lab) } else { standin::install(&lab) }?;
+        eventually("the external network is accepted", || lab.apply(include_str!("../assets/external.yaml")))?;
     }
-    control.start(STAND_IN)?;
+    control.start(state.network_controller())?;
+    each(NODES, |node| state.machine(node.name).start(state.network_daemon()))?;
     lab.until_ready(&NODES)?;
     if fresh {
         step("the nodes are Ready");
     }
-    state.write(COMPLETE, "")?;
+    state.write(COMPLETE, identity)?;
     Ok(lab)
 }
 
@@ -87,8 +94,10 @@ pub fn prepare_node(state: &State, node: Host) -> Result<()> {
     let machine = state.machine(node.name);
     if !machine.path("/run/lab/wired").is_ok_and(|mark| mark.exists()) {
         machine.boot()?;
-        wiring::chassis(state, node)?;
-        wiring::join(machine, node)?;
+        wiring::cables(state, node)?;
+        wiring::chassis(machine, node)?;
+        machine.shell("sysctl -q net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1; nft -f /lab/config/node.nft")?;
+        if state.has_real_kube_ovn() { kube_ovn::prepare_node(machine) } else { wiring::join(machine, node) }?;
         machine.shell("touch /run/lab/wired")?;
     }
     machine.start(&[SWITCH, CHASSIS, RUNTIME].concat())?;
@@ -148,9 +157,7 @@ fn write_files(state: &State) -> Result<()> {
         state.write(name, content)?;
     }
     state.write_program("libexec/lab", fs::read("/proc/self/exe")?)?;
-    let plugins = json!({"cniVersion": "1.0.0", "name": "kube-ovn", "plugins": [{"type": "stand-in"}]});
-    state.write("cni/config/stand-in.conflist", plugins.to_string())?;
-    state.write_program("cni/bin/stand-in", "#!/bin/sh\nexec /lab/libexec/lab cni\n")?;
+    if state.has_real_kube_ovn() { kube_ovn::write_cni(state) } else { standin::write_cni(state) }?;
     state.write_program("cni/bin/loopback", "#!/bin/sh\nexec /usr/lib/cni/loopback\n")?;
 
     let word = |path: &Path| quoted(path.display());

@@ -29,6 +29,16 @@ impl Scope {
         PodBuilder { scope: self, object: json!({"metadata": {"name": name}, "spec": spec}) }
     }
 
+    /// Creates as much of a `KubeVirt` machine as kube-ovn looks at, and returns the owner references of its pods.
+    pub fn virtual_machine(&self, name: &str) -> Result<Value> {
+        let (kind, version) = ("VirtualMachineInstance", "kubevirt.io/v1");
+        self.lab.apply(include_str!("../assets/crds/virtualmachineinstances.kubevirt.io.yaml"))?;
+        let machine = json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}});
+        let create = || self.lab.api().create(Kind(version, "virtualmachineinstances"), &self.name, &machine);
+        let uid = eventually("the machine's kind is served", create)?["metadata"]["uid"].take();
+        Ok(json!([{"apiVersion": version, "kind": kind, "name": name, "uid": uid}]))
+    }
+
     /// Waits until a pod of this namespace runs.
     pub fn running(&self, name: &str) -> Result<Pod> {
         eventually(&format!("the pod {name} runs"), || {

@@ -47,8 +47,8 @@ pub fn outside(machine: Machine) -> Result<()> {
     Ok(())
 }
 
-/// Plugs a machine in, and makes it an OVN chassis.
-pub fn chassis(state: &State, host: Host) -> Result<()> {
+/// Plugs a machine in.
+pub fn cables(state: &State, host: Host) -> Result<()> {
     let (machine, Host { name, number }) = (state.machine(host.name), host);
     machine.shell(SETTINGS)?;
     let outside = state.machine(OUTSIDE).net()?;
@@ -65,11 +65,16 @@ pub fn chassis(state: &State, host: Host) -> Result<()> {
         ip address add {}/24 dev eth0
         ip address add {}/64 dev eth0
         ip route add default via 192.0.2.1
-        ip route add default via 2001:db8::1
-        ovsdb-tool create /run/openvswitch/conf.db /usr/share/openvswitch/vswitch.ovsschema",
+        ip route add default via 2001:db8::1",
         host.v4(),
         host.v6()
     ))?;
+    Ok(())
+}
+
+/// Makes a machine an OVN chassis.
+pub fn chassis(machine: Machine, Host { name, number }: Host) -> Result<()> {
+    machine.shell("ovsdb-tool create /run/openvswitch/conf.db /usr/share/openvswitch/vswitch.ovsschema")?;
     machine.start(SWITCH)?;
     // The userspace datapath drops a packet while it resolves the tunnel's far end, so it is told beforehand.
     let peers = NODES.iter().chain([&CONTROL]).filter(|peer| peer.number != number);
@@ -94,12 +99,11 @@ pub fn chassis(state: &State, host: Host) -> Result<()> {
     machine.start(CHASSIS)
 }
 
-/// The node's port in the default VPC. Every private range leads there, so new Subnets need no new routes.
+/// The node's port in the stand-in's default VPC. Every private range leads there, so new Subnets need no new routes.
 pub fn join(machine: Machine, node: Host) -> Result<()> {
     let [v4, v6] = node.join();
     machine.shell(&format!(
-        "sysctl -q net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1
-        ip link add ovn0 address {} mtu {POD_MTU} type veth peer name ovn0-ovs mtu {POD_MTU}
+        "ip link add ovn0 address {} mtu {POD_MTU} type veth peer name ovn0-ovs mtu {POD_MTU}
         sysctl -q net.ipv6.conf.ovn0-ovs.disable_ipv6=1
         ethtool -K ovn0 tx off
         ip link set ovn0-ovs up
@@ -108,7 +112,6 @@ pub fn join(machine: Machine, node: Host) -> Result<()> {
         ip address add {v6}/112 dev ovn0
         for range in 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16; do ip route add $range via 100.64.0.1; done
         ip route add fc00::/7 via fd00:100:64::1
-        nft -f /lab/config/node.nft
         ovs-vsctl --timeout=60 add-port br-int ovn0-ovs -- set interface ovn0-ovs external_ids:iface-id=node-{}",
         node.join_mac(),
         node.name

@@ -122,6 +122,15 @@ impl Sandbox {
         let holder = pod["metadata"]["annotations"][key(OVN, "virtualmachine")].as_str().unwrap_or(&self.name);
         let port = format!("{holder}.{}", self.namespace);
         self.plug(&net, &primary, 0, &port)?;
+        let subnet = api.get(Kind::SUBNET, "", pod.annotation(&key(OVN, "logical_switch")))?;
+        for (address, _) in &primary.addresses {
+            let set = if address.addr().is_ipv4() { "translated4" } else { "translated6" };
+            let element = format!("element inet lab {set} {{ {} }}", address.addr());
+            // An earlier pod may have left the address in the set.
+            let removal =
+                if subnet["spec"]["natOutgoing"] == true { String::new() } else { format!("; delete {element}") };
+            run_words("nft", &format!("add {element}{removal}"))?;
+        }
         let mut statuses = vec![primary.status("kube-ovn")];
         for ((namespace, name), index) in attachments(&pod).into_iter().zip(1..) {
             let attachment = api.get(Kind::ATTACHMENT, &namespace, &name)?;
@@ -136,8 +145,7 @@ impl Sandbox {
                 }
                 "macvlan" => {
                     let interface = read(&format!("{name}.{namespace}"))?;
-                    let link =
-                        format!("link add net{index} link {} address {}", config["master"].text(), interface.mac);
+                    let link = format!("link add net{index} link {}", config["master"].text());
                     run_words("ip", &format!("{link} netns {} type macvlan mode bridge", self.netns))?;
                     net.enter(|| interface.configure())?;
                     interface

@@ -12,14 +12,26 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::ipam::{Cluster, Ipam};
-use super::rows::{Present, TABLES, Wanted};
+use super::network_policies::Workloads;
 use super::topology::Topology;
+use super::transaction::{self, Present, TABLES, Wanted};
 use super::{KUBECONFIG, OVN, joined, key};
 use crate::addresses::{DEFAULT_VPC, Host};
 use crate::api::{Api, Json, Kind};
 use crate::northbound;
 
-const WATCHED: [Kind; 6] = [Kind::VPC, Kind::SUBNET, Kind::IP_POOL, Kind::NAMESPACE, Kind::NODE, Kind::POD];
+const WATCHED: [Kind; 9] = [
+    Kind::VPC,
+    Kind::SUBNET,
+    Kind::IP_POOL,
+    Kind::NAMESPACE,
+    Kind::NODE,
+    Kind::POD,
+    Kind::SERVICE,
+    Kind::ENDPOINT_SLICE,
+    Kind::NETWORK_POLICY,
+];
+const FINALIZER: &str = "kubeovn.io/kube-ovn-controller";
 
 /// Objects by namespace and name. A kind appears once it has been listed.
 type Stores = Arc<Mutex<BTreeMap<Kind, BTreeMap<(Option<String>, Option<String>), Value>>>>;
@@ -31,7 +43,8 @@ pub fn run() -> Result<()> {
     for kind in WATCHED {
         api.spawn(|client| watch(client, kind, stores.clone(), changed.clone()));
     }
-    let mut controller = Controller { api: &api, ipam: Ipam::default(), swept: BTreeMap::new(), held: BTreeSet::new() };
+    let mut controller =
+        Controller { api: &api, ipam: Ipam::default(), swept: BTreeMap::new(), held: BTreeSet::new(), started: false };
     let mut pause = Duration::MAX;
     loop {
         wakeups.recv_timeout(pause).ok();
@@ -45,7 +58,7 @@ pub fn run() -> Result<()> {
             WATCHED.map(|kind| stores[&kind].values().cloned().collect())
         };
         let result = controller.pass(&snapshot).inspect_err(|error| eprintln!("{error:#}"));
-        pause = Duration::from_secs(if result.is_ok() { 30 } else { 1 });
+        pause = Duration::from_secs(if result.is_ok() && !controller.ipam.has_refusals() { 30 } else { 1 });
     }
 }
 
@@ -85,14 +98,23 @@ struct Controller<'a> {
     swept: BTreeMap<String, String>,
     /// The ports that had a pod in the last pass.
     held: BTreeSet<String>,
+    started: bool,
 }
 
 impl Controller<'_> {
     /// OVN comes first: as with kube-ovn, an annotation or a status means that the rows exist.
-    fn pass(&mut self, [vpcs, subnets, pools, namespaces, nodes, pods]: &[Vec<Value>; 6]) -> Result<()> {
-        let topology = Topology::new(vpcs, subnets);
+    fn pass(&mut self, snapshot: &[Vec<Value>; 9]) -> Result<()> {
+        let [vpcs, subnets, pools, namespaces, nodes, pods, services, slices, policies] = snapshot;
+        let topology = Topology::new(vpcs, subnets, nodes);
         let served = self.ipam.update(&Cluster { topology: &topology, pools, namespaces }, pods);
-        self.write_rows(&topology, vpcs)?;
+        let mut wanted = Wanted::default();
+        let balancers = wanted.balancers(services, slices);
+        wanted.network(&topology, &self.ipam.leases, &balancers);
+        let workloads = Workloads { namespaces, pods, leases: &self.ipam.leases };
+        for policy in policies {
+            wanted.network_policy(policy, &workloads);
+        }
+        self.write_rows(&wanted, &topology, vpcs)?;
 
         let mut outcome = Ok(());
         let mut write = |kind: Kind, object: &Value, pointer: &str, fields: Value| {
@@ -102,6 +124,8 @@ impl Controller<'_> {
         };
         for vpc in vpcs {
             write(Kind::VPC, vpc, "/status", topology.vpc_status(vpc.name()));
+            let in_use = subnets.iter().any(|subnet| subnet["spec"]["vpc"] == vpc.name());
+            write(Kind::VPC, vpc, "/metadata", json!({"finalizers": in_use.then_some([FINALIZER])}));
         }
         for object in subnets {
             if let Some(subnet) = topology.subnets.get(object.name()) {
@@ -112,6 +136,7 @@ impl Controller<'_> {
         for (object, node) in nodes.iter().filter_map(|object| Some((object, Host::node(object.name())?))) {
             let annotations = json!({
                 key(OVN, "allocated"): "true",
+                key(OVN, "chassis"): node.name,
                 key(OVN, "logical_switch"): "join",
                 key(OVN, "ip_address"): joined(node.join(), ","),
                 key(OVN, "port_name"): format!("node-{}", node.name),
@@ -127,9 +152,10 @@ impl Controller<'_> {
         outcome
     }
 
-    fn write_rows(&mut self, topology: &Topology, vpcs: &[Value]) -> Result<()> {
+    fn write_rows(&mut self, wanted: &Wanted, topology: &Topology, vpcs: &[Value]) -> Result<()> {
         let present = Present(northbound::select(&TABLES)?);
-        let mut operations = Wanted::new(topology, &self.ipam.leases).operations(&present);
+        let mut operations = wanted.operations(&present);
+        operations.extend(transaction::at_start().into_iter().filter(|_| !self.started));
         let look = |vpc: &Value| format!("{} {}", vpc["metadata"]["resourceVersion"], topology.vpc_status(vpc.name()));
         let custom = vpcs.iter().filter(|vpc| vpc.name() != DEFAULT_VPC);
         let looks: BTreeMap<String, String> = custom.map(|vpc| (vpc.name().into(), look(vpc))).collect();
@@ -144,6 +170,10 @@ impl Controller<'_> {
             northbound::transact(operations)?;
         }
         (self.swept, self.held) = (looks, held);
+        if !std::mem::replace(&mut self.started, true) {
+            // The lab waits for the words that kube-ovn logs at this point.
+            eprintln!("Starting workers");
+        }
         Ok(())
     }
 
@@ -159,6 +189,7 @@ impl Controller<'_> {
         match pointer {
             "/status" => return self.api.patch_status(kind, namespace, object.name(), fields).map(drop),
             "/spec" => patch["spec"] = fields.clone(),
+            "/metadata" => patch["metadata"]["finalizers"] = fields["finalizers"].clone(),
             _ => patch["metadata"]["annotations"] = fields.clone(),
         }
         self.api.patch(kind, namespace, object.name(), &patch).map(drop)

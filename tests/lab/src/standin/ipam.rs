@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
@@ -26,6 +27,8 @@ pub struct Lease {
     pub uid: Option<String>,
     /// `None` while no pod holds it, and empty until that pod is scheduled.
     pub node: Option<String>,
+    /// The next hops that the pod asks for in place of its node.
+    pub north_gateway: Vec<IpAddr>,
 }
 
 pub struct Cluster<'a> {
@@ -40,6 +43,15 @@ pub struct Ipam {
     pub leases: BTreeMap<String, Lease>,
     /// The last address that was chosen in each network. Like kube-ovn, it reuses a released one last.
     cursors: BTreeMap<IpNet, IpAddr>,
+    /// The pods that could not be served, by their UID.
+    refusals: BTreeMap<String, Refusal>,
+}
+
+/// Like kube-ovn, it tries again when the pod changes or after a delay that doubles, and not when an address is released.
+struct Refusal {
+    version: String,
+    first: Instant,
+    last: Instant,
 }
 
 type Annotations = Map<String, Value>;
@@ -60,7 +72,25 @@ impl Ipam {
                 }
         });
         pods.sort_by_key(|pod| pod.annotation(&key(OVN, "allocated")).is_empty());
-        pods.into_iter().map(|pod| (pod, self.serve(cluster, pod))).collect()
+        self.refusals.retain(|uid, _| uids.contains(uid.as_str()));
+        pods.into_iter().filter_map(|pod| Some((pod, self.serve_if_due(cluster, pod)?))).collect()
+    }
+
+    pub fn has_refusals(&self) -> bool {
+        !self.refusals.is_empty()
+    }
+
+    fn serve_if_due(&mut self, cluster: &Cluster, pod: &Value) -> Option<Result<Annotations>> {
+        let [uid, version] = ["uid", "resourceVersion"].map(|field| pod["metadata"][field].text());
+        if self.refusals.get(uid).is_some_and(|it| it.version == version && it.last.elapsed() < it.last - it.first) {
+            return None;
+        }
+        let (result, last) = (self.serve(cluster, pod), Instant::now());
+        let first = self.refusals.remove(uid).map_or(last, |refusal| refusal.first);
+        if result.is_err() {
+            self.refusals.insert(uid.into(), Refusal { version: version.into(), first, last });
+        }
+        Some(result)
     }
 
     fn serve(&mut self, cluster: &Cluster, pod: &Value) -> Result<Annotations> {
@@ -86,13 +116,15 @@ impl Ipam {
                     holder: holder.into(),
                     uid: machine.is_none().then(|| pod["metadata"]["uid"].text().into()),
                     node: None,
+                    north_gateway: Vec::new(),
                 },
             };
             lease.node = Some(node.into());
+            lease.north_gateway = addresses(pod.annotation(&key(provider, "north_gateway")))?;
             let values = [
                 ("allocated", Some("true".into())),
                 ("ip_address", Some(joined(&lease.addresses, ","))),
-                ("mac_address", Some(lease.mac.clone())),
+                ("mac_address", subnet.vpc.is_some().then(|| lease.mac.clone())),
                 ("cidr", Some(subnet.cidrs())),
                 ("gateway", Some(subnet.gateways())),
                 ("logical_switch", Some(subnet.name.clone())),
@@ -111,7 +143,7 @@ impl Ipam {
     fn choose(&mut self, cluster: &Cluster, subnet: &Subnet, pod: &Value) -> Result<Vec<IpAddr>> {
         let leases = self.leases.values().filter(|lease| lease.subnet == subnet.name);
         let mut used: BTreeSet<IpAddr> = leases.flat_map(|lease| lease.addresses.iter().copied()).collect();
-        used.extend(subnet.blocks.iter().map(|block| block.1));
+        used.extend(subnet.blocks.iter().map(|block| block.1).chain(subnet.bfd_addresses()));
         let [fixed, choices] = ["ip_address", "ip_pool"].map(|name| pod.annotation(&key(&subnet.provider, name)));
         let pool = cluster.pool(choices);
         let stated = match (fixed, choices) {
@@ -124,9 +156,9 @@ impl Ipam {
             ensure!(subnet.blocks.iter().any(|block| block.0.contains(address)), "{address} is not in {}", subnet.name);
         }
         let pools = cluster.pools.iter().filter(|pool| pool["spec"]["subnet"] == subnet.name);
-        let mut reserved = ranges(&subnet.spec["excludeIps"]);
-        reserved.extend(pools.flat_map(|pool| ranges(&pool["spec"]["ips"])));
-        let of_pool = pool.map(|pool| ranges(&pool["spec"]["ips"])).unwrap_or_default();
+        let excluded = ranges(&subnet.spec["excludeIps"]);
+        let reserved: Vec<_> = pools.flat_map(|pool| ranges(&pool["spec"]["ips"])).collect();
+        let of_pool = pool.map(|pool| ranges(&pool["spec"]["ips"]));
 
         let mut pick = |network: IpNet| {
             if let Some(address) = stated.iter().find(|address| network.contains(*address)) {
@@ -136,9 +168,15 @@ impl Ipam {
                 network.contains(address)
                     && ![network.network(), network.broadcast()].contains(address)
                     && !used.contains(address)
+                    && !excluded.iter().any(|range| range.contains(address))
             };
-            if of_pool.iter().any(|range| network.contains(range.start())) {
-                return of_pool.iter().cloned().flat_map(walk).find(free);
+            if let Some(ranges) = &of_pool {
+                return ranges
+                    .iter()
+                    .filter(|range| network.contains(range.start()))
+                    .cloned()
+                    .flat_map(walk)
+                    .find(free);
             }
             let cursor = self.cursors.get(&network).copied().unwrap_or(network.network());
             let mut candidates = walk(cursor..=network.broadcast()).skip(1).chain(walk(network.network()..=cursor));
@@ -189,8 +227,7 @@ impl Cluster<'_> {
 fn virtual_machine(pod: &Value) -> Option<&str> {
     let owner =
         pod["metadata"]["ownerReferences"].items().iter().find(|owner| owner["kind"] == "VirtualMachineInstance");
-    let name = owner.map_or_else(|| pod.annotation(&key(OVN, "virtualmachine")), |owner| owner["name"].text());
-    (!name.is_empty()).then_some(name)
+    owner.map(|owner| owner["name"].text())
 }
 
 /// Entries are parted by `;`. Without one, commas part them, unless they join one address of each family.

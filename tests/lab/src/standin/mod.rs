@@ -8,8 +8,11 @@
 pub mod cni;
 pub mod controller;
 mod ipam;
+mod network_policies;
 mod rows;
+mod services;
 mod topology;
+mod transaction;
 
 use std::net::IpAddr;
 
@@ -18,7 +21,8 @@ use serde_json::{Value, json};
 
 use crate::api::Json;
 use crate::handle::Lab;
-use crate::state::setting;
+use crate::state::{State, setting};
+use crate::wait::eventually;
 
 const KUBECONFIG: &str = "/lab/kubeconfig";
 /// The provider of the pod network.
@@ -39,8 +43,20 @@ const KINDS: [[&str; 5]; 5] = [
     ],
 ];
 
+pub fn write_cni(state: &State) -> Result<()> {
+    let plugins = json!({"cniVersion": "1.0.0", "name": "kube-ovn", "plugins": [{"type": "stand-in"}]});
+    state.write("cni/config/stand-in.conflist", plugins.to_string())?;
+    state.write_program("cni/bin/stand-in", "#!/bin/sh\nexec /lab/libexec/lab cni\n")
+}
+
+/// Installs the CRDs, and the default Vpc with its Subnets.
+pub fn install(lab: &Lab) -> Result<()> {
+    install_kinds(lab)?;
+    eventually("the default Vpc is accepted", || lab.apply(include_str!("../../assets/network.yaml"))).map(drop)
+}
+
 /// Installs other projects' own CRDs from `$POSTERN_UPSTREAM`, or else ones that accept any fields.
-pub fn install_kinds(lab: &Lab) -> Result<()> {
+fn install_kinds(lab: &Lab) -> Result<()> {
     if let Some(upstream) = setting("POSTERN_UPSTREAM") {
         let folder = upstream.join("crds").display().to_string();
         return lab.kubectl(&["create", "-f", &folder]).map(drop).context("cannot install $POSTERN_UPSTREAM/crds");
@@ -87,6 +103,17 @@ fn addresses(text: &str) -> Result<Vec<IpAddr>> {
 
 fn joined<T: ToString>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+/// Whether an object has a selector's `matchLabels`. The stand-in reads no `matchExpressions`.
+fn selects(selector: &Value, object: &Value) -> bool {
+    let mut wanted = selector["matchLabels"].as_object().into_iter().flatten();
+    wanted.all(|(name, value)| object["metadata"]["labels"][name] == *value)
+}
+
+/// How an OVN match names an address's family.
+fn field(address: IpAddr) -> &'static str {
+    if address.is_ipv4() { "ip4" } else { "ip6" }
 }
 
 /// A MAC address that follows from a name.

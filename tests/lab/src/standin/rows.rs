@@ -1,105 +1,32 @@
-//! The northbound rows that kube-ovn would keep, and the transaction that gets there.
+//! The routers, switches and ports that kube-ovn would keep.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use serde_json::{Value, json};
+use ipnet::IpNet;
+use serde_json::json;
 
 use super::ipam::Lease;
-use super::topology::{Subnet, Topology};
-use super::{OVN, joined, mac};
+use super::topology::{BfdPort, Subnet, Topology};
+use super::transaction::{CHASSIS, GROUP, POLICY, ROUTE, ROUTER, ROUTER_PORT, Row, SWITCH, SWITCH_PORT, Wanted};
+use super::{OVN, field, joined, mac};
 use crate::addresses::{CONTROL, DEFAULT_VPC, Host, NODES};
 use crate::api::Json;
 use crate::state::sha256;
 
-const ROUTER: &str = "Logical_Router";
-const SWITCH: &str = "Logical_Switch";
-const ROUTER_PORT: &str = "Logical_Router_Port";
-const SWITCH_PORT: &str = "Logical_Switch_Port";
-const POLICY: &str = "Logical_Router_Policy";
-const ROUTE: &str = "Logical_Router_Static_Route";
-const CHASSIS: &str = "Gateway_Chassis";
-const GROUP: &str = "Port_Group";
-pub const TABLES: [&str; 8] = [ROUTER, SWITCH, ROUTER_PORT, SWITCH_PORT, POLICY, ROUTE, CHASSIS, GROUP];
-
-/// The external ids by which the stand-in finds its rows, and knows that they are current.
-const ID: &str = "stand-in-id";
-const SUM: &str = "stand-in-sum";
-
-/// The table and column that hold the rows of a table that is not a root.
-fn holder(table: &str) -> Option<(&'static str, &'static str)> {
-    match table {
-        ROUTER_PORT => Some((ROUTER, "ports")),
-        POLICY => Some((ROUTER, "policies")),
-        ROUTE => Some((ROUTER, "static_routes")),
-        SWITCH_PORT => Some((SWITCH, "ports")),
-        CHASSIS => Some((ROUTER_PORT, "gateway_chassis")),
-        _ => None,
-    }
-}
-
-/// The rows of each of [`TABLES`].
-pub struct Present(pub Vec<Vec<Value>>);
-
-impl Present {
-    fn rows(&self, table: &str) -> impl Iterator<Item = &Value> {
-        TABLES.iter().zip(&self.0).filter(move |(name, _)| **name == table).flat_map(|(_, rows)| rows)
-    }
-
-    /// What kube-ovn does whenever it reconciles a custom Vpc: it removes the policies that it does not expect.
-    pub fn sweep(&self, vpc: &str) -> impl Iterator<Item = Value> {
-        let spared = |ids: &Value| {
-            ["vpc-egress-gateway", "subnet", ID].iter().any(|id| !ids[id].text().is_empty())
-                || ids["isU2ORoutePolicy"] == "true"
-        };
-        self.rows(POLICY).filter(move |policy| !spared(&policy["external_ids"])).map(move |policy| {
-            let mutation = json!(["policies", "delete", ["uuid", policy["_uuid"]]]);
-            json!({"op": "mutate", "table": ROUTER, "where": [["name", "==", vpc]], "mutations": [mutation]})
-        })
-    }
-
-    /// A port that is kept for a virtual machine leaves every port group, whoever owns that.
-    pub fn leave_groups(&self, port: &str) -> Option<Value> {
-        let row = self.rows(SWITCH_PORT).find(|row| row["name"] == port)?;
-        Some(
-            json!({"op": "mutate", "table": GROUP, "where": [], "mutations": [["ports", "delete", ["uuid", row["_uuid"]]]]}),
-        )
-    }
-}
-
-struct Row {
-    table: &'static str,
-    /// Also its `uuid-name`.
-    id: String,
-    parent: String,
-    columns: Value,
-    ids: Vec<(&'static str, String)>,
-    /// The ids of a port group's ports.
-    members: Vec<String>,
-}
-
-/// Parents come before their children.
-#[derive(Default)]
-pub struct Wanted(Vec<Row>);
-
-fn field(address: IpAddr) -> &'static str {
-    if address.is_ipv4() { "ip4" } else { "ip6" }
-}
-
 impl Wanted {
-    pub fn new(topology: &Topology, leases: &BTreeMap<String, Lease>) -> Self {
-        let mut wanted = Self::default();
+    /// `balancers` are the ids of the load balancers of the default VPC.
+    pub fn network(&mut self, topology: &Topology, leases: &BTreeMap<String, Lease>, balancers: &[String]) {
         for (vpc, spec) in &topology.vpcs {
-            wanted.add(ROUTER, "", json!({"name": vpc}));
-            topology.subnets_of(vpc).for_each(|subnet| wanted.subnet(vpc, subnet));
-            if let Some(port) = topology.bfd_subnet(vpc).map(Subnet::router_port) {
-                let name = format!("{port}-{}", CONTROL.name);
-                wanted.add(CHASSIS, &port, json!({"name": name, "chassis_name": CONTROL.name, "priority": 1}));
+            self.add(ROUTER, "", json!({"name": vpc}));
+            topology.subnets_of(vpc).for_each(|subnet| self.subnet(vpc, subnet, balancers));
+            if let Some(port) = topology.bfd_port(vpc) {
+                self.bfd_port(vpc, &port);
             }
             for route in spec["policyRoutes"].items() {
                 let hops: Vec<&str> = super::list(route["nextHopIP"].text()).collect();
                 let priority = route["priority"].as_u64().unwrap_or_default();
-                wanted.policy(vpc, priority, route["match"].text(), route["action"].text(), &hops);
+                self.policy(vpc, priority, route["match"].text(), route["action"].text(), &hops);
             }
         }
         let mut members: BTreeMap<&str, Vec<String>> = BTreeMap::new();
@@ -107,29 +34,33 @@ impl Wanted {
             let subnet = &topology.subnets[&lease.subnet];
             let Some(vpc) = &subnet.vpc else { continue };
             let addresses = format!("{} {}", lease.mac, joined(&lease.addresses, " "));
-            let row = wanted.add(SWITCH_PORT, &subnet.name, json!({"name": port, "addresses": addresses}));
+            let row = self.add(SWITCH_PORT, &subnet.name, json!({"name": port, "addresses": addresses}));
             row.ids = vec![("pod", format!("{}/{}", lease.namespace, lease.holder)), ("ls", subnet.name.clone())];
             if let Some(node) = lease.node.as_deref().filter(|_| vpc == DEFAULT_VPC && subnet.provider == OVN) {
                 members.entry(node).or_default().push(row.id.clone());
+            }
+            for hop in &lease.north_gateway {
+                let own = lease.addresses.iter().filter(|address| address.is_ipv4() == hop.is_ipv4());
+                for address in own.filter(|_| vpc == DEFAULT_VPC) {
+                    self.policy(
+                        vpc,
+                        29250,
+                        &format!("{}.src == {address}", field(*hop)),
+                        "reroute",
+                        &[&hop.to_string()],
+                    );
+                }
             }
         }
         if let Some(join) = topology.subnets.get("join") {
             for (_, gateway) in &join.blocks {
                 let everywhere = if gateway.is_ipv4() { "0.0.0.0/0" } else { "::/0" };
-                wanted.add(ROUTE, DEFAULT_VPC, json!({"ip_prefix": everywhere, "nexthop": gateway}));
+                self.add(ROUTE, DEFAULT_VPC, json!({"ip_prefix": everywhere, "nexthop": gateway}));
             }
             for node in NODES {
-                wanted.node(node, members.remove(node.name).unwrap_or_default());
+                self.node(node, members.remove(node.name).unwrap_or_default());
             }
         }
-        wanted
-    }
-
-    /// A row is known by its name, or else by all of its columns.
-    fn add(&mut self, table: &'static str, parent: &str, columns: Value) -> &mut Row {
-        let identity = columns.get("name").unwrap_or(&columns);
-        let id = format!("row{:.16}", sha256(format!("{table} {parent} {identity}").as_bytes()));
-        self.0.push_mut(Row { table, id, parent: parent.into(), columns, ids: Vec::new(), members: Vec::new() })
     }
 
     fn policy(&mut self, vpc: &str, priority: u64, matches: &str, action: &str, hops: &[&str]) -> &mut Row {
@@ -140,19 +71,65 @@ impl Wanted {
         )
     }
 
-    fn subnet(&mut self, vpc: &str, subnet: &Subnet) {
-        let (name, port) = (&subnet.name, subnet.router_port());
-        let networks = subnet.blocks.iter().map(|(network, gateway)| format!("{gateway}/{}", network.prefix_len()));
-        self.add(SWITCH, "", json!({"name": name}));
+    /// Joins a switch to a router. `addresses` has one for each of the subnet's blocks.
+    fn link(&mut self, vpc: &str, subnet: &Subnet, [port, peer]: [&str; 2], addresses: &[IpAddr]) -> &mut Row {
+        let options = json!(["map", [["router-port", port]]]);
+        self.add(
+            SWITCH_PORT,
+            &subnet.name,
+            json!({"name": peer, "type": "router", "addresses": "router", "options": options}),
+        );
+        let networks =
+            subnet.blocks.iter().zip(addresses).map(|((block, _), own)| format!("{own}/{}", block.prefix_len()));
         self.add(
             ROUTER_PORT,
             vpc,
-            json!({"name": port, "mac": mac(&port), "networks": ["set", networks.collect::<Vec<_>>()]}),
-        );
-        let options = json!(["map", [["router-port", port]]]);
-        let peer =
-            json!({"name": format!("{name}-{vpc}"), "type": "router", "addresses": "router", "options": options});
-        self.add(SWITCH_PORT, name, peer);
+            json!({"name": port, "mac": mac(port), "networks": ["set", networks.collect::<Vec<_>>()]}),
+        )
+    }
+
+    /// Stock OVN runs BFD only on a port that one chassis hosts, and gates a next hop only by a session on the port that
+    /// leads to it. So this is a second port on the subnet, which reroutes use and nothing else does.
+    fn bfd_port(&mut self, vpc: &str, port: &BfdPort) {
+        let BfdPort { name, subnet, addresses, nodes } = port;
+        // A reroute takes the first port whose network holds the next hop, in the order of UUIDs.
+        let uuid = format!("00000000-0000-4000-8000-{:.12}", sha256(name.as_bytes()));
+        self.link(vpc, subnet, [name, &format!("{}-{name}", subnet.name)], addresses).uuid = Some(uuid);
+        let host = nodes.first().map_or(CONTROL.name, String::as_str);
+        self.add(CHASSIS, name, json!({"name": format!("{name}-{host}"), "chassis_name": host, "priority": 1}));
+        // Longer prefixes keep all other traffic on the subnet's own port.
+        let halves = subnet.blocks.iter().flat_map(|(block, _)| block.subnets(block.prefix_len() + 1));
+        for half in halves.flatten() {
+            self.add(ROUTE, vpc, json!({"ip_prefix": half, "output_port": subnet.router_port()}));
+        }
+    }
+
+    /// A private subnet takes traffic from itself, from nodes, and to and from its `allowSubnets`.
+    fn private(&mut self, subnet: &Subnet) -> Vec<String> {
+        let mut acls = vec![(1000, "ip".to_owned(), "drop")];
+        let allowed = subnet.spec["allowSubnets"].items().iter().filter_map(|entry| entry.text().parse::<IpNet>().ok());
+        for (own, gateway) in &subnet.blocks {
+            let (ip, nodes) = (field(*gateway), if gateway.is_ipv4() { "100.64.0.0/16" } else { "fd00:100:64::/112" });
+            acls.push((3000, format!("{ip}.src == {nodes}"), "allow-related"));
+            for other in allowed.clone().chain([*own]).filter(|other| field(other.addr()) == ip) {
+                let either =
+                    format!("({ip}.src == {own} && {ip}.dst == {other}) || ({ip}.src == {other} && {ip}.dst == {own})");
+                acls.push((1001, either, "allow-related"));
+            }
+        }
+        acls.iter()
+            .map(|(priority, matches, action)| self.acl(&subnet.name, "to-lport", *priority, matches, action))
+            .collect()
+    }
+
+    fn subnet(&mut self, vpc: &str, subnet: &Subnet, balancers: &[String]) {
+        let name = &subnet.name;
+        let acls = if subnet.spec["private"] == true { self.private(subnet) } else { Vec::new() };
+        let balancers = if vpc == DEFAULT_VPC && subnet.is_load_balanced() { balancers } else { &[] };
+        self.add(SWITCH, "", json!({"name": name})).references =
+            vec![("acls", acls), ("load_balancer", balancers.to_vec())];
+        let gateways: Vec<IpAddr> = subnet.blocks.iter().map(|block| block.1).collect();
+        self.link(vpc, subnet, [&subnet.router_port(), &format!("{name}-{vpc}")], &gateways);
         for (network, gateway) in &subnet.blocks {
             let matches = format!("{}.dst == {network}", field(*gateway));
             self.policy(vpc, 31000, &matches, "allow", &[]).ids.push(("subnet", name.clone()));
@@ -166,7 +143,7 @@ impl Wanted {
         let addresses = format!("{} {}", node.join_mac(), joined(node.join(), " "));
         self.add(SWITCH_PORT, "join", json!({"name": format!("node-{}", node.name), "addresses": addresses}));
         let group = format!("node.{}", node.name);
-        self.add(GROUP, "", json!({"name": group})).members = members;
+        self.add(GROUP, "", json!({"name": group})).references = vec![("ports", members)];
         for hop in node.join() {
             let ip = field(hop);
             let to_node = (30000, format!("{ip}.dst == {}", node.address_like(hop)));
@@ -175,46 +152,5 @@ impl Wanted {
                 row.ids.push(("node", node.name.into()));
             }
         }
-    }
-
-    pub fn operations(&self, present: &Present) -> Vec<Value> {
-        let rows = TABLES.iter().flat_map(|table| present.rows(table).map(move |row| (*table, row)));
-        let ours: BTreeMap<&str, (&str, &Value)> =
-            rows.filter_map(|(table, row)| Some((row["external_ids"][ID].as_str()?, (table, row)))).collect();
-        let reference =
-            |id: &str| ours.get(id).map_or(json!(["named-uuid", id]), |(_, row)| json!(["uuid", row["_uuid"]]));
-        let mut stale = ours.clone();
-        let mut operations = Vec::new();
-        for Row { table, id, parent, columns, ids, members } in &self.0 {
-            let sum = format!("{:.16}", sha256(format!("{columns} {ids:?} {members:?}").as_bytes()));
-            let existing = stale.remove(id.as_str());
-            if existing.is_some_and(|(_, row)| row["external_ids"][SUM] == sum) {
-                continue;
-            }
-            let mut row = columns.clone();
-            let marks = [("vendor", "kube-ovn".into()), (ID, id.clone()), (SUM, sum)];
-            row["external_ids"] = json!(["map", ids.iter().chain(&marks).collect::<Vec<_>>()]);
-            if *table == GROUP {
-                row["ports"] = json!(["set", members.iter().map(|member| reference(member)).collect::<Vec<_>>()]);
-            }
-            if existing.is_some() {
-                operations.push(
-                    json!({"op": "update", "table": table, "where": [["_uuid", "==", reference(id)]], "row": row}),
-                );
-                continue;
-            }
-            operations.push(json!({"op": "insert", "table": table, "uuid-name": id, "row": row}));
-            operations.extend(holder(table).map(|(holder, column)| {
-                let mutation = json!([column, "insert", reference(id)]);
-                json!({"op": "mutate", "table": holder, "where": [["name", "==", parent]], "mutations": [mutation]})
-            }));
-        }
-        operations.extend(stale.into_iter().map(|(id, (table, _))| match holder(table) {
-            Some((holder, column)) => {
-                json!({"op": "mutate", "table": holder, "where": [], "mutations": [[column, "delete", reference(id)]]})
-            }
-            None => json!({"op": "delete", "table": table, "where": [["_uuid", "==", reference(id)]]}),
-        }));
-        operations
     }
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::{OVN, addresses, joined, list};
+use super::{OVN, addresses, joined, list, selects};
 use crate::addresses::DEFAULT_VPC;
 use crate::api::Json;
 
@@ -55,6 +55,19 @@ impl Subnet {
         format!("{}-{}", self.vpc.as_deref().unwrap_or_default(), self.name)
     }
 
+    pub fn is_load_balanced(&self) -> bool {
+        self.name != "join" && self.spec["enableLb"] != false
+    }
+
+    /// The last but one address of each block, which is kept for a BFD port.
+    pub fn bfd_addresses(&self) -> Vec<IpAddr> {
+        let last_but_one = |(network, _): &(IpNet, IpAddr)| match network.broadcast() {
+            IpAddr::V4(last) => IpAddr::V4((last.to_bits() - 1).into()),
+            IpAddr::V6(last) => IpAddr::V6((last.to_bits() - 1).into()),
+        };
+        self.blocks.iter().map(last_but_one).collect()
+    }
+
     /// The fields that kube-ovn fills in.
     pub fn defaults(&self) -> Value {
         let protocol = match self.blocks[..] {
@@ -65,13 +78,24 @@ impl Subnet {
         let mut spec = json!({"gateway": self.gateways(), "provider": self.provider, "protocol": protocol});
         if let Some(vpc) = &self.vpc {
             spec["vpc"] = vpc.as_str().into();
+            spec["enableLb"] = self.is_load_balanced().into();
         }
         spec
     }
 }
 
+pub struct BfdPort<'a> {
+    pub name: String,
+    /// The only subnet whose next hops it can gate.
+    pub subnet: &'a Subnet,
+    pub addresses: Vec<IpAddr>,
+    /// Those that `nodeSelector` picks. The first hosts it, or with none, `control`.
+    pub nodes: Vec<String>,
+}
+
 #[derive(Debug, Default)]
 pub struct Topology {
+    nodes: Vec<Value>,
     /// Each Vpc's spec.
     pub vpcs: BTreeMap<String, Value>,
     pub subnets: BTreeMap<String, Subnet>,
@@ -80,9 +104,9 @@ pub struct Topology {
 }
 
 impl Topology {
-    pub fn new(vpcs: &[Value], subnets: &[Value]) -> Self {
+    pub fn new(vpcs: &[Value], subnets: &[Value], nodes: &[Value]) -> Self {
         let vpcs = vpcs.iter().map(|vpc| (vpc.name().to_owned(), vpc["spec"].clone())).collect();
-        let mut topology = Self { vpcs, ..Self::default() };
+        let mut topology = Self { vpcs, nodes: nodes.to_vec(), ..Self::default() };
         // Of two that overlap, the older stays.
         let mut subnets: Vec<&Value> = subnets.iter().collect();
         subnets.sort_by_key(|subnet| subnet["metadata"]["creationTimestamp"].text());
@@ -119,14 +143,18 @@ impl Topology {
         named.or_else(|| self.subnets_of(vpc).find(|subnet| subnet.spec["default"] == true))
     }
 
-    /// Stock OVN runs BFD only on the next hop's own router port, so a subnet's port is the Vpc's BFD port.
-    pub fn bfd_subnet(&self, vpc: &str) -> Option<&Subnet> {
-        let subnet = self.default_subnet(vpc).or_else(|| self.subnets_of(vpc).next());
-        subnet.filter(|_| self.vpcs[vpc]["bfdPort"]["enabled"] == true)
+    pub fn bfd_port(&self, vpc: &str) -> Option<BfdPort<'_>> {
+        let spec = Some(&self.vpcs[vpc]["bfdPort"]).filter(|spec| spec["enabled"] == true)?;
+        let subnet = self.default_subnet(vpc).or_else(|| self.subnets_of(vpc).next())?;
+        let selector = &spec["nodeSelector"];
+        let nodes = self.nodes.iter().filter(|node| !selector.is_null() && selects(selector, node));
+        let nodes = nodes.map(|node| node.name().to_owned()).collect();
+        Some(BfdPort { name: format!("bfd@{vpc}"), subnet, addresses: subnet.bfd_addresses(), nodes })
     }
 
     pub fn vpc_status(&self, vpc: &str) -> Value {
-        let bfd = self.bfd_subnet(vpc).map(|subnet| json!({"name": subnet.router_port(), "ip": subnet.gateways()}));
+        let bfd =
+            self.bfd_port(vpc).map(|it| json!({"name": it.name, "ip": joined(it.addresses, ","), "nodes": it.nodes}));
         json!({
             "router": vpc,
             "standby": true,
