@@ -98,14 +98,16 @@ ovn:
     # that, so its certificate may not. The CA is checked either way.
     verifyName: false
 
-# Destinations that no gateway may capture, such as node-local DNS. Subnets, nodes and ServiceCIDR objects are found
-# unaided. Kubernetes before 1.33 serves no ServiceCIDR objects, so there list the Service ranges too.
+# Destinations that no gateway may capture, besides subnets, nodes, the API server, link-local addresses and ServiceCIDR
+# objects. Kubernetes before 1.33 serves no ServiceCIDR objects, so there list the Service ranges.
 clusterCIDRs: []
 
 tenancy:
   # If not empty, only gateways in these namespaces may reach beyond their own, whoever asks. Set it when a GitOps
   # tool applies tenants' manifests as an administrator.
   privilegedNamespaces: []
+  # A gateway of a custom VPC carries nothing to nodes, the API server or the default VPC's subnets, except to these CIDRs.
+  openToCustomVPCs: []
   # Deny a kubeovn.io gateway that oversteps, where the default is to warn. Off so that installing breaks no one.
   enforceOnKubeOvn: false
   # The identities of kube-ovn itself, whose updates are never refused.

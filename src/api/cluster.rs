@@ -154,6 +154,8 @@ tables! {
     namespaces: views::Namespace = "", "v1", "Namespace", "namespaces";
     nodes: views::Node = "", "v1", "Node", "nodes";
     pods: views::Pod = "", "v1", "Pod", "pods";
+    services: views::Service = "", "v1", "Service", "services";
+    endpoint_slices: views::EndpointSlice = "discovery.k8s.io", "v1", "EndpointSlice", "endpointslices";
     service_cidrs: views::ServiceCidr = "networking.k8s.io", "v1", "ServiceCIDR", "servicecidrs";
     network_policies: views::NetworkPolicy = "networking.k8s.io", "v1", "NetworkPolicy", "networkpolicies";
     antrea_gateways: views::AntreaGateway = "multicluster.crd.antrea.io", "v1alpha1", "Gateway", "gateways";

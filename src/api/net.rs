@@ -51,6 +51,8 @@ impl fmt::Display for Family {
 pub struct NetSet(Vec<IpNet>);
 
 impl NetSet {
+    pub const EMPTY: Self = Self(Vec::new());
+
     pub fn everything() -> Self {
         Self(Family::ALL.map(Family::everything).into())
     }
@@ -76,6 +78,11 @@ impl NetSet {
 
     pub fn contains(&self, address: IpAddr) -> bool {
         !self.touching(address.into()).is_empty()
+    }
+
+    /// Whether every address of `net` is in the set.
+    pub fn covers(&self, net: IpNet) -> bool {
+        matches!(self.touching(net), [own] if own.contains(&net))
     }
 
     /// Whether the two sets share an address of `family`.

@@ -13,9 +13,9 @@ use crate::{
         Cluster, Key,
         gateway::{LABEL, status::BfdState},
         net::{Family, NetSet},
-        views::{Budget, Deployment, ReplicaSet, ServiceCidr, comma_list},
+        views::{Budget, Deployment, EndpointSlice, ReplicaSet, Service, ServiceCidr, comma_list},
     },
-    egress::plan::{Config, Fabric, Port, names},
+    egress::plan::{Fabric, Port, Topology, names},
     input,
     ovn::{Action, Policy, Rows},
 };
@@ -23,6 +23,8 @@ use crate::{
 /// What planning reads, besides pods and what admission reads.
 pub const PLANNED: &[Shelf] = &[
     Shelf::global::<ServiceCidr>(),
+    Shelf::namespaced::<Service>(),
+    Shelf::namespaced::<EndpointSlice>(),
     Shelf::labelled::<Deployment>(LABEL),
     Shelf::labelled::<ReplicaSet>(LABEL),
     Shelf::labelled::<Budget>(LABEL),
@@ -54,12 +56,28 @@ impl Picture {
         let reported = pod["status"]["podIPs"].as_array().into_iter().flatten().map(|entry| &entry["ip"]);
         let lists = allocated.chain(reported).chain([&pod["status"]["podIP"]]).filter_map(Value::as_str);
         self.held.extend(lists.flat_map(comma_list::<IpAddr>));
+        self.add_attached_ports(&key, pod);
         let Some(switch) = annotation(pod, "logical_switch").or(subnet) else { return };
         let listed = annotation(pod, "ip_address").or(pod["status"]["podIP"].as_str()).unwrap_or_default();
         let addresses = comma_list(listed);
         let name = names::port(annotation(pod, "virtualmachine").unwrap_or(&key.name), &key.namespace);
         self.ports.insert(name.clone(), Port { addresses, switch: switch.into(), pod: Some(key.to_string()) });
         self.pods.insert(key, name);
+    }
+
+    /// Where kube-ovn is not the pod's primary network, one of these is its port.
+    fn add_attached_ports(&mut self, key: &Key, pod: &Value) {
+        let annotations = &pod["metadata"]["annotations"];
+        for (name, switch) in annotations.as_object().into_iter().flatten() {
+            let Some(provider) = name.strip_suffix(".ovn.kubernetes.io/logical_switch") else { continue };
+            let value = |name: &str| annotations[format!("{provider}.ovn.kubernetes.io/{name}")].as_str();
+            let name =
+                format!("{}.{provider}.ovn", names::port(value("virtualmachine").unwrap_or(&key.name), &key.namespace));
+            let (addresses, switch) =
+                (comma_list(value("ip_address").unwrap_or_default()), switch.as_str().unwrap_or_default());
+            self.ports.insert(name.clone(), Port { addresses, switch: switch.into(), pod: Some(key.to_string()) });
+            self.pods.entry(key.clone()).or_insert(name);
+        }
     }
 
     /// Takes any object of a cluster, and keeps what it says of ports.
@@ -120,11 +138,9 @@ impl Fabric for Picture {
     }
 }
 
-/// The destinations of a family that a gateway can capture.
-pub fn outside(family: Family, cluster: &Cluster, config: &Config) -> NetSet {
-    let services = cluster.service_cidrs.iter().flat_map(|(_, range)| range.cidrs());
-    let inside = services.chain(config.cluster_cidrs.networks()).copied().collect();
-    NetSet::from_iter([family.everything()]).without(&inside)
+/// The destinations of a family that a gateway can capture, in the default VPC or in a custom one.
+pub fn outside(family: Family, topology: &Topology, in_default_vpc: bool) -> NetSet {
+    NetSet::from_iter([family.everything()]).without(topology.uncaptured(in_default_vpc))
 }
 
 /// A part of `outside`, in whichever way is shorter to say.

@@ -67,6 +67,7 @@ impl Settings {
             } else {
                 self.cluster_cidrs.iter().copied().collect()
             },
+            open_to_custom_vpcs: list("open-to-custom-vpcs").filter_map(|cidr| options::network(cidr).ok()).collect(),
             agent: Agent {
                 image: self.agent_image.as_deref().or(flag("agent-image")).unwrap_or_default().into(),
                 pull_secrets: list("agent-pull-secrets").map(Into::into).collect(),

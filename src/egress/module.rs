@@ -42,6 +42,7 @@ impl runtime::Module for Module {
         };
         watches.require::<views::Pod>().labelled::<views::Deployment>(LABEL);
         watches.labelled::<views::ReplicaSet>(LABEL).labelled::<views::Budget>(LABEL);
+        watches.require::<views::Service>().one::<views::EndpointSlice>(views::EndpointSlice::API_SERVER);
         register(host.registry, runtime.clone(), ovn.clone());
         host.spawn(controller::run(runtime.clone(), ovn, self.plan, self.mode));
     }

@@ -100,6 +100,8 @@ fn observe() -> Grant {
         on::<views::Deployment>(WATCH),
         on::<views::ReplicaSet>(WATCH),
         on::<views::Budget>(WATCH),
+        on::<views::Service>(WATCH),
+        named(views::EndpointSlice::API_SERVER.1, on::<views::EndpointSlice>(WATCH)),
     ]);
     grant
 }

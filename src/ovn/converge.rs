@@ -39,6 +39,12 @@ impl Edits {
     }
 }
 
+/// A set of references in the cache's order, so that equal sets compare equal.
+fn references(mut rows: Vec<Atom>) -> Datum {
+    rows.sort_by_key(|row| if let Atom::Uuid(uuid) = row { *uuid } else { Uuid::MAX });
+    Datum::Set(rows)
+}
+
 /// Unique keys, each with its table.
 type Claims = BTreeSet<(&'static str, String)>;
 
@@ -99,12 +105,16 @@ impl<'a> Draft<'a> {
     pub fn converge(mut self, wanted: &Rows) -> Result<(Edits, Claims), Obstacle> {
         let northbound = self.northbound;
         for (name, networks) in &wanted.address_sets {
-            self.collection(&northbound.address_sets, name, &networks.iter().map(AddressSet::spell).collect())?;
+            let members = networks.iter().map(AddressSet::spell).collect();
+            self.collection(&northbound.address_sets, name, &members, Row::new())?;
         }
+        let mut acls = self.acls(wanted)?;
         for (name, ports) in &wanted.port_groups {
             let ports = ports.iter().flat_map(|port| northbound.switching.ports.rows(port)).copied().collect();
-            self.collection(&northbound.port_groups, name, &ports)?;
+            let acls = Row::from([("acls".into(), references(acls.remove(name.as_str()).unwrap_or_default()))]);
+            self.collection(&northbound.port_groups, name, &ports, acls)?;
         }
+        self.marks(&wanted.marks);
         let sessions: Vec<_> =
             wanted.bfd.iter().map(|bfd| Ok((bfd.dst_ip, self.session(bfd)?))).collect::<Result<_, _>>()?;
         self.policies(wanted, &sessions)?;
@@ -122,13 +132,26 @@ impl<'a> Draft<'a> {
         Ok((self.edits, self.claims))
     }
 
+    /// Deletes the owner's BFD sessions whose router port is gone, and nothing else.
+    pub fn prune(mut self) -> Edits {
+        let northbound = self.northbound;
+        for (uuid, session) in northbound.bfd.of(&self.owner.key) {
+            if !northbound.has_router_port(&session.logical_port) {
+                self.delete::<BfdSession>(uuid, &session.key().unwrap_or_default(), ", as its port is gone");
+            }
+        }
+        self.edits
+    }
+
     fn collection<R: Collection>(
         &mut self,
         table: &'a Table<R>,
         name: &str,
         members: &BTreeSet<R::Member>,
+        other_columns: Row,
     ) -> Result<(), Obstacle> {
         let mut columns = R::new(name, Labels::of(self.owner)).columns();
+        columns.extend(other_columns);
         let Some((uuid, present)) = self.claim(table, name, false)? else {
             self.guard_absent::<R>(vec![Condition::equals("name", Datum::one(name))]);
             columns.insert(R::MEMBERS.into(), Datum::set(members.iter().map(R::atom)));
@@ -247,11 +270,8 @@ impl<'a> Draft<'a> {
             labels: Labels::of_policy(self.owner, &policy.name),
             ..RouterPolicy::default()
         });
-        let mut linked: Vec<_> =
-            sessions.iter().filter(|(ip, _)| gated && next_hops.contains(ip)).map(|(_, row)| row.clone()).collect();
-        // In the cache's order, so that equal sets compare equal.
-        linked.sort_by_key(|row| if let Atom::Uuid(uuid) = row { *uuid } else { Uuid::MAX });
-        columns.insert("bfd_sessions".into(), Datum::Set(linked));
+        let linked = sessions.iter().filter(|(ip, _)| gated && next_hops.contains(ip)).map(|(_, row)| row.clone());
+        columns.insert("bfd_sessions".into(), references(linked.collect()));
         Ok(columns)
     }
 

@@ -6,8 +6,8 @@
 //! ```
 //!
 //! A row is ours when its `external_ids` hold `vendor=postern` and name a gateway. No other row is ever written, except
-//! for the `policies` column of a router. The rows of Networks have a cache, a lock and marks of their own: see
-//! [`Switchboard`].
+//! for the `policies` column of a router and the `qos_rules` column of a switch. The rows of Networks have a cache, a
+//! lock and marks of their own: see [`Switchboard`].
 
 mod converge;
 mod fence;
@@ -17,6 +17,7 @@ mod record;
 mod records;
 mod rows;
 mod segments;
+mod switch_rules;
 mod table;
 mod topology;
 mod transaction;
@@ -25,9 +26,9 @@ use std::ops::Deref;
 
 pub use fence::Fence;
 pub use northbound::{Changes, Northbound};
-pub use rows::{Action, Bfd, ForeignPolicy, Owner, OwnerKey, Policy, Rows};
+pub use rows::{Acl, Action, Bfd, Direction, ForeignPolicy, Mark, Owner, OwnerKey, Policy, Rows, Verdict};
 pub use segments::{Intent, Segment, Switchboard, Touched};
-pub use topology::Port;
+pub use topology::{Port, RouterPort};
 pub use transaction::{Obstacle, Transaction};
 
 use crate::ovsdb::{self, Client, Limits, Replica};

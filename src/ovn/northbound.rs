@@ -9,9 +9,9 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    Action, Bfd, ForeignPolicy, Owner, OwnerKey, Policy, Port, Rows,
+    Action, Bfd, ForeignPolicy, Owner, OwnerKey, Policy, Port, RouterPort, Rows,
     record::Record,
-    records::{AddressSet, BfdSession, PortGroup, RouterPolicy},
+    records::{AclRule, AddressSet, BfdSession, PortGroup, QosRule, RouterPolicy},
     table::Table,
     topology::{Routing, Switching},
 };
@@ -19,7 +19,7 @@ use crate::ovsdb::{Change, Replica, Schema, Selection, Uuid};
 
 pub(super) const ROUTER: &str = "Logical_Router";
 const ROUTER_PORT: &str = "Logical_Router_Port";
-const SWITCH: &str = "Logical_Switch";
+pub(super) const SWITCH: &str = "Logical_Switch";
 const SWITCH_PORT: &str = "Logical_Switch_Port";
 
 /// Past this many names nobody is taking the changes, as on a standby, and `everything` stands for them.
@@ -34,7 +34,9 @@ pub struct Changes {
     pub owners: BTreeSet<OwnerKey>,
     /// Logical switch ports that were added, removed or changed.
     pub ports: BTreeSet<String>,
-    /// Routers that appeared or vanished, or whose ports did.
+    /// The addresses of ports that were removed, each with the name of its switch.
+    pub released: BTreeSet<(String, IpAddr)>,
+    /// Routers that appeared or vanished, or whose ports changed.
     pub routers: BTreeSet<String>,
 }
 
@@ -51,6 +53,8 @@ pub struct Northbound {
     pub(super) port_groups: Table<PortGroup>,
     pub(super) bfd: Table<BfdSession>,
     pub(super) policies: Table<RouterPolicy>,
+    pub(super) acls: Table<AclRule>,
+    pub(super) qos: Table<QosRule>,
     pub(super) switching: Switching,
     pub(super) routing: Routing,
     /// The optional columns that this server lacks.
@@ -67,6 +71,15 @@ impl Northbound {
         !self.routing.ports.rows(name).is_empty()
     }
 
+    pub fn router_port(&self, name: &str) -> Option<RouterPort> {
+        self.routing.port(name)
+    }
+
+    /// The names of a switch's ports that lead to routers.
+    pub fn ports_to_routers(&self, switch: &str) -> Vec<String> {
+        self.switching.router_ports(switch)
+    }
+
     /// The logical switch port of this name.
     pub fn port(&self, name: &str) -> Option<Port> {
         self.switching.port(*self.switching.ports.rows(name).first()?)
@@ -77,14 +90,14 @@ impl Northbound {
         self.switching.all()
     }
 
-    /// Whether the session exists and its status is `up`.
+    /// Whether the session exists, and OVN forwards to its peer.
     pub fn bfd_up(&self, logical_port: &str, ip: IpAddr) -> bool {
         self.bfd.find(&BfdSession::key_of(logical_port, ip)).is_some_and(|(_, session)| session.is_up())
     }
 
     /// Everyone who has rows, once for each key and in the order of keys.
     pub fn owners(&self) -> Vec<Owner> {
-        let sets = self.address_sets.owners().chain(self.port_groups.owners());
+        let sets = self.address_sets.owners().chain(self.port_groups.owners()).chain(self.qos.owners());
         let owners: BTreeMap<_, _> = sets.chain(self.bfd.owners()).chain(self.policies.owners()).collect();
         owners.into_iter().map(|(key, uid)| Owner { key: key.clone(), uid: uid.to_owned() }).collect()
     }
@@ -94,6 +107,7 @@ impl Northbound {
     pub fn rows(&self, key: &OwnerKey) -> Option<Rows> {
         let present = self.address_sets.has_owner(key)
             || self.port_groups.has_owner(key)
+            || self.qos.has_owner(key)
             || self.bfd.has_owner(key)
             || self.policies.has_owner(key);
         let port_names = |group: &PortGroup| {
@@ -106,6 +120,8 @@ impl Northbound {
             port_groups: self.port_groups.of(key).map(|(_, group)| (group.name.clone(), port_names(group))).collect(),
             bfd: self.bfd.of(key).filter_map(|(_, session)| bfd(session)).collect(),
             policies: self.policies.of(key).filter_map(|(_, record)| policy(record)).collect(),
+            acls: self.acls_of(key),
+            marks: self.marks_of(key),
         };
         present.then(|| rows.normalized())
     }
@@ -169,10 +185,12 @@ impl Replica for Northbound {
             (PortGroup::TABLE, PortGroup::COLUMNS.to_vec()),
             (BfdSession::TABLE, BfdSession::COLUMNS.to_vec()),
             (RouterPolicy::TABLE, [RouterPolicy::COLUMNS, &optional].concat()),
+            (AclRule::TABLE, AclRule::COLUMNS.to_vec()),
+            (QosRule::TABLE, QosRule::COLUMNS.to_vec()),
             (ROUTER, vec!["name", "ports", "policies"]),
-            (ROUTER_PORT, vec!["name"]),
-            (SWITCH, vec!["name", "ports"]),
-            (SWITCH_PORT, vec!["name", "addresses", "dynamic_addresses", "external_ids"]),
+            (ROUTER_PORT, vec!["name", "status"]),
+            (SWITCH, vec!["name", "ports", "qos_rules"]),
+            (SWITCH_PORT, vec!["name", "type", "addresses", "dynamic_addresses", "external_ids"]),
         ]);
         for (table, columns) in &selection {
             if let Some(column) = columns.iter().find(|column| !schema.has(table, column)) {
@@ -192,8 +210,13 @@ impl Replica for Northbound {
             PortGroup::TABLE => self.port_groups.apply(uuid, change, &mut changes.owners),
             BfdSession::TABLE => self.bfd.apply(uuid, change, &mut changes.owners),
             RouterPolicy::TABLE => self.policies.apply(uuid, change, &mut changes.owners),
-            SWITCH => changes.ports.extend(self.switching.apply_switch(uuid, change)),
-            SWITCH_PORT => changes.ports.extend(self.switching.apply_port(uuid, change)),
+            AclRule::TABLE => self.acls.apply(uuid, change, &mut changes.owners),
+            QosRule::TABLE => self.qos.apply(uuid, change, &mut changes.owners),
+            SWITCH => {
+                let rules = self.switching.apply_switch(uuid, change, changes);
+                changes.owners.extend(rules.into_iter().filter_map(|uuid| self.qos.get(uuid)?.labels.owner()));
+            }
+            SWITCH_PORT => self.switching.apply_port(uuid, change, changes),
             ROUTER_PORT => changes.routers.extend(self.routing.apply_port(uuid, change)),
             ROUTER => {
                 let (routers, policies) = self.routing.apply_router(uuid, change);
@@ -202,12 +225,13 @@ impl Replica for Northbound {
             }
             _ => {}
         }
-        if changes.everything || changes.owners.len() + changes.ports.len() + changes.routers.len() > MOST_CHANGES {
+        let count = changes.owners.len() + changes.ports.len() + changes.released.len() + changes.routers.len();
+        if changes.everything || count > MOST_CHANGES {
             *changes = Changes::everything();
         }
     }
 
     fn needs_reload(&self) -> bool {
-        self.address_sets.incomplete || self.port_groups.incomplete
+        self.address_sets.incomplete || self.port_groups.incomplete || self.acls.incomplete
     }
 }

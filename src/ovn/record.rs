@@ -6,7 +6,7 @@ use super::{
     OwnerKey,
     labels::{GATEWAY, Labels},
 };
-use crate::ovsdb::{Datum, Row, Uuid};
+use crate::ovsdb::{Atom, Datum, Row, Uuid};
 
 /// A row of a table that holds rows of ours.
 pub(super) trait Record: Default {
@@ -123,6 +123,34 @@ impl Column for u16 {
 
     fn datum(&self) -> Datum {
         Datum::one(i64::from(*self))
+    }
+}
+
+impl Column for i64 {
+    fn patch(&mut self, difference: Datum) {
+        *self = difference.integer().unwrap_or_default();
+    }
+
+    fn datum(&self) -> Datum {
+        Datum::one(*self)
+    }
+}
+
+impl Column for BTreeMap<String, i64> {
+    fn patch(&mut self, difference: Datum) {
+        let Datum::Map(pairs) = difference else { return };
+        for pair in pairs {
+            if let (Atom::String(key), Atom::Number(number)) = pair
+                && let Some(value) = number.as_i64()
+                && self.remove(&key) != Some(value)
+            {
+                self.insert(key, value);
+            }
+        }
+    }
+
+    fn datum(&self) -> Datum {
+        Datum::map(self.iter().map(|(key, value)| (key, *value)))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Rows of the four tables that we write, exactly as the database has them, so that any edit shows.
+//! Rows of the tables that we write, exactly as the database has them, so that any edit shows.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -84,7 +84,7 @@ impl Collection for AddressSet {
 pub(super) struct PortGroup {
     pub name: String,
     pub ports: BTreeSet<Uuid>,
-    acls: BTreeSet<Uuid>,
+    pub acls: BTreeSet<Uuid>,
     labels: Labels,
 }
 
@@ -136,8 +136,9 @@ pub(super) struct BfdSession {
 }
 
 impl BfdSession {
+    /// OVN forwards on `init` too, which every session passes through when its port moves to another chassis.
     pub fn is_up(&self) -> bool {
-        self.status.as_deref() == Some("up")
+        matches!(self.status.as_deref(), Some("up" | "init"))
     }
 
     pub fn key_of(logical_port: &str, dst_ip: impl std::fmt::Display) -> String {
@@ -189,5 +190,53 @@ impl Record for RouterPolicy {
             "bfd_sessions": bfd_sessions, "options": options, "external_ids": labels,
         }
         unwatched { "chain": chain, "jump_chain": jump_chain }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct AclRule {
+    pub direction: String,
+    pub tier: i64,
+    pub priority: u16,
+    pub expression: String,
+    pub action: String,
+    pub label: i64,
+    pub options: BTreeMap<String, String>,
+    pub labels: Labels,
+}
+
+impl Record for AclRule {
+    const TABLE: &'static str = "ACL";
+
+    columns! {
+        set {
+            "direction": direction, "tier": tier, "priority": priority, "match": expression, "action": action,
+            "label": label, "options": options, "external_ids": labels,
+        }
+    }
+
+    fn shed(&mut self) -> bool {
+        !std::mem::take(&mut self.expression).is_empty()
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct QosRule {
+    pub direction: String,
+    pub priority: u16,
+    pub expression: String,
+    pub action: BTreeMap<String, i64>,
+    pub bandwidth: BTreeMap<String, i64>,
+    pub labels: Labels,
+}
+
+impl Record for QosRule {
+    const TABLE: &'static str = "QoS";
+
+    columns! {
+        set {
+            "direction": direction, "priority": priority, "match": expression, "action": action,
+            "bandwidth": bandwidth, "external_ids": labels,
+        }
     }
 }

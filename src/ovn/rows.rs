@@ -40,6 +40,8 @@ pub struct Rows {
     pub port_groups: BTreeMap<String, BTreeSet<String>>,
     pub bfd: Vec<Bfd>,
     pub policies: Vec<Policy>,
+    pub acls: Vec<Acl>,
+    pub marks: Vec<Mark>,
 }
 
 impl Rows {
@@ -53,6 +55,8 @@ impl Rows {
             *networks = networks.iter().map(IpNet::trunc).collect();
         }
         self.bfd.sort();
+        self.acls.sort_by(|a, b| a.name.cmp(&b.name));
+        self.marks.sort_by(|a, b| a.name.cmp(&b.name));
         self.policies.sort_by(|a, b| b.priority.cmp(&a.priority).then_with(|| a.name.cmp(&b.name)));
         for policy in &mut self.policies {
             if let Action::Reroute { next_hops, bfd } = &mut policy.action {
@@ -97,6 +101,72 @@ pub enum Action {
         /// Whether to link the owner's BFD sessions to these next hops.
         bfd: bool,
     },
+}
+
+/// An ACL. It applies on every switch where its port group has a port.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Acl {
+    /// What identifies the ACL among its owner's.
+    pub name: String,
+    /// One of the owner's port groups.
+    pub port_group: String,
+    pub direction: Direction,
+    pub priority: u16,
+    /// The `match` column.
+    pub expression: String,
+    pub verdict: Verdict,
+    /// Stored with a new connection that matches, unless it is 0.
+    pub label: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Direction {
+    /// As a packet enters the switch, once load balancers have rewritten its destination.
+    FromLport,
+    /// As it leaves the switch.
+    ToLport,
+}
+
+impl Direction {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::FromLport => "from-lport",
+            Self::ToLport => "to-lport",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    /// Leaves the decision to the next tier, where network policies are.
+    Pass,
+    Drop,
+    /// Also makes the switch track connections.
+    AllowRelated,
+}
+
+impl Verdict {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Pass => "pass",
+            Self::Drop => "drop",
+            Self::AllowRelated => "allow-related",
+        }
+    }
+}
+
+/// A `QoS` rule that sets `pkt.mark` as a packet enters a switch. The mark lasts until the packet leaves its node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Mark {
+    /// What identifies the rule among its owner's.
+    pub name: String,
+    pub switches: BTreeSet<String>,
+    /// The `match` column.
+    pub expression: String,
+    pub value: u32,
 }
 
 /// A router policy that someone else wrote.

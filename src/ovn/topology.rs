@@ -1,12 +1,15 @@
 //! Switches, routers and their ports, which we read and others write.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     net::IpAddr,
     sync::Arc,
 };
 
-use super::record::toggle;
+use super::{
+    Changes,
+    record::{Column, toggle},
+};
 use crate::ovsdb::{Change, Datum, Row, Uuid};
 
 /// A logical switch port.
@@ -17,6 +20,13 @@ pub struct Port {
     pub switch: String,
     /// The `namespace/name` of the pod that the port was made for.
     pub pod: Option<String>,
+}
+
+/// A logical router port.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RouterPort {
+    /// The chassis that hosts it, if it is not distributed.
+    pub chassis: Option<String>,
 }
 
 /// The references in one column of a table, as (child, parent) pairs.
@@ -126,8 +136,11 @@ impl Details {
 pub(super) struct Switching {
     pub ports: Names,
     details: HashMap<Uuid, Details>,
-    switches: Names,
+    pub switches: Names,
     membership: References,
+    pub qos: References,
+    /// The ports of type `router`.
+    to_routers: BTreeSet<Uuid>,
 }
 
 impl Switching {
@@ -145,27 +158,54 @@ impl Switching {
         self.ports.by_row.iter().filter_map(|(uuid, name)| Some((&**name, self.port(*uuid)?)))
     }
 
-    /// Returns the names of the ports that changed.
-    pub fn apply_port(&mut self, uuid: Uuid, mut change: Change) -> Vec<String> {
+    /// The names of a switch's ports that lead to routers.
+    pub fn router_ports(&self, switch: &str) -> Vec<String> {
+        let switches = self.switches.rows(switch);
+        let ports =
+            self.to_routers.iter().filter(|port| self.membership.parents(**port).any(|it| switches.contains(&it)));
+        ports.filter_map(|port| self.ports.name(*port)).map(str::to_owned).collect()
+    }
+
+    pub fn apply_port(&mut self, uuid: Uuid, mut change: Change, changes: &mut Changes) {
         let mut names = self.ports.apply(uuid, &mut change);
         match change {
-            Change::Insert(row) | Change::Modify(row) => {
+            Change::Insert(mut row) | Change::Modify(mut row) => {
+                match row.remove("type").map(Datum::string) {
+                    Some(Some(kind)) if kind == "router" => drop(self.to_routers.insert(uuid)),
+                    Some(_) => drop(self.to_routers.remove(&uuid)),
+                    None => {}
+                }
                 if self.details.entry(uuid).or_default().patch(row) && names.is_empty() {
                     names.extend(self.ports.name(uuid).map(str::to_owned));
                 }
             }
-            Change::Delete => drop(self.details.remove(&uuid)),
+            Change::Delete => {
+                self.membership.parents(uuid).for_each(|switch| self.release(uuid, switch, changes));
+                self.details.remove(&uuid);
+                self.to_routers.remove(&uuid);
+            }
         }
-        names
+        changes.ports.extend(names);
     }
 
-    /// Returns the names of the ports that changed.
-    pub fn apply_switch(&mut self, uuid: Uuid, mut change: Change) -> Vec<String> {
+    /// Returns the `QoS` rules that the switch gained or lost.
+    pub fn apply_switch(&mut self, uuid: Uuid, mut change: Change, changes: &mut Changes) -> Vec<Uuid> {
         let mut ports = self.membership.apply(uuid, "ports", &mut change);
+        for port in ports.iter().filter(|port| !self.membership.parents(**port).any(|switch| switch == uuid)) {
+            self.release(*port, uuid, changes);
+        }
         if !self.switches.apply(uuid, &mut change).is_empty() && matches!(change, Change::Modify(_)) {
             ports.extend(self.membership.children(uuid));
         }
-        ports.into_iter().filter_map(|port| self.ports.name(port)).map(str::to_owned).collect()
+        changes.ports.extend(ports.into_iter().filter_map(|port| self.ports.name(port)).map(str::to_owned));
+        self.qos.apply(uuid, "qos_rules", &mut change)
+    }
+
+    /// A port's row and its switch's reference go in either order, and whichever goes first still finds the other.
+    fn release(&self, port: Uuid, switch: Uuid, changes: &mut Changes) {
+        if let Some((details, switch)) = self.details.get(&port).zip(self.switches.name(switch)) {
+            changes.released.extend(details.addresses().into_iter().map(|address| (switch.to_owned(), address)));
+        }
     }
 }
 
@@ -175,12 +215,27 @@ pub(super) struct Routing {
     pub ports: Names,
     pub policies: References,
     membership: References,
+    /// The `status` column of the ports that have one.
+    statuses: HashMap<Uuid, BTreeMap<String, String>>,
 }
 
 impl Routing {
+    pub fn port(&self, name: &str) -> Option<RouterPort> {
+        let status = self.statuses.get(self.ports.rows(name).first()?);
+        Some(RouterPort { chassis: status.and_then(|status| status.get("hosting-chassis")).cloned() })
+    }
+
     /// Returns the names of the routers that changed.
     pub fn apply_port(&mut self, uuid: Uuid, mut change: Change) -> Vec<String> {
         self.ports.apply(uuid, &mut change);
+        match change {
+            Change::Insert(mut row) | Change::Modify(mut row) => {
+                if let Some(difference) = row.remove("status") {
+                    self.statuses.entry(uuid).or_default().patch(difference);
+                }
+            }
+            Change::Delete => drop(self.statuses.remove(&uuid)),
+        }
         self.membership.parents(uuid).filter_map(|router| self.routers.name(router)).map(str::to_owned).collect()
     }
 

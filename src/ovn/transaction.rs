@@ -63,6 +63,13 @@ impl Transaction {
         Ok(())
     }
 
+    /// For an owner whose rows are to stay as they are: removes only the BFD sessions of ports that are gone. Some
+    /// releases of ovn-northd crash on such a row, and the others report it as up for ever.
+    pub fn prune(&mut self, northbound: &Northbound, owner: &Owner) {
+        let edits = Draft::new(self, northbound, owner).prune();
+        self.edits.append(edits);
+    }
+
     /// Whether nothing differs.
     pub fn is_empty(&self) -> bool {
         self.edits.notes.is_empty()

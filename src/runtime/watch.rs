@@ -72,6 +72,12 @@ impl Watches {
         self.start::<T>(watcher::Config::default().labels(label), false)
     }
 
+    /// Watches one object of a kind.
+    pub fn one<T: View>(&self, (namespace, name): (&str, &str)) -> &Self {
+        let fields = format!("metadata.namespace={namespace},metadata.name={name}");
+        self.start::<T>(watcher::Config::default().fields(&fields), false)
+    }
+
     pub fn health(&self) -> Vec<Health> {
         let cluster = self.store.cluster.read();
         let health = |(kind, state): (&Kind, &State)| Health {

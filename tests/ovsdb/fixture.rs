@@ -114,6 +114,7 @@ pub fn gateway(name: &str, hosts: &[u8]) -> Rows {
             policy("reroute", 29002, Action::Reroute { next_hops, bfd: true }),
             policy("drop", 29001, Action::Drop),
         ],
+        ..Rows::default()
     }
 }
 

@@ -183,6 +183,7 @@ impl Run {
                 destination: destination.into(),
                 port: format!("p{host}.{}", ["shop", "mall"][usize::from(host % 2)]),
                 node: "node.node2".into(),
+                subnet: "ovn-default".into(),
             })
         });
         packets.filter(|packet| matches!(packet.fate(&rows, |hop| northbound.bfd_up("bfd", hop)), Fate::Via(_))).count()

@@ -3,6 +3,7 @@
 use postern::{
     api::views::{Pod, Vpc},
     egress::plan::Commit,
+    ovn::RouterPort,
 };
 use serde_json::json;
 
@@ -108,6 +109,52 @@ fn a_replica_on_a_node_that_is_not_ready_is_no_next_hop() {
     world.kube.node("node2", false);
     assert_eq!(world.fate("10.17.0.5"), via(&[11]));
     assert!(world.condition("Ready").ends_with("pod gw10 is on node node2, which is not Ready"));
+}
+
+#[test]
+fn the_last_hops_stay_whatever_their_nodes_say_and_earlier_ones_do_not_return() {
+    let mut world = World::with(&batch(&json!({"balancing": "ECMP"})), &[10, 11, 12]);
+    world.kube.node("node1", false);
+    assert_eq!(world.fate("10.17.0.5"), via(&[10, 11]));
+    world.kube.node("node2", false);
+    world.kube.node("node3", false);
+    world.settle();
+    world.restart();
+    assert_eq!(world.fate("10.17.0.5"), via(&[10, 11]));
+    assert_starts(&world.condition("Ready"), "False WorkloadNetworkNotReady");
+    world.kube.node("node1", true);
+    assert_eq!(world.fate("10.17.0.5"), via(&[12]));
+}
+
+#[test]
+fn a_session_that_is_up_outranks_the_nodes_condition_unless_the_bfd_port_has_left_that_node() {
+    let mut world = with_bfd(&[10, 11, 12]);
+    let hosted_by = |node: &str| Some(RouterPort { chassis: Some(node.into()) });
+    world.kube.patch::<Vpc>("ovn-cluster", &json!({"status": {"bfdPort": {"nodes": ["node2", "node3", "node1"]}}}));
+    world.set_bfd_port(hosted_by("node2"));
+    let before = fates(&world, "10.17.0");
+    ["node1", "node2", "node3"].iter().for_each(|node| world.kube.node(node, false));
+    world.settle();
+    assert_eq!(fates(&world, "10.17.0"), before);
+
+    world.set_bfd_port(hosted_by("node3"));
+    world.settle();
+    let after = fates(&world, "10.17.0");
+    assert!(before.contains(&via(&[10])) && after.iter().all(|fate| [via(&[11]), via(&[12])].contains(fate)));
+}
+
+#[test]
+fn a_bfd_port_that_ovn_lacks_gets_no_session_though_the_vpc_still_lists_it() {
+    let mut world = with_bfd(&[10]);
+    world.set_bfd_port(None);
+    assert_eq!(world.fate("10.17.0.5"), via(&[10]));
+    assert_eq!(world.ovn.rows[&key("shop/exit")].bfd, []);
+}
+
+#[test]
+fn only_the_one_replica_of_a_gateway_is_told_not_to_drain() {
+    assert_eq!(World::with(&batch(&json!({})), &[10]).settings("shop/gw10")["alone"], true);
+    assert!(World::with(&batch(&json!({})), &[10, 11]).settings("shop/gw10")["alone"].is_null());
 }
 
 #[test]

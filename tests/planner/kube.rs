@@ -6,10 +6,9 @@ use postern::{
     api::{
         Key, Kind, View,
         gateway::v2::Gateway,
-        net::NetSet,
         views::{Attachment, Deployment, Namespace, Node, Pod, ReplicaSet, ServiceCidr, Subnet, Vpc},
     },
-    egress::{admit, plan},
+    egress::plan,
     runtime::Store,
 };
 use serde_json::{Value, json};
@@ -20,7 +19,7 @@ pub fn key(text: &str) -> Key {
 
 pub fn config() -> plan::Config {
     let agent = plan::Agent { image: "postern:1".into(), ..plan::Agent::default() };
-    plan::Config { admit: admit::Config::default(), cluster_cidrs: NetSet::default(), agent }
+    plan::Config { agent, ..plan::Config::default() }
 }
 
 #[derive(Default)]
@@ -83,7 +82,8 @@ impl Kube {
     }
 
     pub fn node(&mut self, name: &str, ready: bool) {
-        let annotations = json!({"ovn.kubernetes.io/port_name": format!("node-{name}")});
+        let annotations =
+            json!({"ovn.kubernetes.io/port_name": format!("node-{name}"), "ovn.kubernetes.io/chassis": name});
         let status = json!({"conditions": [{"type": "Ready", "status": if ready { "True" } else { "Unknown" }}]});
         self.patch::<Node>(name, &json!({"metadata": {"annotations": annotations}, "status": status}));
     }

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "helpers fail the test that calls them")]
 
+mod boundaries;
 mod failover;
 mod kube;
 mod overlap;

@@ -11,6 +11,8 @@ pub struct Packet {
     pub port: String,
     /// The port group of the sender's node.
     pub node: String,
+    /// The sender's subnet.
+    pub subnet: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,6 +59,11 @@ impl Packet {
     /// Panics on the name of a set that does not exist, which OVN could not parse.
     fn meets(&self, term: &str, rows: &Rows) -> bool {
         let Some((field, values)) = term.split_once(" == ") else { return term != "0" };
+        match field {
+            "inport" => return values.contains(&format!("\"ovn-cluster-{}\"", self.subnet)),
+            "pkt.mark[5]" => return values == "0",
+            _ => {}
+        }
         let values: Vec<&str> = values.trim_matches(['{', '}']).split(',').map(str::trim).collect();
         let address = if field.ends_with("dst") { self.destination } else { self.source };
         let holds = |value: &&&str| match value.strip_prefix('$') {

@@ -13,7 +13,7 @@ use postern::{
         views::{Budget, Deployment, Pod, SERVING},
     },
     egress::plan::{Chore, Commit, Config, Fabric, Observed, Planner, Port},
-    ovn::{Changes, Rows},
+    ovn::{Changes, RouterPort, Rows},
     runtime::Inbox,
 };
 use serde_json::{Value, json};
@@ -30,6 +30,8 @@ pub struct Ovn {
     pub ports: BTreeMap<String, Port>,
     pub up: BTreeSet<IpAddr>,
     pub rows: BTreeMap<Key, Rows>,
+    /// `None` once the port is gone.
+    pub bfd_port: Option<RouterPort>,
 }
 
 impl Fabric for Ovn {
@@ -47,6 +49,10 @@ impl Fabric for Ovn {
 
     fn owners(&self) -> Vec<Key> {
         self.rows.keys().cloned().collect()
+    }
+
+    fn router_port(&self, _: &str) -> Option<RouterPort> {
+        self.bfd_port.clone()
     }
 }
 
@@ -66,7 +72,7 @@ impl World {
         Self {
             inbox: kube.store.subscribe(),
             kube,
-            ovn: Ovn::default(),
+            ovn: Ovn { bfd_port: Some(RouterPort::default()), ..Ovn::default() },
             config: config(),
             observed: Observed { commit: Commit::Done, ..Observed::default() },
             planner: Planner::new(config()),
@@ -104,6 +110,22 @@ impl World {
         let port = Port { addresses: vec![address.parse().unwrap()], switch: "ovn-default".into(), pod: None };
         self.ovn.ports.insert(name.into(), port);
         self.changes.ports.insert(name.into());
+    }
+
+    /// Deletes a pod and its port, at this time in milliseconds.
+    pub fn delete_pod(&mut self, name: &str, at: u64) {
+        self.kube.remove::<Pod>(name);
+        let name = format!("{}.{}", key(name).name, key(name).namespace);
+        let port = self.ovn.ports.remove(&name).unwrap();
+        self.changes.released.extend(port.addresses.iter().map(|address| (port.switch.clone(), *address)));
+        self.changes.ports.insert(name);
+        self.planner.set_time(at);
+        self.settle();
+    }
+
+    pub fn set_bfd_port(&mut self, port: Option<RouterPort>) {
+        self.ovn.bfd_port = port;
+        self.changes.routers.insert("ovn-cluster".into());
     }
 
     pub fn session(&mut self, host: u8, up: bool) {
@@ -169,6 +191,7 @@ impl World {
             Chore::Settings { pod, settings, .. } => {
                 self.kube.patch::<Pod>(&beside(&pod), &json!({"metadata": {"annotations": {SETTINGS: settings}}}));
             }
+            Chore::Retry { .. } => unreachable!("only the controller's timers ask for this"),
             Chore::Gate { pod, serving, .. } => {
                 let mut conditions = self.kube.get::<Pod>(&beside(&pod))["status"]["conditions"].clone();
                 let list = conditions.as_array_mut().unwrap();
@@ -197,7 +220,11 @@ impl World {
         let source: IpAddr = source.parse().unwrap();
         let port = self.ovn.ports.iter().find(|(_, port)| port.addresses.contains(&source));
         let port = port.map(|(name, _)| name.clone()).unwrap_or_default();
-        let packet = Packet { source, destination: destination.parse().unwrap(), port, node: "node.node2".into() };
+        let cluster = self.kube.store.cluster.read();
+        let home = cluster.subnets.iter().find(|(_, it)| it.blocks.iter().any(|block| block.network.contains(&source)));
+        let subnet = home.map(|(key, _)| key.name.clone()).unwrap_or_default();
+        let packet =
+            Packet { source, destination: destination.parse().unwrap(), port, node: "node.node2".into(), subnet };
         packet.fate(&self.ovn.rows.values().cloned().collect::<Vec<_>>(), |hop| self.ovn.up.contains(&hop))
     }
 

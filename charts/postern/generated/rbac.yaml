@@ -268,6 +268,22 @@ egress.manage:
     - list
     - watch
   - apiGroups:
+    - ""
+    resources:
+    - services
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - discovery.k8s.io
+    resourceNames:
+    - kubernetes
+    resources:
+    - endpointslices
+    verbs:
+    - list
+    - watch
+  - apiGroups:
     - postern.dev
     resources:
     - vpcegressgateways
@@ -432,6 +448,22 @@ egress.observe:
     - policy
     resources:
     - poddisruptionbudgets
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - services
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - discovery.k8s.io
+    resourceNames:
+    - kubernetes
+    resources:
+    - endpointslices
     verbs:
     - list
     - watch

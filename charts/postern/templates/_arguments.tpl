@@ -11,6 +11,7 @@
   "cluster-router" .Values.ovn.clusterRouter
   "cluster-cidrs" (join "," .Values.clusterCIDRs)
   "privileged-namespaces" (join "," .Values.tenancy.privilegedNamespaces)
+  "open-to-custom-vpcs" (join "," .Values.tenancy.openToCustomVPCs)
   "enforce-kube-ovn-tenancy" .Values.tenancy.enforceOnKubeOvn
   "kube-ovn-users" (join "," .Values.tenancy.kubeOvnUsers)
 }}

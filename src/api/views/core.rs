@@ -38,6 +38,10 @@ pub struct Node {
     pub ready: bool,
     /// The OVN port group in which kube-ovn keeps the node's pods.
     pub port_group: Option<String>,
+    /// The name of its OVN chassis.
+    pub chassis: Option<String>,
+    /// The switch that joins it to the default VPC.
+    pub switch: Option<String>,
     /// In the order of its status.
     pub internal_ips: Vec<IpAddr>,
     pub external_ips: Vec<IpAddr>,
@@ -67,6 +71,10 @@ struct NodeMeta {
 struct NodeAnnotations {
     #[serde(rename = "ovn.kubernetes.io/port_name")]
     port_name: Option<String>,
+    #[serde(rename = "ovn.kubernetes.io/chassis")]
+    chassis: Option<String>,
+    #[serde(rename = "ovn.kubernetes.io/logical_switch")]
+    switch: Option<String>,
     #[serde(rename = "multicluster.antrea.io/gateway")]
     gateway: Option<String>,
     #[serde(rename = "multicluster.antrea.io/gateway-ip")]
@@ -118,6 +126,8 @@ impl From<RawNode> for Node {
             taints: spec.taints,
             ready: condition(&status.conditions, "Ready", "True").is_some(),
             port_group: metadata.annotations.port_name.map(|name| name.replace('-', ".")).filter(is_identifier),
+            chassis: metadata.annotations.chassis,
+            switch: metadata.annotations.switch,
             internal_ips: status.addresses("InternalIP"),
             external_ips: status.addresses("ExternalIP"),
             candidacy: metadata.annotations.gateway.map(|_| Candidacy { gateway_ip: metadata.annotations.gateway_ip }),

@@ -9,6 +9,7 @@ mod kubeslice;
 mod network_policy;
 pub mod ovn4nfv;
 mod pod;
+mod service;
 mod workload;
 
 pub use core::{Namespace, Node, ServiceCidr};
@@ -24,6 +25,7 @@ pub use network_policy::{NetworkPolicy, Passage};
 pub use ovn4nfv::Network;
 pub use pod::{GatewayPod, Pod, SERVING};
 use serde::{Deserialize, Deserializer};
+pub use service::{EndpointSlice, Protocol, Service, ServicePort};
 pub use workload::{Budget, Deployment, ReplicaSet};
 
 /// A status condition of any kind.

@@ -9,12 +9,12 @@ use serde_json::Value;
 use super::{
     answer::{Answer, Exit, Path, Reason},
     foreign::{self, Shadow},
+    services,
 };
 use crate::{
     api::{
         Cluster, Key,
         net::{Family, NetSet},
-        views::Provider,
     },
     cli::scene::{self, Picture},
     egress::plan::{
@@ -25,6 +25,7 @@ use crate::{
     ovn::Northbound,
 };
 
+#[derive(Clone, Copy)]
 pub struct Inquiry<'a> {
     pub pod: &'a Value,
     pub to: Option<IpAddr>,
@@ -64,14 +65,21 @@ impl Inquiry<'_> {
             Survey::new(self.config.clone(), self.cluster, self.ovn.map_or(self.picture as &dyn Fabric, |it| it));
         for address in port.addresses.iter().copied().filter(wanted) {
             let sender = Sender { pod: &key, address, node, vpc };
-            if let Some(reason) = self.to.and_then(|to| self.inside(to, vpc)) {
-                answer.paths.push(Path::plain(address, target.clone(), Exit::Cluster, Vec::new(), reason));
+            let endpoints = self.outside_endpoints(&survey, vpc);
+            if let Some((service, endpoints)) = endpoints.filter(|_| survey.replica(&key).is_none()) {
+                self.follow_service(&survey, &sender, &port.switch, (service, &endpoints), &mut answer);
+            } else if let Some((exit, reason)) = self.to.and_then(|to| self.uncaptured(to, &survey, vpc)) {
+                answer.paths.push(Path::plain(address, target.clone(), exit, Vec::new(), reason));
             } else if let Some((gateway, replica)) = survey.replica(&key) {
                 let own = replica.external.iter().copied().filter(|it| it.is_ipv4() == address.is_ipv4()).collect();
                 let reason = format!("its own external interface: it is a replica of {gateway}");
                 answer.paths.push(Path::plain(address, target.clone(), Exit::Normal, own, reason));
-            } else {
+            } else if subnet.routed {
                 self.follow(&survey, &sender, &port.switch, &mut answer);
+            } else {
+                let reason =
+                    format!("by Subnet {}'s own gateway, as its traffic does not pass the VPC's router", port.switch);
+                answer.paths.push(Path::plain(address, target.clone(), Exit::Normal, Vec::new(), reason));
             }
         }
         let involved = |gateway: &String| {
@@ -84,9 +92,47 @@ impl Inquiry<'_> {
         Ok(answer)
     }
 
+    /// The Service that is asked about, if it has endpoints which a gateway could capture, and those endpoints.
+    fn outside_endpoints(&self, survey: &Survey, vpc: &str) -> Option<(&Key, Vec<IpAddr>)> {
+        let (service, mut endpoints) = services::behind(self.to?, self.cluster)?;
+        endpoints.retain(|endpoint| self.uncaptured(*endpoint, survey, vpc).is_none());
+        (!endpoints.is_empty()).then_some((service, endpoints))
+    }
+
+    fn follow_service(
+        &self,
+        survey: &Survey,
+        sender: &Sender,
+        subnet: &str,
+        (service, endpoints): (&Key, &[IpAddr]),
+        answer: &mut Answer,
+    ) {
+        let rewritten_by_ovn = self.cluster.subnets.named(subnet).is_some_and(|subnet| subnet.load_balanced);
+        for endpoint in endpoints {
+            let first = answer.paths.len();
+            if rewritten_by_ovn {
+                Self { to: Some(*endpoint), ..*self }.follow(survey, sender, subnet, answer);
+            } else {
+                let reason =
+                    format!("by a node, whose proxy rewrites the address, as Subnet {subnet} has enableLb off");
+                answer.paths.push(Path::plain(sender.address, String::new(), Exit::Normal, Vec::new(), reason));
+            }
+            for path in &mut answer.paths[first..] {
+                path.to = format!("{endpoint}, an endpoint of Service {service} outside the cluster");
+            }
+        }
+    }
+
     fn follow(&self, survey: &Survey, sender: &Sender, subnet: &str, answer: &mut Answer) {
         let from = sender.address;
-        let outside = scene::outside(Family::of(from), self.cluster, self.config);
+        let in_default_vpc = sender.vpc == self.config.admit.cluster_router;
+        let outside = scene::outside(Family::of(from), survey.topology(), in_default_vpc);
+        for to in self.to.into_iter().filter(|_| in_default_vpc) {
+            for (service, ports) in services::at(to, self.cluster) {
+                let reason = format!("that is Service {service}, and no gateway captures traffic within the cluster");
+                answer.paths.push(Path::plain(from, format!("{to} at {ports}"), Exit::Cluster, Vec::new(), reason));
+            }
+        }
         let asked = self.to.map_or_else(|| outside.clone(), |to| NetSet::from_iter([IpNet::from(to)]));
         let describe = |part: &NetSet| self.to.map_or_else(|| scene::describe(part, &outside), |to| to.to_string());
         let mut trace = survey.trace(sender, &asked, self.cluster);
@@ -121,19 +167,29 @@ impl Inquiry<'_> {
         }
     }
 
-    /// Why traffic to an address stays in the cluster, if it does.
-    fn inside(&self, to: IpAddr, vpc: &str) -> Option<String> {
+    /// Why no gateway takes traffic to an address, whatever its spec says.
+    fn uncaptured(&self, to: IpAddr, survey: &Survey, vpc: &str) -> Option<(Exit, String)> {
         let router = &self.config.admit.cluster_router;
         let subnet = self.cluster.subnets.iter().find(|(_, subnet)| {
-            let is_ovn = Provider::parse(&subnet.provider).is_none() || subnet.provider.split('.').count() == 3;
-            is_ovn && subnet.vpc_or(router) == vpc && subnet.blocks.iter().any(|block| block.network.contains(&to))
+            let holds = subnet.blocks.iter().any(|block| block.network.contains(&to));
+            subnet.is_ovn() && subnet.vpc_or(router) == vpc && holds
         });
+        let topology = survey.topology();
+        let excluded = topology.uncaptured(vpc == router).contains(to);
+        let is_api_server = services::is_api_server(to, self.cluster);
+        if subnet.is_none() && vpc != router && excluded && (is_api_server || !topology.reserved.contains(to)) {
+            let reason = format!(
+                "whatever routes VPC {vpc} has: {to} is the cluster's own, and gateways of custom VPCs carry traffic there \
+                 only if the chart's tenancy.openToCustomVPCs lists it"
+            );
+            return Some((Exit::Normal, reason));
+        }
         let node = self.nodes.iter().find(|(_, address)| *address == to && vpc == router);
-        let reserved = !scene::outside(Family::of(to), self.cluster, self.config).contains(to);
         let place = (subnet.map(|(name, _)| format!("in Subnet {name}")))
             .or(node.map(|(name, _)| format!("the node {name}")))
-            .or(reserved.then(|| "a Service address, or in the chart's clusterCIDRs".into()))?;
-        Some(format!("{to} is {place}, and no gateway captures traffic within the cluster"))
+            .or((excluded && is_api_server).then(|| "the API server".into()))
+            .or(excluded.then(|| "a Service address, link-local, or in the chart's clusterCIDRs".into()))?;
+        Some((Exit::Cluster, format!("{to} is {place}, and no gateway captures traffic within the cluster")))
     }
 
     /// The address and the way that kube-ovn gives traffic which no gateway takes.

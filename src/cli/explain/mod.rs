@@ -3,6 +3,7 @@
 mod answer;
 mod foreign;
 mod inquiry;
+mod services;
 
 use std::net::IpAddr;
 
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 use self::inquiry::Inquiry;
 use super::{
     check::kinds::AROUND_GATEWAYS,
-    live::{self, Shelf},
+    live::{self, Failure, Shelf},
     options,
     output::Output,
     scene::{PLANNED, Picture},
@@ -22,7 +23,7 @@ use crate::{
     api::{
         Cluster, View,
         gateway::LABEL,
-        views::{Budget, NetworkPolicy, Pod},
+        views::{Budget, EndpointSlice, NetworkPolicy, Pod, Service},
     },
     ovn::Ovn,
     runtime,
@@ -69,7 +70,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let pod = json!(pod.with_context(|| format!("there is no pod {name} in the namespace {namespace}"))?);
 
     let (mut cluster, mut picture) = (Cluster::default(), Picture::default());
-    let (mut nodes, mut subnets) = (Vec::new(), Vec::new());
+    let (mut nodes, mut subnets, mut unread) = (Vec::new(), Vec::new(), Vec::new());
     let replicas = Shelf::labelled::<Pod>(LABEL);
     let shelves = AROUND_GATEWAYS.iter().chain(PLANNED);
     let needless = [Budget::KIND, NetworkPolicy::KIND, Pod::KIND];
@@ -79,7 +80,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             "Subnet" => subnets.push(object),
             _ => picture.see(&object),
         };
-        shelf.fill(&client, &mut cluster, keep).await?;
+        match shelf.fill(&client, &mut cluster, keep).await {
+            Err(Failure::Forbidden(kind)) if [Service::KIND, EndpointSlice::KIND].contains(&shelf.kind) => {
+                unread.push(format!(
+                    "you may not list {kind}, so the answer may be wrong for Services and the API server"
+                ));
+            }
+            result => result?,
+        }
     }
     cluster.insert_manifest(&pod)?;
     picture.see(&pod);
@@ -97,7 +105,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         ovn: northbound.as_deref(),
         config: &config,
     };
-    let answer = inquiry.answer()?;
+    let mut answer = inquiry.answer()?;
+    answer.notes.extend(unread);
     args.output.print(&answer, || answer.to_string())
 }
 

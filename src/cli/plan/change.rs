@@ -70,7 +70,17 @@ fn lines(rows: &Rows) -> Vec<(String, Vec<String>)> {
         let title = format!("Logical_Router_Policy {} on {}", policy.name, rows.router);
         (title, vec![format!("priority {}: {action}", policy.priority), format!("match {}", brief(&policy.expression))])
     });
-    sets.chain(groups).chain(sessions).chain(policies).collect()
+    let acls = rows.acls.iter().map(|acl| {
+        let (direction, verdict) = (acl.direction.as_str(), acl.verdict.as_str());
+        let action = format!("{direction}, priority {}: {verdict}", acl.priority);
+        (format!("ACL {}", acl.name), vec![action, format!("match {}", acl.expression)])
+    });
+    let marks = rows.marks.iter().map(|mark| {
+        let switches = mark.switches.iter().map(|switch| format!("on {switch}"));
+        let rule = format!("mark {} if {}", mark.value, mark.expression);
+        (format!("QoS {}", mark.name), [rule].into_iter().chain(switches).collect())
+    });
+    sets.chain(groups).chain(sessions).chain(policies).chain(acls).chain(marks).collect()
 }
 
 /// Shortens the list of a replica's buckets, which has up to 256 numbers.
@@ -91,7 +101,9 @@ pub fn of_lines(old: Vec<(String, Vec<String>)>, new: Vec<(String, Vec<String>)>
     let mut changes = Vec::new();
     for (object, wanted) in new {
         let Some(present) = old.remove(&object) else {
-            let details = pack(&object, wanted);
+            // Every gateway has the same ones, and `-o yaml` shows them whole.
+            let is_routine = object.starts_with("ACL ") || object.starts_with("QoS ");
+            let details = if is_routine { Vec::new() } else { pack(&object, wanted) };
             changes.push(Change { action: Verb::Create, object, details });
             continue;
         };

@@ -45,13 +45,13 @@ impl State {
         let survey = Survey::new(config.clone(), cluster, ovn.map_or(picture as &dyn Fabric, |ovn| ovn));
         let workload = |key: &Key| Some((key.clone(), survey.planner.workload(key, cluster)?.into()));
         let workloads = survey.plans.keys().filter_map(workload).collect();
-        let outside = Family::ALL.map(|family| scene::outside(family, cluster, config));
+        let outside = [false, true].map(|default| Family::ALL.map(|it| scene::outside(it, survey.topology(), default)));
         let exit = |pod: &Key| {
             let port = picture.port_of(pod).filter(|_| survey.replica(pod).is_none())?;
             let vpc = cluster.subnets.named(&port.switch)?.vpc_or(&config.admit.cluster_router);
             let mut ways = Vec::new();
             for &address in &port.addresses {
-                let outside = &outside[usize::from(address.is_ipv6())];
+                let outside = &outside[usize::from(vpc == config.admit.cluster_router)][usize::from(address.is_ipv6())];
                 for (gateway, share) in survey.intentions(&Sender { pod, address, node: "", vpc }, outside) {
                     let way = format!("{gateway} to {}", scene::describe(&share, outside));
                     ways.extend((!ways.contains(&way)).then_some(way));
@@ -72,6 +72,7 @@ pub struct Comparison<'a> {
     pub before: &'a State,
     pub after: &'a State,
     pub cluster: &'a Cluster,
+    pub picture: &'a Picture,
     pub ovn: Option<&'a Northbound>,
     /// Whether the settings are the controller's own, so that a Deployment which differs from them will be rewritten.
     pub authentic: bool,
@@ -104,7 +105,7 @@ impl Comparison<'_> {
         let rows = if before.survey.plans.contains_key(key) {
             after.rows(key).cloned()
         } else {
-            after.survey.foresee_beside(key, held)
+            after.survey.foresee_beside(key, ovn.map_or(self.picture as &dyn Fabric, |ovn| ovn), held)
         };
         if let Some(rows) = rows {
             section.changes.extend(change::of_rows(&present.unwrap_or_default(), &rows));

@@ -136,12 +136,19 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     }
     let after = State::new(&config, &cluster, &picture, northbound.as_deref());
     let (ovn, authentic) = (northbound.as_deref(), controller.is_some());
-    let comparison = Comparison { before: &before, after: &after, cluster: &cluster, ovn, authentic };
+    let comparison =
+        Comparison { before: &before, after: &after, cluster: &cluster, picture: &picture, ovn, authentic };
     let mut items = comparison.sections(&named, assume::held(&cluster, &picture, ovn));
     items.extend(keys(crate::api::views::Network::KIND).map(|key| networks.section(&key, &cluster)));
     let vacuous = items.is_empty();
     items.retain(|section| !section.changes.is_empty() || !section.obstacles.is_empty());
-    let plan = Plan { items, pods: comparison.moves(), notes, vacuous };
+    let pods = comparison.moves();
+    if !pods.is_empty() {
+        notes.push(
+            "a pod's open connections are reset when its exit changes, as the other end sees a new address".into(),
+        );
+    }
+    let plan = Plan { items, pods, notes, vacuous };
     args.output.print(&plan, || plan.to_string())?;
     Ok(true)
 }

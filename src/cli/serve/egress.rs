@@ -26,6 +26,9 @@ pub struct Egress {
     /// Destinations that no gateway captures, besides the cluster's Service ranges
     #[arg(long, env = "POSTERN_CLUSTER_CIDRS", value_delimiter = ',', value_parser = network, value_name = "CIDRS")]
     cluster_cidrs: Vec<IpNet>,
+    /// Addresses of nodes, the API server and the default VPC that custom VPCs may reach through a gateway
+    #[arg(long, env = "POSTERN_OPEN_TO_CUSTOM_VPCS", value_delimiter = ',', value_parser = network, value_name = "CIDRS")]
+    open_to_custom_vpcs: Vec<IpNet>,
     /// The image of gateway pods
     #[arg(long, env = "POSTERN_AGENT_IMAGE", value_name = "IMAGE")]
     agent_image: Option<String>,
@@ -70,6 +73,7 @@ impl Egress {
             plan: plan::Config {
                 admit: admit::Config { cluster_router: self.cluster_router },
                 cluster_cidrs: self.cluster_cidrs.into_iter().collect(),
+                open_to_custom_vpcs: self.open_to_custom_vpcs.into_iter().collect(),
                 agent,
             },
             tenancy: Tenancy {

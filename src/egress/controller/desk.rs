@@ -9,7 +9,10 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 use tokio::{sync::Semaphore, task::JoinSet, time::Instant};
 
-use super::writer::{Job, Outcome};
+use super::{
+    allocation::Waiting,
+    writer::{Job, Outcome},
+};
 use crate::{
     api::Key,
     egress::{
@@ -45,6 +48,7 @@ struct File {
     missed: bool,
     status_written: Option<Instant>,
     inspect_at: Option<Instant>,
+    unallocated: Waiting,
 }
 
 fn builds(chore: &Chore) -> bool {
@@ -111,7 +115,8 @@ impl<'a> Desk<'a> {
             _ => !(holding && builds(chore)),
         });
         let inspect = file.stuck_pods(plan);
-        if let Some(due) = file.inspect_at {
+        chores.extend(file.unallocated.take_due(plan, Instant::now()));
+        if let Some(due) = file.inspect_at.into_iter().chain(file.unallocated.next_due()).min() {
             self.reminders.at(key, due);
         }
         if chores.is_empty() && inspect.is_empty() {

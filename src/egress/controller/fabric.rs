@@ -91,7 +91,11 @@ impl<'a> Fabric<'a> {
         {
             let northbound = self.ovn.read();
             for plan in plans {
-                let Some(rows) = &plan.rows else { continue };
+                let Some(rows) = &plan.rows else {
+                    transaction.prune(&northbound, &plan.owner);
+                    included.push(&plan.key);
+                    continue;
+                };
                 match transaction.converge(&northbound, &plan.owner, rows) {
                     Ok(()) => included.push(&plan.key),
                     Err(obstacle) => drop(outcomes.insert(&plan.key, Err(Failure::Lasting(obstacle.to_string())))),

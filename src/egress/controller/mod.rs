@@ -8,6 +8,7 @@
 //!
 //! So a slow API server never delays a next hop, and what changes during one commit makes the next batch.
 
+mod allocation;
 mod desk;
 mod fabric;
 mod observer;
@@ -15,6 +16,7 @@ mod writer;
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
 use self::{desk::Desk, fabric::Fabric};
@@ -35,6 +37,8 @@ const NEEDS: &[Need] = &[
     Need::of::<views::Pool>(),
     Need::of::<views::Attachment>(),
     Need::of::<views::ServiceCidr>(),
+    Need::of::<views::Service>(),
+    Need::of::<views::EndpointSlice>(),
     Need::of::<views::Namespace>(),
     Need::of::<views::Node>(),
     Need::of::<views::Pod>(),
@@ -92,6 +96,7 @@ fn plan(
     runtime: &Runtime,
     ovn: &Ovn,
 ) -> Vec<Plan> {
+    planner.set_time(Timestamp::now().as_millisecond().unsigned_abs());
     let mut ovn_changes = ovn.take_changes();
     ovn_changes.everything |= everything;
     let (cluster, northbound) = (runtime.store.cluster.read(), ovn.read());

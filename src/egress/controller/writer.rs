@@ -19,6 +19,8 @@ use crate::{
     runtime::{self, Failure, MANAGER, Runtime, events::Notice},
 };
 
+/// Any change to a pod makes kube-ovn look at it again. Nothing reads this one.
+const RETRIED: &str = "postern.dev/address-requested";
 const REQUEST: Duration = Duration::from_secs(30);
 
 pub struct Job {
@@ -95,6 +97,11 @@ impl Job {
             Chore::Settings { pod, uid, settings } => {
                 metrics.wrote("pod");
                 let patch = json!({"metadata": {"uid": uid, "annotations": {SETTINGS: settings}}});
+                self.api(Pod::KIND).patch(&pod, &params, &Patch::Merge(patch)).await?;
+            }
+            Chore::Retry { pod, uid } => {
+                metrics.wrote("pod");
+                let patch = json!({"metadata": {"uid": uid, "annotations": {RETRIED: Timestamp::now().to_string()}}});
                 self.api(Pod::KIND).patch(&pod, &params, &Patch::Merge(patch)).await?;
             }
             Chore::Gate { pod, uid, serving } => {

@@ -52,6 +52,21 @@ impl Bands {
         self.nodes.get(gateway).map(|node| node.band)
     }
 
+    pub fn claim_of(&self, gateway: &Key) -> Option<&Claim> {
+        self.nodes.get(gateway).map(|node| &node.claim)
+    }
+
+    /// The gateways of a router that have `address` among their sources.
+    pub fn with_source<'a>(&'a self, router: &'a str, address: IpAddr) -> impl Iterator<Item = &'a Key> {
+        let around = self.lengths.iter().filter_map(move |len| IpNet::new(address, *len).ok());
+        let entries = around.flat_map(|net| {
+            let place = (net.network(), net.prefix_len());
+            self.index.range((place.0, place.1, None)..).take_while(move |(address, len, _)| (*address, *len) == place)
+        });
+        let keys = entries.filter_map(|(.., key)| key.as_deref());
+        keys.filter(move |key| self.claim_of(key).is_some_and(|claim| claim.router == router))
+    }
+
     /// The overlapping gateways that are above this one.
     pub fn above(&self, gateway: &Key) -> impl Iterator<Item = &Key> {
         let node = self.nodes.get(gateway);

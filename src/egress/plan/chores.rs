@@ -61,6 +61,11 @@ pub enum Chore {
         uid: String,
         serving: bool,
     },
+    /// Touch a pod that has no address yet, so that kube-ovn tries again at once.
+    Retry {
+        pod: String,
+        uid: String,
+    },
     /// `minor` if only the count of selected pods changed.
     Status {
         status: Box<Status>,
@@ -79,6 +84,7 @@ impl fmt::Display for Chore {
             }
             Self::Settings { pod, .. } => write!(f, "update the settings of pod {pod}"),
             Self::Gate { pod, serving, .. } => write!(f, "set the readiness gate of pod {pod} to {serving}"),
+            Self::Retry { pod, .. } => write!(f, "ask kube-ovn again for the addresses of pod {pod}"),
             Self::Status { .. } => f.write_str("update the status"),
         }
     }
@@ -157,8 +163,12 @@ fn apply<T: View>(object: Value, present: Option<(&Meta, Value)>) -> Option<Chor
 fn new_settings(entry: &Entry, replica: &Replica, committed: bool) -> Option<String> {
     let Route { untranslated, bfd, .. } = entry.route.as_ref().ok().filter(|_| !replica.paths.is_empty())?;
     let told = serde_json::from_str::<Settings>(&replica.pod.settings).ok();
-    // A route recovered from OVN does not say what is translated, so agents keep what they have.
-    entry.spec.as_ref()?;
+    let departed = entry.departures.merged_with(told.as_ref().map_or(&[], |told| &told.departed));
+    // Without a spec to follow, agents keep what they have.
+    let Some(spec) = &entry.spec else {
+        let told = told.filter(|told| told.departed != departed)?;
+        return serde_json::to_string(&Settings { departed, ..told }).ok();
+    };
     let mut bfd = bfd.as_ref().map(|sessions| settings::Bfd {
         peers: sessions.peers.clone(),
         min_rx: sessions.timers.min_rx,
@@ -173,7 +183,8 @@ fn new_settings(entry: &Entry, replica: &Replica, committed: bool) -> Option<Str
         families: replica.paths.clone(),
         untranslated: untranslated.networks().to_vec(),
         bfd,
-        ..Settings::default()
+        departed,
+        alone: spec.replicas == 1,
     };
     (told.as_ref() != Some(&wanted)).then(|| serde_json::to_string(&wanted).ok()).flatten()
 }

@@ -5,13 +5,15 @@ use std::{collections::BTreeSet, sync::Arc};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::{
-    Config, Fabric,
+    Config, Fabric, Topology,
+    departures::Departures,
     names::{self, RowNames},
     problem::{Problem, Reason},
     route::Route,
     rows,
     selection::Chooser,
     site::Site,
+    source_subnets,
 };
 use crate::{
     api::{
@@ -84,6 +86,9 @@ pub struct Entry {
     pub route: Result<Route, Problem>,
     pub site: Result<Site, Problem>,
     pub chooser: Option<Chooser>,
+    /// Chooses the pods in those CIDR sources that are only a part of a subnet.
+    pub cidr_chooser: Option<Chooser>,
+    pub departures: Departures,
     pub rank: Rank,
     /// The band that a frozen gateway's rows are in.
     pub pinned: Option<u8>,
@@ -97,7 +102,7 @@ impl Entry {
         previous: Option<Self>,
         cluster: &Cluster,
         fabric: &dyn Fabric,
-        config: &Config,
+        (config, topology): (&Config, &Topology),
     ) -> Self {
         let previous = previous.filter(|previous| previous.version.uid == version.uid);
         let metadata = || ObjectMeta {
@@ -114,19 +119,25 @@ impl Entry {
         let spec = valid.map(Arc::new).or_else(|| previous.as_ref()?.spec.clone());
 
         let names = RowNames::of(key);
-        let recover = |rows: &_| Route::recover(&names, rows, gateway.spec.balancing);
+        let recover = |rows: &_| Route::recover(&names, rows, gateway.spec.balancing, fabric);
         let captured = || fabric.rows(key).map(|rows| recover(&rows).ranges).unwrap_or_default();
+        let resolve = |spec: &Arc<Spec>| Route::resolve(spec, cluster, (config, topology), fabric, &captured);
+        let route = spec.as_ref().map_or(Err(refusal.clone()), resolve);
+        let (served, departures) = previous.map(|it| (it.served, it.departures)).unwrap_or_default();
         let mut entry = Self {
             workload: names::workload(&gateway.spec.workload.prefix, &key.name),
-            route: spec.as_ref().map_or(Err(refusal.clone()), |spec| Route::resolve(spec, cluster, config, &captured)),
             site: spec.as_ref().map_or(Err(refusal), |spec| Site::resolve(spec, cluster)),
             chooser: spec
                 .as_ref()
                 .filter(|spec| !spec.pods.is_empty())
-                .map(|spec| Chooser::Labels { vpc: spec.vpc.clone(), sources: spec.pods.clone() }),
+                .zip(route.as_ref().ok())
+                .map(|(spec, route)| Chooser::Labels { router: route.router.clone(), sources: spec.pods.clone() }),
+            cidr_chooser: None,
             rank: Rank::new(&gateway.metadata, spec.as_deref().unwrap_or(&Spec::default())),
             pinned: None,
-            served: previous.is_some_and(|previous| previous.served),
+            route,
+            served,
+            departures,
             version,
             invalid,
             spec,
@@ -146,6 +157,10 @@ impl Entry {
             entry.chooser = Some(Chooser::Ports(ports));
             entry.route = Ok(route);
         }
+        entry.cidr_chooser = entry.route.as_ref().ok().and_then(|route| {
+            let ranges = source_subnets::partial_ranges(route, topology.vpc(&route.router));
+            (!ranges.is_empty()).then(|| Chooser::Addresses { router: route.router.clone(), ranges })
+        });
         entry
     }
 

@@ -8,7 +8,9 @@ use std::{
 use ipnet::IpNet;
 use serde::Serialize;
 
-use super::{Config, Fabric, Hop, Plan, Planner, Replica, Stance, buckets, entry::Entry, route::Route, rows::BANDS};
+use super::{
+    Config, Fabric, Hop, Plan, Planner, Replica, Stance, Topology, buckets, entry::Entry, route::Route, rows::BANDS,
+};
 use crate::{
     api::{
         Changes, Cluster, Key,
@@ -78,7 +80,7 @@ impl Survey {
         let mut keys: Vec<Key> = planner.entries.keys().cloned().collect();
         let plans = keys.iter().map(|key| (key.clone(), planner.plan(key, cluster, fabric))).collect();
         keys.sort_by_key(|key| &planner.entries[key].rank);
-        let chosen = |key: &Key| planner.selection.of(key).map(|(pod, _)| pod.clone()).collect();
+        let chosen = |key: &Key| planner.selection.pods(key).cloned().collect();
         let ranked = keys.iter().map(|key| (key.clone(), chosen(key))).collect();
         Self { planner, plans, ranked }
     }
@@ -90,6 +92,7 @@ impl Survey {
         let mut all: Vec<String> = problems.into_iter().flatten().map(|problem| problem.message.clone()).collect();
         all.dedup();
         all.extend(entry.route.iter().flat_map(|route| route.unresolved.iter().cloned()));
+        all.extend(self.plans.get(key).and_then(|plan| plan.obstacle.clone()).map(|problem| problem.message));
         if entry.version.stance == Stance::Frozen {
             all.push("it is paused, so its rows stay as they were and may not follow its spec".into());
         }
@@ -97,6 +100,10 @@ impl Survey {
             all.push(format!("{BANDS} overlapping gateways are above it, so it forwards nothing"));
         }
         all
+    }
+
+    pub fn topology(&self) -> &Topology {
+        &self.planner.topology
     }
 
     /// The gateway that a pod is a replica of.

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use crate::{
     api::Key,
-    ovn::{Northbound, OwnerKey, Rows},
+    ovn::{Northbound, OwnerKey, RouterPort, Rows},
 };
 
 /// A pod's switch port.
@@ -25,6 +25,16 @@ pub trait Fabric {
     fn rows(&self, gateway: &Key) -> Option<Rows>;
     /// The gateways that have rows.
     fn owners(&self) -> Vec<Key>;
+
+    /// Without OVN, a port that kube-ovn has reported is taken to exist.
+    fn router_port(&self, _name: &str) -> Option<RouterPort> {
+        Some(RouterPort::default())
+    }
+
+    /// The names of a switch's ports that lead to routers. Without OVN, the one that kube-ovn makes.
+    fn ports_to_routers(&self, switch: &str, router: &str) -> Vec<String> {
+        vec![format!("{switch}-{router}")]
+    }
 }
 
 impl Fabric for Northbound {
@@ -43,6 +53,14 @@ impl Fabric for Northbound {
 
     fn owners(&self) -> Vec<Key> {
         Northbound::owners(self).iter().map(|owner| (&owner.key).into()).collect()
+    }
+
+    fn router_port(&self, name: &str) -> Option<RouterPort> {
+        Northbound::router_port(self, name)
+    }
+
+    fn ports_to_routers(&self, switch: &str, _: &str) -> Vec<String> {
+        Northbound::ports_to_routers(self, switch)
     }
 }
 

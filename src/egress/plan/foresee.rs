@@ -2,27 +2,22 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use super::{Hop, Replica, Stance, explain::Survey, names::RowNames, rows::Layout};
+use super::{Fabric, Hop, Replica, Stance, explain::Survey};
 use crate::{
     agent::settings,
-    api::{
-        Key,
-        gateway::{status::BfdState, v2::WhenUnavailable},
-        net::Family,
-        views::GatewayPod,
-    },
+    api::{Key, gateway::status::BfdState, net::Family, views::GatewayPod},
     egress::spec::Addresses,
     ovn::Rows,
 };
 
 impl Survey {
     /// A gateway's rows once all its replicas carry traffic. Addresses that its spec leaves open are made up.
-    pub fn foresee(&self, key: &Key) -> Option<Rows> {
-        self.foresee_beside(key, &mut BTreeSet::new())
+    pub fn foresee(&self, key: &Key, fabric: &dyn Fabric) -> Option<Rows> {
+        self.foresee_beside(key, fabric, &mut BTreeSet::new())
     }
 
     /// Like [`Survey::foresee`]. The addresses that it makes up avoid those that are `held`, and join them.
-    pub fn foresee_beside(&self, key: &Key, held: &mut BTreeSet<IpAddr>) -> Option<Rows> {
+    pub fn foresee_beside(&self, key: &Key, fabric: &dyn Fabric, held: &mut BTreeSet<IpAddr>) -> Option<Rows> {
         let entry = self.planner.entries.get(key).filter(|entry| entry.version.stance == Stance::Live)?;
         let (spec, route) = (entry.spec.as_ref()?, entry.route.as_ref().ok()?);
         let paths = entry.site.as_ref().map_or(&[][..], |site| &site.paths);
@@ -42,16 +37,14 @@ impl Survey {
                 external: Vec::new(),
                 node_group: Some(format!("node.of.replica{index}")),
                 hops: paths.iter().filter_map(hop).collect(),
+                ports: Vec::new(),
                 problem: None,
+                doubt: None,
             }
         };
         let replicas: Vec<Replica> = (0..spec.replicas.into()).map(replica).collect();
-        let drops = match route.when_unavailable {
-            WhenUnavailable::Drop => entry.served || replicas.iter().any(|replica| !replica.hops.is_empty()),
-            other => other == WhenUnavailable::DropFromCreation,
-        };
-        let pods = self.planner.selection.of(key).map(|(_, pod)| pod).collect();
-        Some(Layout { names: RowNames::of(key), route, pods, replicas: &replicas, band: self.band(key), drops }.rows())
+        let served = entry.served || replicas.iter().any(|replica| !replica.hops.is_empty());
+        Some(self.planner.layout(key, route, &replicas, served, fabric).rows())
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 
 use super::{
-    Fabric, Planner, Stance,
+    Fabric, Planner, Stance, Topology,
     bands::Claim,
     crews::in_namespace,
     entry::{Entry, Version},
@@ -16,6 +16,7 @@ use crate::{
     api::{
         Changes, Cluster, Key,
         gateway::v2::Gateway,
+        net::NetSet,
         views::{Attachment, Budget, Deployment, Namespace, Node, Pod, Pool, ReplicaSet, ServiceCidr, Subnet, Vpc},
     },
     ovn,
@@ -35,16 +36,23 @@ impl Planner {
         if ovn.everything {
             dirty.extend(fabric.owners());
         }
-        let judged = self.judge(changes, ovn, cluster, fabric);
+        dirty.extend(self.note_released(ovn, cluster));
+        let outdated = self.follow_topology(changes, ovn, cluster, &mut dirty);
+        let judged = self.judge(changes, ovn, outdated, cluster, fabric);
         let mut pods = changed_pods(changes, ovn, cluster);
         self.follow_crews(changes, &judged, cluster, &mut pods, &mut dirty);
 
-        let scene = Scene { cluster, fabric, crews: &self.crews, default_vpc: &self.config.admit.cluster_router };
+        let scene = Scene { cluster, fabric, crews: &self.crews, topology: &self.topology };
         let rescan = ovn.everything || changes.any::<Subnet>();
         for key in &judged {
-            let chooser = self.entries.get(key).and_then(|entry| entry.chooser.as_ref());
-            if rescan || chooser != self.selection.chooser(key) {
-                self.selection.scan(key, chooser.cloned(), &scene);
+            let entry = self.entries.get(key);
+            for (selection, chooser) in [
+                (&mut self.selection, entry.and_then(|entry| entry.chooser.as_ref())),
+                (&mut self.in_cidrs, entry.and_then(|entry| entry.cidr_chooser.as_ref())),
+            ] {
+                if rescan || chooser != selection.chooser(key) {
+                    selection.scan(key, chooser.cloned(), &scene);
+                }
             }
         }
         let may_turn = !judged.is_empty() || changes.any::<Deployment>();
@@ -52,10 +60,13 @@ impl Planner {
         if !rescan {
             for pod in &pods {
                 self.selection.review(pod, &scene, &mut reclaimed);
+                self.in_cidrs.review(pod, &scene, &mut dirty);
             }
         }
         for key in &reclaimed {
-            self.bands.claim(key, self.claim(key));
+            let claim = self.claim(key);
+            self.note_dropped_sources(key, claim.as_ref());
+            self.bands.claim(key, claim);
         }
         dirty.extend(self.bands.settle());
 
@@ -64,12 +75,69 @@ impl Planner {
             dirty.extend(turn.clone().filter(|_| turn != self.turn));
             self.turn = turn;
         }
-        if !ovn.routers.is_empty() {
-            let on_them = |entry: &Entry| entry.route.as_ref().is_ok_and(|route| ovn.routers.contains(&route.router));
-            dirty.extend(self.entries.iter().filter(|(_, entry)| on_them(entry)).map(|(key, _)| key.clone()));
-        }
         dirty.extend(reclaimed);
         dirty
+    }
+
+    /// Notes the addresses of sources whose ports are gone, and returns their gateways.
+    fn note_released(&mut self, ovn: &ovn::Changes, cluster: &Cluster) -> Vec<Key> {
+        let mut gateways = Vec::new();
+        for (switch, address) in &ovn.released {
+            let vpc = cluster.subnets.named(switch).map(|subnet| subnet.vpc_or(&self.config.admit.cluster_router));
+            let Some(vpc) = vpc.and_then(|name| cluster.vpcs.named(name)) else { continue };
+            for key in self.bands.with_source(&vpc.router, *address) {
+                if let Some(entry) = self.entries.get_mut(key) {
+                    entry.departures.add((*address).into(), self.now);
+                    gateways.push(key.clone());
+                }
+            }
+        }
+        gateways
+    }
+
+    /// Notes the addresses that a gateway's new claim lacks.
+    fn note_dropped_sources(&mut self, key: &Key, claim: Option<&Claim>) {
+        let (Some(old), Some(new), Some(entry)) = (self.bands.claim_of(key), claim, self.entries.get_mut(key)) else {
+            return;
+        };
+        let dropped: NetSet = old.sources.difference(&new.sources).copied().collect();
+        if !dropped.is_empty() {
+            let gone = dropped.without(&new.sources.iter().copied().collect());
+            gone.networks().iter().for_each(|source| entry.departures.add(*source, self.now));
+        }
+    }
+
+    /// Returns the gateways whose route may differ now, and adds those whose rows alone may to `dirty`.
+    fn follow_topology(
+        &mut self,
+        changes: &Changes,
+        ovn: &ovn::Changes,
+        cluster: &Cluster,
+        dirty: &mut BTreeSet<Key>,
+    ) -> BTreeSet<Key> {
+        let (mut default_moved, mut custom_moved, mut marks_moved) = (false, false, false);
+        if ovn.everything || Topology::is_affected_by(changes) {
+            let old = std::mem::replace(&mut self.topology, Topology::new(cluster, &self.config));
+            let new = &self.topology;
+            (default_moved, custom_moved) = (old.reserved != new.reserved, old.closed != new.closed);
+            marks_moved = old.service_ports != new.service_ports || old.node_switches != new.node_switches;
+        }
+        let mut outdated = BTreeSet::new();
+        if !(default_moved || custom_moved || marks_moved) && ovn.routers.is_empty() {
+            return outdated;
+        }
+        for (key, entry) in &self.entries {
+            // Even a gateway with no route may have a BFD session on a port that has just gone.
+            let router = entry.route.as_ref().map(|route| &route.router).ok();
+            let is_default = router.is_some_and(|router| self.topology.vpc(router).is_default);
+            let ports_changed = router.map_or(!ovn.routers.is_empty(), |router| ovn.routers.contains(router));
+            if ports_changed || if is_default { default_moved } else { custom_moved } {
+                outdated.insert(key.clone());
+            } else if is_default && marks_moved {
+                dirty.insert(key.clone());
+            }
+        }
+        outdated
     }
 
     /// Runs the rules again wherever their answer may have changed, and returns those gateways.
@@ -77,6 +145,7 @@ impl Planner {
         &mut self,
         changes: &Changes,
         ovn: &ovn::Changes,
+        outdated: BTreeSet<Key>,
         cluster: &Cluster,
         fabric: &dyn Fabric,
     ) -> BTreeSet<Key> {
@@ -98,12 +167,13 @@ impl Planner {
         }
         // A frozen gateway's claim is whatever its rows say.
         let frozen = |key: &Key| self.entries.get(key).is_some_and(|entry| entry.version.stance == Stance::Frozen);
-        keys.extend(ovn.owners.iter().map(Key::from).filter(frozen));
+        keys.extend(ovn.owners.iter().map(Key::from).filter(frozen).chain(outdated));
 
         for key in &keys {
             let previous = self.entries.remove(key);
             if let Some(version) = Version::of(key, cluster) {
-                self.entries.insert(key.clone(), Entry::judge(key, version, previous, cluster, fabric, &self.config));
+                let shared = (&self.config, &self.topology);
+                self.entries.insert(key.clone(), Entry::judge(key, version, previous, cluster, fabric, shared));
             }
         }
         keys
@@ -146,7 +216,7 @@ impl Planner {
             Stance::Leaving => false,
         })?;
         let route = entry.route.as_ref().ok()?;
-        let pods = self.selection.of(key).flat_map(|(_, pod)| &pod.addresses).map(|address| IpNet::from(*address));
+        let pods = self.selection.ports(key).flat_map(|port| &port.addresses).map(|address| IpNet::from(*address));
         Some(Claim {
             router: route.router.clone(),
             sources: route.ranges.networks().iter().copied().chain(pods).collect(),

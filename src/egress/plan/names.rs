@@ -48,6 +48,25 @@ impl RowNames {
         format!("{}.destinations.{}", self.0, protocol(family))
     }
 
+    pub fn untranslated(&self, family: Family) -> String {
+        format!("{}.untranslated.{}", self.0, protocol(family))
+    }
+
+    /// The ranges of the subnets that are sources as a whole.
+    pub fn source_subnets(&self, family: Family) -> String {
+        format!("{}.source_subnets.{}", self.0, protocol(family))
+    }
+
+    /// The ranges of all subnets of the VPC.
+    pub fn vpc(&self, family: Family) -> String {
+        format!("{}.vpc.{}", self.0, protocol(family))
+    }
+
+    /// A port group with a role other than holding selected pods.
+    pub fn group(&self, role: &str) -> String {
+        format!("{}.{role}", self.0)
+    }
+
     pub fn pods(&self) -> String {
         format!("{}.pods", self.0)
     }
@@ -61,6 +80,11 @@ impl RowNames {
 /// kube-ovn's name for the port of a pod, or of a KubeVirt machine, on the pod network.
 pub fn port(name: &str, namespace: &str) -> String {
     format!("{name}.{namespace}")
+}
+
+/// kube-ovn's name for a router's port on a subnet.
+pub fn router_port(router: &str, subnet: &str) -> String {
+    format!("{router}-{subnet}")
 }
 
 /// kube-ovn's name for a pod's port on the attachment `namespace/name`.

@@ -8,6 +8,8 @@ pub enum Reason {
     GetVpcFailed,
     ServiceCIDRUnknown,
     SourceSubnetNotReady,
+    SubnetNotRouted,
+    SubnetIsPrivate,
     VpcBfdPortNotEnabled,
     AddFinalizerFailed,
     ReconcileWorkloadFailed,

@@ -5,7 +5,7 @@ use std::{cell::LazyCell, collections::BTreeSet, net::IpAddr};
 use super::{
     Fabric,
     entry::Entry,
-    names,
+    names, node_health,
     problem::{Problem, Reason},
     route::Sessions,
 };
@@ -23,12 +23,23 @@ pub struct Replica {
     pub paths: Vec<Path>,
     pub internal: Vec<IpAddr>,
     pub external: Vec<IpAddr>,
+    /// Its OVN ports on the internal side.
+    pub ports: Vec<InternalPort>,
     /// The port group of its node's pods.
     pub node_group: Option<String>,
     /// One for each path, or none if the pod cannot forward.
     pub hops: Vec<Hop>,
     /// Why it does not carry traffic of every family.
     pub problem: Option<Problem>,
+    /// Why it may not forward, if it is a next hop only for want of a better one.
+    pub doubt: Option<Problem>,
+}
+
+#[derive(Clone, Debug)]
+pub struct InternalPort {
+    pub name: String,
+    pub subnet: String,
+    addresses: Vec<IpAddr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,13 +91,27 @@ pub fn judge<'a>(
         let pod = cluster.pods.get(key)?.gateway.as_deref()?;
         let mut replica = place(key, pod, entry);
         replica.node_group = cluster.nodes.named(&pod.node).and_then(|node| node.port_group.clone());
-        replica.problem = obstacle(&replica, cluster, fabric);
+        replica.ports = internal_ports(&replica, fabric);
+        replica.problem = obstacle(&replica);
         if replica.problem.is_none() {
             link(&mut replica, session);
         }
         Some(replica)
     };
-    pods.filter_map(replica).collect()
+    let mut replicas: Vec<Replica> = pods.filter_map(replica).collect();
+    node_health::weigh(&mut replicas, sessions, cluster, fabric);
+    replicas
+}
+
+/// Annotations say where a pod is, but whoever can edit the pod can write them. These are what OVN has.
+fn internal_ports(Replica { key, pod, paths, .. }: &Replica, fabric: &dyn Fabric) -> Vec<InternalPort> {
+    let attached = pod.attached.iter().map(|(attachment, _)| names::attached_port(key, attachment));
+    let ports = [names::port(&key.name, &key.namespace)].into_iter().chain(attached).filter_map(|name| {
+        let port = fabric.port(&name)?;
+        Some(InternalPort { name, subnet: port.switch, addresses: port.addresses })
+    });
+    let is_inside = |address: &IpAddr| paths.iter().any(|path| path.internal.network.contains(address));
+    ports.filter(|port| port.addresses.iter().any(is_inside)).collect()
 }
 
 /// Finds the pod's networks and its addresses in them.
@@ -109,13 +134,15 @@ fn place(key: &Key, pod: &GatewayPod, entry: &Entry) -> Replica {
         paths,
         node_group: None,
         hops: Vec::new(),
+        ports: Vec::new(),
         problem: None,
+        doubt: None,
     }
 }
 
 /// Why the pod cannot be a next hop.
-fn obstacle(replica: &Replica, cluster: &Cluster, fabric: &dyn Fabric) -> Option<Problem> {
-    let Replica { key, pod, paths, internal, external, .. } = replica;
+fn obstacle(replica: &Replica) -> Option<Problem> {
+    let Replica { key, pod, paths, internal, external, ports, .. } = replica;
     let because = |reason: Reason, what: &str| Some(reason.because(format!("pod {} {what}", key.name)));
     if pod.terminating {
         return because(Reason::Processing, "is stopping");
@@ -126,9 +153,6 @@ fn obstacle(replica: &Replica, cluster: &Cluster, fabric: &dyn Fabric) -> Option
     if pod.node.is_empty() {
         return because(Reason::Processing, "is waiting for a node");
     }
-    if !cluster.nodes.named(&pod.node).is_some_and(|node| node.ready) {
-        return because(Reason::WorkloadNetworkNotReady, &format!("is on node {}, which is not Ready", pod.node));
-    }
     if external.len() < paths.len() && (pod.ready || !pod.attached.is_empty()) {
         let what = "has no address in the external subnet; check Multus and the NetworkAttachmentDefinition";
         return because(Reason::WorkloadNetworkNotReady, what);
@@ -136,10 +160,7 @@ fn obstacle(replica: &Replica, cluster: &Cluster, fabric: &dyn Fabric) -> Option
     if !pod.ready || paths.is_empty() {
         return because(Reason::Processing, "is not ready to forward");
     }
-    // Annotations say where a pod is, but whoever can edit the pod can write them. Only OVN's word makes a next hop.
-    let attached = pod.attached.iter().map(|(attachment, _)| names::attached_port(key, attachment));
-    let ports = [names::port(&key.name, &key.namespace)].into_iter().chain(attached);
-    let held: Vec<IpAddr> = ports.filter_map(|port| fabric.port(&port)).flat_map(|port| port.addresses).collect();
+    let held: Vec<IpAddr> = ports.iter().flat_map(|port| &port.addresses).copied().collect();
     if internal.len() < paths.len() || !internal.iter().all(|address| held.contains(address)) {
         return because(Reason::WorkloadNetworkNotReady, "has no OVN port in the internal subnet; check kube-ovn");
     }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use super::{
-    Config,
+    Config, Fabric, Topology,
     names::RowNames,
     problem::{Problem, Reason},
     rows,
@@ -26,7 +26,7 @@ pub struct Route {
     pub untranslated: NetSet,
     /// The families in which pods can be selected.
     pub pod_families: Vec<Family>,
-    /// Never holds a Service address.
+    /// Never holds a Service's cluster address, or the API server's.
     pub destinations: NetSet,
     pub balancing: Balancing,
     pub traffic_policy: TrafficPolicy,
@@ -34,6 +34,8 @@ pub struct Route {
     pub bfd: Option<Sessions>,
     /// Source subnets that are left out, each with the reason.
     pub unresolved: Vec<String>,
+    /// Source subnets whose traffic does not pass the router.
+    pub unrouted: Vec<String>,
 }
 
 /// Where OVN runs a gateway's BFD sessions.
@@ -43,6 +45,8 @@ pub struct Sessions {
     /// An address for each family that has sessions.
     pub peers: Vec<IpAddr>,
     pub timers: Bfd,
+    /// The nodes that may host the port, the preferred one first.
+    pub nodes: Vec<String>,
 }
 
 impl Sessions {
@@ -56,7 +60,8 @@ impl Route {
     pub fn resolve(
         spec: &Spec,
         cluster: &Cluster,
-        config: &Config,
+        (config, topology): (&Config, &Topology),
+        fabric: &dyn Fabric,
         captured: &dyn Fn() -> NetSet,
     ) -> Result<Self, Problem> {
         let name = &spec.vpc;
@@ -67,9 +72,7 @@ impl Route {
         if vpc.router.is_empty() {
             return Err(Reason::GetVpcFailed.because(format!("waiting for kube-ovn to make the router of Vpc {name}")));
         }
-        let services = cluster.service_cidrs.iter().flat_map(|(_, range)| range.cidrs());
-        let inside: NetSet = services.chain(config.cluster_cidrs.networks()).copied().collect();
-        if inside.is_empty() {
+        if cluster.service_cidrs.iter().all(|(_, range)| range.cidrs().is_empty()) && config.cluster_cidrs.is_empty() {
             return Err(Reason::ServiceCIDRUnknown.because(
                 "the cluster has no ServiceCIDR object, so traffic to Services would be captured; \
                  list the Service range in the chart value clusterCIDRs",
@@ -77,7 +80,7 @@ impl Route {
         }
 
         let in_vpc = |vpc: &str| vpc == name;
-        let mut unresolved = BTreeSet::new();
+        let (mut unresolved, mut unrouted) = (BTreeSet::new(), BTreeSet::new());
         let mut networks = |ranges: &Ranges| -> NetSet {
             let mut networks = ranges.cidrs.networks().to_vec();
             for source in &ranges.subnets {
@@ -86,7 +89,9 @@ impl Route {
                     continue;
                 };
                 let blocks = subnet.blocks.iter().map(|block| block.network);
-                if !in_vpc(subnet.vpc_or(&config.admit.cluster_router)) {
+                if !subnet.routed {
+                    unrouted.insert(source.clone());
+                } else if !in_vpc(subnet.vpc_or(&config.admit.cluster_router)) {
                     unresolved.insert(format!("source Subnet {source} is not in Vpc {name}"));
                 } else if subnet.validated {
                     networks.extend(blocks);
@@ -108,26 +113,30 @@ impl Route {
             let mut subnets = cluster.subnets.iter().map(|(_, subnet)| subnet);
             subnets.any(|subnet| in_vpc(subnet.vpc_or(&config.admit.cluster_router)) && subnet.block(*family).is_some())
         };
+        // The Vpc's status can lag behind OVN, and a session must not name a port that is gone.
+        let bfd_port = vpc.bfd_port.clone().filter(|port| fabric.router_port(&port.name).is_some());
         Ok(Self {
             router: vpc.router.clone(),
             ranges: networks(&spec.ranges),
             untranslated: networks(&spec.untranslated),
             pod_families: Family::ALL.into_iter().filter(|family| !spec.pods.is_empty() && vpc_has(family)).collect(),
-            destinations: spec.destinations.without(&inside),
+            destinations: spec.destinations.without(topology.uncaptured(*name == config.admit.cluster_router)),
             balancing: spec.balancing,
             traffic_policy: spec.traffic_policy,
             when_unavailable: spec.when_unavailable,
-            bfd: spec.bfd.zip(vpc.bfd_port.clone()).map(|(timers, port)| Sessions {
+            bfd: spec.bfd.zip(bfd_port).map(|(timers, port)| Sessions {
                 port: port.name,
                 peers: port.addresses,
                 timers,
+                nodes: port.nodes,
             }),
             unresolved: unresolved.into_iter().collect(),
+            unrouted: unrouted.into_iter().collect(),
         })
     }
 
-    /// The route that `rows` were written for, for a gateway whose spec cannot say. It lacks what only the agents know.
-    pub fn recover(names: &RowNames, rows: &Rows, balancing: Balancing) -> Self {
+    /// The route that `rows` were written for, for a gateway whose spec cannot say.
+    pub fn recover(names: &RowNames, rows: &Rows, balancing: Balancing, fabric: &dyn Fabric) -> Self {
         let sets = |name: &dyn Fn(Family) -> String| -> NetSet {
             Family::ALL.iter().filter_map(|family| rows.address_sets.get(&name(*family))).flatten().copied().collect()
         };
@@ -135,12 +144,14 @@ impl Route {
         Self {
             router: rows.router.clone(),
             ranges: sets(&|family| names.sources(family)),
+            untranslated: sets(&|family| names.untranslated(family)),
             pod_families: if rows.port_groups.contains_key(&names.pods()) { Family::ALL.into() } else { Vec::new() },
             destinations: sets(&|family| names.destinations(family)),
             balancing,
             traffic_policy: if has(rows::LOCAL) { TrafficPolicy::Local } else { TrafficPolicy::Cluster },
             when_unavailable: if has(rows::DROP) { WhenUnavailable::DropFromCreation } else { WhenUnavailable::Bypass },
-            bfd: rows.bfd.first().map(|row| Sessions {
+            bfd: rows.bfd.first().filter(|row| fabric.router_port(&row.logical_port).is_some()).map(|row| Sessions {
+                nodes: Vec::new(),
                 port: row.logical_port.clone(),
                 peers: rows.bfd.iter().map(|row| row.dst_ip).collect(),
                 timers: Bfd {

@@ -8,6 +8,7 @@
 //! ```
 //!
 //! OVN skips a reroute whose BFD sessions are down, so traffic falls down the list with no help from the controller.
+//! The rules on switches are in [`access`] and [`exemptions`].
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,11 +16,13 @@ use std::{
 };
 
 use super::{
-    buckets,
-    names::{RowNames, protocol},
+    Fabric, Topology, access, buckets, exemptions,
+    names::{self, RowNames, protocol},
     replicas::{Hop, Replica},
     route::Route,
     selection::Chosen,
+    source_subnets::SourceSubnets,
+    topology::VpcNetwork,
 };
 use crate::{
     api::{
@@ -55,7 +58,13 @@ pub struct Layout<'a> {
     pub names: RowNames,
     pub route: &'a Route,
     pub pods: Vec<&'a Chosen>,
+    /// The pods in CIDR sources that are only a part of a subnet, if there are such sources.
+    pub in_cidrs: Option<Vec<&'a Chosen>>,
     pub replicas: &'a [Replica],
+    pub subnets: SourceSubnets,
+    pub vpc: &'a VpcNetwork,
+    pub topology: &'a Topology,
+    pub fabric: &'a dyn Fabric,
     pub band: usize,
     pub drops: bool,
 }
@@ -75,7 +84,37 @@ impl Layout<'_> {
             }
             writer.sessions();
         }
+        access::protect_replicas(self, &mut rows);
+        access::protect_sources(self, &mut rows);
+        exemptions::replies(self, &mut rows);
+        exemptions::services(self, &mut rows);
         rows
+    }
+
+    /// The addresses of all sources of a captured family, as a value in a match.
+    pub fn sources(&self, family: Family) -> String {
+        let ranges =
+            (!self.route.ranges.of_family(family).is_empty()).then(|| format!("${}", self.names.sources(family)));
+        let pods =
+            self.route.pod_families.contains(&family).then(|| format!("${}_{}", self.names.pods(), protocol(family)));
+        format!("{{{}}}", ranges.into_iter().chain(pods).collect::<Vec<_>>().join(", "))
+    }
+
+    /// The subnets' ports to the router. A group of those puts its ACLs on their switches, whichever pods are there.
+    pub fn ports_to_routers<'n>(&self, subnets: impl IntoIterator<Item = &'n String>) -> BTreeSet<String> {
+        subnets.into_iter().flat_map(|subnet| self.fabric.ports_to_routers(subnet, &self.route.router)).collect()
+    }
+
+    /// A term that keeps a pod of a subnet without sources from passing for one. It ends in `&&`, or is empty.
+    fn arrival(&self) -> String {
+        let quoted =
+            |subnet: &String| serde_json::Value::from(names::router_port(&self.route.router, subnet)).to_string();
+        let ports: Vec<String> = self.subnets.all().map(quoted).collect();
+        if self.subnets.beyond || ports.is_empty() {
+            String::new()
+        } else {
+            format!("inport == {{{}}} && ", ports.join(", "))
+        }
     }
 }
 
@@ -93,15 +132,10 @@ impl Writer<'_> {
         let Self { layout: Layout { names, route, band, drops, .. }, family, ip, .. } = *self;
         let destinations = route.destinations.of_family(family).iter().copied().collect();
         self.rows.address_sets.insert(names.destinations(family), destinations);
-        let mut sets = Vec::new();
         if let ranges @ [_, ..] = route.ranges.of_family(family) {
             self.rows.address_sets.insert(names.sources(family), ranges.iter().copied().collect());
-            sets.push(format!("${}", names.sources(family)));
         }
-        if route.pod_families.contains(&family) {
-            sets.push(format!("${}_{ip}", names.pods()));
-        }
-        let sources = format!("{ip}.src == {{{}}}", sets.join(", "));
+        let sources = format!("{ip}.src == {}", self.layout.sources(family));
 
         let top = u16::try_from(*band).ok().filter(|_| *band < BANDS).map(|band| HIGHEST - band * BAND_HEIGHT);
         if let Some(top) = top {
@@ -169,12 +203,14 @@ impl Writer<'_> {
         let bfd = hops.iter().all(|hop| matches!(hop.session, BfdState::Up | BfdState::Down));
         let next_hops: BTreeSet<IpAddr> = hops.iter().filter(|hop| bfd || hop.carries).map(|hop| hop.address).collect();
         if !next_hops.is_empty() {
-            self.policy(name, priority, sources, Action::Reroute { next_hops: next_hops.into_iter().collect(), bfd });
+            let sources = self.layout.arrival() + sources;
+            self.policy(name, priority, &sources, Action::Reroute { next_hops: next_hops.into_iter().collect(), bfd });
         }
     }
 
     fn policy(&mut self, name: String, priority: u16, sources: &str, action: Action) {
-        let expression = format!("{sources} && {}.dst == ${}", self.ip, self.layout.names.destinations(self.family));
+        let destinations = self.layout.names.destinations(self.family);
+        let expression = format!("{sources} && {}.dst == ${destinations} && {}", self.ip, exemptions::not_exempt());
         self.rows.policies.push(Policy { name, priority, expression, action });
     }
 

@@ -1,4 +1,4 @@
-//! Which pods each gateway's selectors choose.
+//! Which pods each gateway's selectors choose, and which have an address in its CIDRs.
 
 use std::{
     borrow::Cow,
@@ -6,26 +6,31 @@ use std::{
     net::IpAddr,
 };
 
-use super::{Fabric, crews::Crews, names};
+use super::{Fabric, Topology, crews::Crews, names};
 use crate::{
-    api::{Cluster, Key, Labels, views::Pod},
+    api::{Cluster, Key, Labels, net::NetSet, views::Pod},
     egress::spec::PodSource,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Chooser {
     Labels {
-        vpc: String,
+        router: String,
         sources: Vec<PodSource>,
+    },
+    Addresses {
+        router: String,
+        ranges: NetSet,
     },
     /// The ports that were chosen when the spec could last be followed.
     Ports(BTreeSet<String>),
 }
 
-/// A chosen pod.
+/// A port of a chosen pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Chosen {
     pub port: String,
+    pub subnet: String,
     pub addresses: Vec<IpAddr>,
 }
 
@@ -34,7 +39,7 @@ pub struct Scene<'a> {
     pub cluster: &'a Cluster,
     pub fabric: &'a dyn Fabric,
     pub crews: &'a Crews,
-    pub default_vpc: &'a str,
+    pub topology: &'a Topology,
 }
 
 impl Scene<'_> {
@@ -44,32 +49,50 @@ impl Scene<'_> {
         self.cluster.namespaces.named(name).map_or_else(unseen, |namespace| Cow::Borrowed(&namespace.labels))
     }
 
-    /// The pod's port, if the pod can be chosen by a gateway of `vpc`. It exists before the pod's containers do.
-    fn admit(&self, key: &Key, pod: &Pod, vpc: &str) -> Option<Chosen> {
+    /// The pod's ports behind `router`, on the pod network and on attachments. They exist before its containers do.
+    fn ports(&self, key: &Key, pod: &Pod, router: &str) -> Vec<Chosen> {
         if !pod.live || self.crews.gateway_of(key).is_some() {
-            return None;
+            return Vec::new();
         }
-        let mut names = [key.name.as_str()].into_iter().chain(pod.machine.as_deref());
-        let (name, port) = names.find_map(|name| {
-            let name = names::port(name, &key.namespace);
-            self.fabric.port(&name).map(|port| (name, port))
-        })?;
-        // The machine's name is an annotation, which must not reach another namespace's port.
-        let ours = port.pod.as_deref().and_then(|pod| pod.split_once('/')).is_none_or(|(of, _)| of == key.namespace);
-        let in_vpc = self.cluster.subnets.named(&port.switch)?.vpc_or(self.default_vpc) == vpc;
-        (ours && in_vpc).then_some(Chosen { port: name, addresses: port.addresses })
+        let vpc = self.topology.vpc(router);
+        let on = |attachment: Option<&String>| {
+            let mut holders = [key.name.as_str()].into_iter().chain(pod.machine.as_deref());
+            let (name, port) = holders.find_map(|holder| {
+                let name = match attachment {
+                    Some(attachment) => names::attached_port(&Key::new(&key.namespace, holder), attachment),
+                    None => names::port(holder, &key.namespace),
+                };
+                self.fabric.port(&name).map(|port| (name, port))
+            })?;
+            // The machine's name is an annotation, which must not reach another namespace's port.
+            let owner = port.pod.as_deref().and_then(|pod| pod.split_once('/'));
+            let usable = owner.is_none_or(|(of, _)| of == key.namespace) && vpc.subnets.contains_key(&port.switch);
+            usable.then_some(Chosen { port: name, subnet: port.switch, addresses: port.addresses })
+        };
+        [None].into_iter().chain(vpc.attachments.iter().map(Some)).filter_map(on).collect()
+    }
+
+    fn ports_within(&self, key: &Key, pod: &Pod, router: &str, ranges: &NetSet) -> Vec<Chosen> {
+        let mut ports = self.ports(key, pod, router);
+        ports.retain(|port| port.addresses.iter().any(|address| ranges.contains(*address)));
+        ports
     }
 }
 
 #[derive(Debug, Default)]
 pub struct Selection {
-    gateways: BTreeMap<Key, (Chooser, BTreeMap<Key, Chosen>)>,
+    gateways: BTreeMap<Key, (Chooser, BTreeMap<Key, Box<[Chosen]>>)>,
 }
 
 impl Selection {
     /// The chosen pods of a gateway.
-    pub fn of(&self, gateway: &Key) -> impl Iterator<Item = (&Key, &Chosen)> + Clone {
-        self.gateways.get(gateway).into_iter().flat_map(|(_, chosen)| chosen)
+    pub fn pods(&self, gateway: &Key) -> impl Iterator<Item = &Key> {
+        self.gateways.get(gateway).into_iter().flat_map(|(_, chosen)| chosen.keys())
+    }
+
+    /// Their ports.
+    pub fn ports<'a>(&'a self, gateway: &Key) -> impl Iterator<Item = &'a Chosen> + use<'a> {
+        self.gateways.get(gateway).into_iter().flat_map(|(_, chosen)| chosen.values().flatten())
     }
 
     pub fn chooser(&self, gateway: &Key) -> Option<&Chooser> {
@@ -82,13 +105,26 @@ impl Selection {
             self.gateways.remove(gateway);
             return;
         };
-        let mut all = BTreeMap::new();
+        let mut all: BTreeMap<Key, Vec<Chosen>> = BTreeMap::new();
+        let mut add = |key: &Key, ports: Vec<Chosen>| {
+            if !ports.is_empty() {
+                all.entry(key.clone()).or_default().extend(ports);
+            }
+        };
         match &chooser {
-            Chooser::Ports(ports) => all.extend(ports.iter().filter_map(|port| {
-                let addresses = scene.fabric.port(port)?.addresses;
-                Some((names::pods_of_port(port).next()?, Chosen { port: port.clone(), addresses }))
-            })),
-            Chooser::Labels { vpc, sources } => {
+            Chooser::Ports(ports) => {
+                for name in ports {
+                    if let Some((key, port)) = names::pods_of_port(name).last().zip(scene.fabric.port(name)) {
+                        add(&key, vec![Chosen { port: name.clone(), subnet: port.switch, addresses: port.addresses }]);
+                    }
+                }
+            }
+            Chooser::Addresses { router, ranges } => {
+                for (key, pod) in scene.cluster.pods.iter() {
+                    add(key, scene.ports_within(key, pod, router, ranges));
+                }
+            }
+            Chooser::Labels { router, sources } => {
                 for namespace in scene.cluster.pods.namespaces() {
                     let labels = scene.namespace_labels(namespace);
                     let sources: Vec<_> = sources.iter().filter(|source| source.namespaces.matches(&labels)).collect();
@@ -96,12 +132,13 @@ impl Selection {
                         continue;
                     }
                     let pods = scene.cluster.pods.in_namespace(namespace);
-                    let matching =
-                        pods.filter(|(_, pod)| sources.iter().any(|source| source.pods.matches(&pod.labels)));
-                    all.extend(matching.filter_map(|(key, pod)| Some((key.clone(), scene.admit(key, pod, vpc)?))));
+                    for (key, pod) in pods.filter(|(_, pod)| sources.iter().any(|it| it.pods.matches(&pod.labels))) {
+                        add(key, scene.ports(key, pod, router));
+                    }
                 }
             }
         }
+        let all = all.into_iter().map(|(key, ports)| (key, ports.into())).collect();
         self.gateways.insert(gateway.clone(), (chooser, all));
     }
 
@@ -110,11 +147,15 @@ impl Selection {
         let (pod, labels) = (scene.cluster.pods.get(key), scene.namespace_labels(&key.namespace));
         for (gateway, (chooser, all)) in &mut self.gateways {
             let now = match chooser {
-                Chooser::Labels { vpc, sources } => pod
+                Chooser::Labels { router, sources } => pod
                     .filter(|pod| sources.iter().any(|s| s.namespaces.matches(&labels) && s.pods.matches(&pod.labels)))
-                    .and_then(|pod| scene.admit(key, pod, vpc)),
-                Chooser::Ports(_) => all.get(key).filter(|old| scene.fabric.port(&old.port).is_some()).cloned(),
+                    .map(|pod| scene.ports(key, pod, router)),
+                Chooser::Addresses { router, ranges } => pod.map(|pod| scene.ports_within(key, pod, router, ranges)),
+                Chooser::Ports(_) => all
+                    .get(key)
+                    .map(|old| old.iter().filter(|it| scene.fabric.port(&it.port).is_some()).cloned().collect()),
             };
+            let now = now.filter(|ports| !ports.is_empty()).map(Vec::into_boxed_slice);
             if all.get(key) != now.as_ref() {
                 match now {
                     Some(now) => all.insert(key.clone(), now),

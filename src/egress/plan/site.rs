@@ -31,6 +31,10 @@ impl Site {
         }
         let inside = subnet("internal", &spec.internal, cluster)?;
         let outside = subnet("external", &spec.external, cluster)?;
+        if !inside.routed {
+            let name = &spec.internal.subnet;
+            return Err(format!("internal Subnet {name} has no port on the VPC's router; give it a logical gateway"));
+        }
         let internal = Provider::parse(&inside.provider);
         let external = Provider::parse(&outside.provider).ok_or_else(|| {
             format!("external Subnet {} needs a provider of the form <nad>.<namespace>", spec.external.subnet)
@@ -41,8 +45,13 @@ impl Site {
             }
         }
         let side = |Block { network, gateway }| settings::Side { network, gateway };
+        // The gateway of an interconnected subnet is a physical router, which knows no way into the VPC.
+        let inward = |block: Block| {
+            let router = inside.interconnection.iter().copied().find(|address| block.network.contains(address));
+            side(Block { gateway: router.unwrap_or(block.gateway), ..block })
+        };
         let path =
-            |family| Some(Path { internal: side(inside.block(family)?), external: side(outside.block(family)?) });
+            |family| Some(Path { internal: inward(inside.block(family)?), external: side(outside.block(family)?) });
         let paths: Vec<Path> = Family::ALL.into_iter().filter_map(path).collect();
         if paths.is_empty() {
             return Err(format!(

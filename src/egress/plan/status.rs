@@ -80,7 +80,7 @@ impl Report<'_> {
             let serving = || status.members.iter().filter(|member| member.serving);
             status.internal_ips = serving().map(|member| member.internal_ips.join(",")).collect();
             status.external_ips = serving().map(|member| member.external_ips.join(",")).collect();
-            status.selected_pods = self.planner.selection.of(&self.plan.key).count().try_into().unwrap_or(i64::MAX);
+            status.selected_pods = self.planner.selection.pods(&self.plan.key).count().try_into().unwrap_or(i64::MAX);
             status.served = self.entry.served;
         }
         let outcomes = [
@@ -182,6 +182,7 @@ impl Report<'_> {
         self.init()?;
         self.rows()?;
         let Some((spec, _)) = self.entry.steers() else { return Err(Reason::Processing.because("being deleted")) };
+        self.plan.obstacle.clone().map_or(Ok(()), Err)?;
         if let Some(failure) = self.deployment.and_then(Deployment::failure) {
             return Err(Reason::ReconcileWorkloadFailed.because(format!("cannot create the gateway's pods: {failure}")));
         }
@@ -234,7 +235,7 @@ impl Report<'_> {
             (None, _) if replica.session(true) == BfdState::Starting => {
                 Some(Reason::Processing.because(format!("the BFD session of pod {name} has not come up yet")))
             }
-            (problem, _) => problem.clone(),
+            (problem, _) => problem.clone().or_else(|| replica.doubt.clone()),
         }
     }
 }

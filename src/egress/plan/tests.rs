@@ -22,7 +22,7 @@ proptest! {
         fixtures::add(&mut cluster, [gateway]);
 
         let cluster_cidrs = ["10.96.0.0/12".parse().unwrap()].into_iter().collect();
-        let mut planner = Planner::new(Config { admit: admit::Config::default(), cluster_cidrs, agent: Agent::default() });
+        let mut planner = Planner::new(Config { cluster_cidrs, ..Config::default() });
         let (northbound, everything) = (Northbound::default(), ovn::Changes { everything: true, ..Default::default() });
         planner.absorb(&Changes::default(), &everything, &cluster, &northbound);
         let rows = planner.plan(&key, &cluster, &northbound).rows.unwrap();

@@ -1,0 +1,99 @@
+//! The ACLs by which only a gateway's sources can use its address.
+//!
+//! ```text
+//! a pod's switch     a source's address is taken only from a source's port       from-lport
+//! the router         and only from a subnet that has sources                     the reroutes, in `rows`
+//! a replica's port   takes only sources' packets, and only for its destinations  to-lport
+//! ```
+//!
+//! OVN cannot match "not in this group", so each check is a `pass` above a `drop`. A `pass` allows nothing: network
+//! policies come after it.
+
+use super::{
+    names::protocol,
+    rows::{BANDS, Layout},
+};
+use crate::{
+    api::net::Family,
+    ovn::{Acl, Direction, Rows, Verdict},
+};
+
+/// Above the admin network policies of the same tier, one of which could otherwise open a replica to any pod.
+const REPLICA: u16 = 32000;
+/// Below them, so that none is skipped for a source. Each band has two priorities under this one.
+const SENDER: u16 = 1000;
+
+fn acl(group: &str, direction: Direction) -> impl Fn(String, u16, String, Verdict) -> Acl {
+    move |name, priority, expression, verdict| Acl {
+        name,
+        port_group: group.into(),
+        direction,
+        priority,
+        expression,
+        verdict,
+        label: 0,
+    }
+}
+
+/// Closes the replicas' ports to everything but their own traffic and their sources'.
+pub fn protect_replicas(layout: &Layout, rows: &mut Rows) {
+    let group = layout.names.group("replicas");
+    let (acl, to) = (acl(&group, Direction::ToLport), format!("outport == @{group}"));
+    for family in Family::ALL {
+        let ip = protocol(family);
+        let own = format!("{to} && {ip}.dst == ${group}_{ip}");
+        rows.acls.push(acl(format!("replicas.own.{ip}"), REPLICA + 1, own, Verdict::Pass));
+        if layout.route.captures(family) {
+            let (sources, destinations) = (layout.sources(family), layout.names.destinations(family));
+            let captured = format!("{to} && {ip}.src == {sources} && {ip}.dst == ${destinations}");
+            rows.acls.push(acl(format!("replicas.sources.{ip}"), REPLICA + 1, captured, Verdict::Pass));
+        }
+    }
+    rows.acls.push(acl("replicas.refused".into(), REPLICA, format!("{to} && ip"), Verdict::Drop));
+    let ports = layout.replicas.iter().flat_map(|replica| &replica.ports).map(|port| port.name.clone());
+    rows.port_groups.insert(group.clone(), ports.collect());
+}
+
+/// Drops packets with a source's address from other ports, on the switches from which they would reach a replica.
+pub fn protect_sources(layout: &Layout, rows: &mut Rows) {
+    let Layout { names, route, subnets, vpc, .. } = layout;
+    let shared = subnets.partial.iter().chain(&subnets.internal).filter(|name| !subnets.whole.contains(*name));
+    let routers = layout.ports_to_routers(shared);
+    if routers.is_empty() {
+        return;
+    }
+    let mut senders = Vec::from_iter((!route.pod_families.is_empty()).then(|| names.pods()));
+    if let Some(ports) = &layout.in_cidrs {
+        rows.port_groups.insert(names.group("in_cidrs"), ports.iter().map(|port| port.port.clone()).collect());
+        senders.push(names.group("in_cidrs"));
+    }
+    let group = names.group("shared_subnets");
+    let acl = acl(&group, Direction::FromLport);
+    rows.acls.push(acl("senders.routed".into(), SENDER, format!("inport == @{group}"), Verdict::Pass));
+    // As with the policies, the best-ranked gateway that would take a packet is the one that judges it.
+    let priority = SENDER - 1 - 2 * u16::try_from(layout.band.min(BANDS)).unwrap_or_default();
+    for family in Family::ALL.into_iter().filter(|family| route.captures(*family)) {
+        let (ip, destinations) = (protocol(family), names.destinations(family));
+        // Between its own pods a VPC may have routers and proxies that keep a sender's address.
+        rows.address_sets.insert(names.vpc(family), vpc.ranges.of_family(family).iter().copied().collect());
+        let inside = format!("{ip}.dst == ${}", names.vpc(family));
+        rows.acls.push(acl(format!("senders.inside.{ip}"), SENDER, inside, Verdict::Pass));
+
+        let from = |sets: &[String]| format!("{ip}.src == {{{}}} && {ip}.dst == ${destinations}", sets.join(", "));
+        let mut sets: Vec<String> = senders.iter().map(|group| format!("${group}_{ip}")).collect();
+        if !senders.is_empty() {
+            let ports = senders.iter().map(|group| format!("@{group}")).collect::<Vec<_>>().join(", ");
+            let genuine = format!("inport == {{{ports}}} && {}", from(&sets));
+            rows.acls.push(acl(format!("senders.sources.{ip}"), priority, genuine, Verdict::Pass));
+        }
+        if !subnets.whole.is_empty() {
+            let blocks = subnets.whole.iter().filter_map(|name| vpc.subnets[name].block(family));
+            rows.address_sets.insert(names.source_subnets(family), blocks.map(|block| block.network).collect());
+            sets.push(format!("${}", names.source_subnets(family)));
+        }
+        if !sets.is_empty() {
+            rows.acls.push(acl(format!("senders.forged.{ip}"), priority - 1, from(&sets), Verdict::Drop));
+        }
+    }
+    rows.port_groups.insert(group.clone(), routers);
+}

@@ -1,0 +1,100 @@
+//! Sources' packets that no gateway takes, though their destination is captured: replies to connections that came in,
+//! and calls to the cluster's own Services at their outward addresses.
+//!
+//! A router policy sees no connection state, and cannot leave out one port of an address. So the source's switch marks
+//! such a packet, and every policy of ours asks for the mark to be absent.
+//!
+//! Being a reply is not enough. If OVN has forgotten a connection that went through a gateway and the server speaks
+//! first, the pod's answer looks like one. So a connection is labelled as it begins, and only if it cannot have come
+//! through a gateway: it comes from the pod's own node, or it is TCP's first packet to a translated source.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{names::protocol, rows::Layout};
+use crate::{
+    api::net::Family,
+    ovn::{Acl, Direction, Mark, Rows, Verdict},
+};
+
+/// Bits of `pkt.mark`. A node's kernel sees them, so they are clear of those of kube-proxy and kube-ovn.
+const EXEMPT_BIT: u32 = 5;
+const FROM_NODE_BIT: u32 = 6;
+/// "pstn" in ASCII.
+const INBOUND_LABEL: u32 = 0x7073_746e;
+/// Below the admin network policies of the same tier, so that none is skipped.
+const PRIORITY: u16 = 900;
+
+/// The term of a policy's match that lets exempt packets by.
+pub fn not_exempt() -> String {
+    format!("pkt.mark[{EXEMPT_BIT}] == 0")
+}
+
+pub fn replies(layout: &Layout, rows: &mut Rows) {
+    let Layout { names, route, subnets, vpc, .. } = layout;
+    let switches: BTreeSet<String> = subnets.all().cloned().collect();
+    if switches.is_empty() {
+        return;
+    }
+    let group = names.group("source_subnets");
+    let acl = |name: String, priority, expression, label| Acl {
+        name,
+        port_group: group.clone(),
+        direction: Direction::ToLport,
+        priority,
+        expression,
+        verdict: Verdict::Pass,
+        label,
+    };
+    for family in Family::ALL.into_iter().filter(|family| route.captures(*family)) {
+        let ip = protocol(family);
+        let to_sources = format!("{ip}.dst == {}", layout.sources(family));
+        let opening = format!("{to_sources} && tcp.flags == 0x02/0x12");
+        rows.acls.push(acl(format!("inbound.tcp.{ip}"), PRIORITY, opening, INBOUND_LABEL));
+        if let untranslated @ [_, ..] = route.untranslated.of_family(family) {
+            rows.address_sets.insert(names.untranslated(family), untranslated.iter().copied().collect());
+            let expression = format!("{ip}.dst == ${}", names.untranslated(family));
+            rows.acls.push(acl(format!("inbound.untranslated.{ip}"), PRIORITY + 1, expression, 0));
+        }
+        if vpc.is_default && !layout.topology.node_switches.is_empty() {
+            let from_node = format!("{to_sources} && pkt.mark[{FROM_NODE_BIT}] == 1");
+            rows.acls.push(acl(format!("inbound.node.{ip}"), PRIORITY + 2, from_node, INBOUND_LABEL));
+            let switches = layout.topology.node_switches.clone();
+            rows.marks.push(Mark {
+                name: format!("node.{ip}"),
+                switches,
+                expression: to_sources,
+                value: 1 << FROM_NODE_BIT,
+            });
+        }
+    }
+    // A switch tracks connections only if it balances a Service, as the default VPC's do, or has an ACL like this one.
+    let untracked =
+        layout.ports_to_routers(switches.iter().filter(|it| !(vpc.is_default && vpc.subnets[*it].load_balanced)));
+    if !untracked.is_empty() {
+        let port_group = names.group("tracked_subnets");
+        rows.port_groups.insert(port_group.clone(), untracked);
+        rows.acls.push(Acl { port_group, verdict: Verdict::AllowRelated, ..acl("tracking".into(), 0, "0".into(), 0) });
+    }
+    rows.port_groups.insert(group, layout.ports_to_routers(&switches));
+    let expression = format!("ct.rpl && ct_label.label == {INBOUND_LABEL}");
+    rows.marks.push(Mark { name: "replies".into(), switches, expression, value: 1 << EXEMPT_BIT });
+}
+
+/// Only a Service's own ports are exempt: any tenant can name a partner's address in `externalIPs`.
+pub fn services(layout: &Layout, rows: &mut Rows) {
+    let Layout { route, subnets, vpc, topology, .. } = layout;
+    let mut addresses: BTreeMap<_, Vec<String>> = BTreeMap::new();
+    for service in topology.service_ports.iter().filter(|it| vpc.is_default && route.destinations.contains(it.address))
+    {
+        let key = (protocol(Family::of(service.address)), service.protocol.label(), service.port);
+        addresses.entry(key).or_default().push(service.address.to_string());
+    }
+    let terms = addresses
+        .iter()
+        .map(|((ip, l4, port), all)| format!("({ip}.dst == {{{}}} && {l4}.dst == {port})", all.join(", ")));
+    let (expression, switches) =
+        (terms.collect::<Vec<_>>().join(" || "), subnets.all().cloned().collect::<BTreeSet<_>>());
+    if !expression.is_empty() && !switches.is_empty() {
+        rows.marks.push(Mark { name: "services".into(), switches, expression, value: 1 << EXEMPT_BIT });
+    }
+}
