@@ -4,6 +4,7 @@
 mod admission;
 mod cli;
 mod cloud_routes;
+mod conformance;
 mod egress;
 mod exports;
 mod failover;
@@ -12,4 +13,3 @@ mod manual;
 mod modules;
 mod networks;
 mod resilience;
-mod stand_in;

@@ -2,6 +2,7 @@
 
 mod check;
 mod explain;
+mod kube_ovn_gateway;
 mod migration;
 mod plan;
 pub mod status;

@@ -44,7 +44,13 @@ fn a_plan_shows_what_an_apply_does_and_is_empty_after_it() -> Result<()> {
 
     let second = manifest("replicas: 2, destinations: {include: [203.0.113.0/24]}");
     let text = run("", &second)?.out;
-    for line in ["spec.replicas: 1 -> 2", "+ 203.0.113.0/24", "1 pod would change exit", "- Logical_Router_Policy"] {
+    for line in [
+        "spec.replicas: 1 -> 2",
+        "+ 203.0.113.0/24",
+        "1 pod would change exit",
+        "open connections are reset",
+        "- Logical_Router_Policy",
+    ] {
         assert!(text.contains(line), "{line}\n{text}");
     }
     apply(&second)?;

@@ -1,5 +1,10 @@
 //! The main job: chosen pods leave through a gateway, and the status says why when they do not.
 
+#![allow(clippy::unwrap_used, reason = "helpers fail the test that calls them")]
+
+mod access;
+mod addresses;
+mod cluster_traffic;
 mod status;
 mod traffic;
 mod webhook;

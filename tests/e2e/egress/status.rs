@@ -108,3 +108,21 @@ fn with_ovn_unreachable_admission_answers_and_the_status_says_why() -> Result<()
     outage.now()?;
     until_carried(&pod, &gateway, OUTSIDE_V4)
 }
+
+#[test]
+fn a_private_subnet_that_drops_the_traffic_is_named() -> Result<()> {
+    let lab = Lab::attach()?;
+    let scope = lab.scope("private")?;
+    scope.apply("{apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {name: $NS}, spec: {cidrBlock: 10.23.0.0/24, private: true}}")?;
+    let pod = scope.pod("client").label("exit", "gateway").subnet(&scope.name).start()?;
+    let gateway = scope.gateway("exit", &spec(""))?;
+    let condition = gateway.until_false("Ready", &format!("Subnet {} is private", scope.name))?;
+    assert_eq!(condition["reason"], "SubnetIsPrivate");
+    gateway.until("has a replica that serves", |object| object["status"]["members"][0]["serving"] == true)?;
+    lab.settle()?;
+    assert!(pod.seen_as(OUTSIDE_V4).is_err());
+
+    lab.api().patch(Kind::SUBNET, "", &scope.name, &json!({"spec": {"allowSubnets": ["203.0.113.0/24"]}}))?;
+    gateway.patch(&json!({"destinations": {"include": ["203.0.113.0/24"]}}))?;
+    until_carried(&pod, &gateway, OUTSIDE_V4)
+}

@@ -114,9 +114,10 @@ fn a_gateway_takes_its_address_from_a_pool() -> Result<()> {
     let gateway = scope.gateway("exit", &format!("{{external: {{subnet: external, ipPool: $NS}}, {LABELLED}}}"))?;
     gateway.until_false("Ready", &format!("IPPool {}", scope.name))?;
     scope.apply(
-        "{apiVersion: kubeovn.io/v1, kind: IPPool, metadata: {name: $NS}, spec: {subnet: external, ips: [198.51.100.20]}}",
+        "{apiVersion: kubeovn.io/v1, kind: IPPool, metadata: {name: $NS}, 
+          spec: {subnet: external, ips: [198.51.100.220, '2001:db8:1::220']}}",
     )?;
-    scope.pod("client").label("exit", "gateway").start()?.until_seen_as(OUTSIDE_V4, "198.51.100.20".parse()?)
+    scope.pod("client").label("exit", "gateway").start()?.until_seen_as(OUTSIDE_V4, "198.51.100.220".parse()?)
 }
 
 #[test]
@@ -184,12 +185,12 @@ fn deleting_a_gateway_leaves_nothing_and_restores_the_normal_exit() -> Result<()
     let gateway = scope.gateway("exit", &spec("bfd: {enabled: true}"))?;
     let pod = scope.pod("client").label("exit", "gateway").start()?;
     until_carried(&pod, &gateway, OUTSIDE_V4)?;
-    for table in ["Logical_Router_Policy", "Port_Group", "BFD"] {
+    for table in ["Logical_Router_Policy", "Port_Group", "BFD", "ACL", "QoS"] {
         assert!(!gateway.rows(table)?.is_empty(), "a working gateway has rows in {table}");
     }
 
     gateway.delete()?;
-    for table in ["Logical_Router_Policy", "Port_Group", "BFD", "Address_Set"] {
+    for table in ["Logical_Router_Policy", "Port_Group", "BFD", "Address_Set", "ACL", "QoS"] {
         assert_eq!(json!(gateway.rows(table)?), json!([]), "the finalizer let go before {table} was clean");
     }
     BOTH.into_iter().try_for_each(|server| pod.until_seen_as_node(server))?;

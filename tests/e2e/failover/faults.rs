@@ -4,13 +4,14 @@ use std::io::Read;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use lab::{DEFAULT_VPC, Json, Kind};
 use nix::libc::ETH_P_ALL;
 use nix::sys::signal::{Signal, kill};
 use serde_json::{Map, json};
 use socket2::{Domain, Socket, Type};
 
 use super::balancing::settled;
-use super::cluster::stop_controller;
+use super::cluster::{get, stop_controller};
 use super::gateway::{Gateway, Replica, exits, exits_without, fast_bfd, patient_bfd};
 use super::net::ip;
 use super::report::{median_ms, record};
@@ -19,7 +20,7 @@ use super::traffic::{Flow, Held};
 use super::wait::{throughout, until};
 
 const ROUNDS: usize = 10;
-const UP: [Option<u64>; 2] = [Some(3); 2];
+pub const UP: [Option<u64>; 2] = [Some(3); 2];
 
 #[derive(Clone, Copy)]
 enum Fault {
@@ -228,7 +229,8 @@ pub fn bfd_follows_edits_replicas_and_restarts() {
     gateway.edit(&json!({"bfd": patient_bfd()}));
     gateway.ready(1);
     until("the agent's sessions are up", || replica.bfd_metric("state") == UP);
-    let router = ip("10.16.0.1");
+    let port = get(Kind::VPC, "", DEFAULT_VPC).unwrap()["status"]["bfdPort"]["ip"].take();
+    let router = ip(port.text().split(',').next().unwrap());
     for (min_rx, min_tx, multiplier) in [(300, 500, 8), (250, 200, 12)] {
         gateway.edit(&json!({"bfd": {"minRX": min_rx, "minTX": min_tx, "multiplier": multiplier}}));
         until_advertised(&replica, replica.internal[0], min_tx, min_rx, multiplier);

@@ -38,6 +38,7 @@
 mod balancing;
 mod drain;
 mod faults;
+mod kube_ovn;
 mod metrics;
 mod networks;
 mod new_pods;
@@ -45,10 +46,10 @@ mod sources;
 mod together;
 mod unavailable;
 
-mod cluster;
-mod gateway;
-mod net;
+pub mod cluster;
+pub mod gateway;
+pub mod net;
 mod report;
-mod scene;
-mod traffic;
-mod wait;
+pub mod scene;
+pub mod traffic;
+pub mod wait;

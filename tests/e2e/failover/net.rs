@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use lab::Json;
+use lab::{Json, Run};
 use nix::unistd::Pid;
 use serde_json::Value;
 
@@ -31,6 +31,11 @@ impl Net {
     #[track_caller]
     pub fn ip(&self, arguments: &str) -> String {
         self.0.run(LAB.command("ip").args(arguments.split_whitespace())).unwrap()
+    }
+
+    #[track_caller]
+    pub fn nft(&self, script: &str) {
+        self.0.enter(|| LAB.command("nft").args(["-f", "-"]).feed(script)).unwrap();
     }
 
     pub fn link_with(&self, address: IpAddr) -> String {

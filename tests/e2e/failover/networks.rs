@@ -5,10 +5,12 @@ use std::net::IpAddr;
 use lab::{Json, Kind, Undo};
 use serde_json::{Value, json};
 
+use super::balancing::settled;
 use super::cluster::{LAB, get, nbctl, outside_address};
-use super::gateway::exits;
+use super::gateway::{exits, exits_without, patient_bfd};
 use super::net::ip;
 use super::scene::{Scene, gateway_manifest};
+use super::traffic::{Flow, Held};
 use super::wait::until;
 
 /// A second external subnet on the same wire as `external`. The outside host is its gateway.
@@ -95,4 +97,54 @@ pub fn a_gateway_waits_for_its_vpc_subnet_and_pool_and_routes_only_that_vpcs_pod
     inside.until_exit_in(&replica.exits);
     elsewhere.until_exit_in(&elsewhere.node_exits());
     assert_eq!(nbctl(&["lr-route-list", &router]), static_routes);
+}
+
+pub fn bfd_moves_a_custom_vpcs_sources_in_both_families_and_no_other_connection_breaks() {
+    let scene = Scene::new(23);
+    let (vpc, subnet) = scene.vpc();
+    let spec = json!({
+        "vpc": vpc,
+        "replicas": 3,
+        "internal": {"subnet": subnet},
+        "bfd": patient_bfd(),
+        "sources": [{"subnets": [subnet]}],
+    });
+    let (gateway, client) = (scene.gateway("main", spec), scene.client("chosen", &subnet));
+    let (replicas, fleet) = (gateway.ready(3), scene.fleet(&client, 1, 32));
+    settled(&fleet, &replicas);
+    for flow in client.iter() {
+        let home = flow.until_exit_in(&exits(&replicas));
+        let victim = replicas.iter().find(|replica| replica.exits.contains(&home)).unwrap();
+        let healthy = Held::new(fleet.iter().map(Flow::connect).filter(|connection| connection.exit != victim.exit()));
+        // The pod stays Ready, so only BFD can tell.
+        let silence = "table inet cut { chain out { type filter hook postrouting priority 0; policy drop; }; }";
+        victim.net.nft(silence);
+        flow.until_exit_in(&exits_without(&replicas, victim));
+        victim.net.nft("delete table inet cut");
+        flow.until_exit_in(&[home]);
+        gateway.ready(3);
+        healthy.assert_unbroken();
+        settled(&fleet, &replicas);
+    }
+}
+
+/// Where kube-ovn is a secondary CNI, every pod's port is of this kind.
+pub fn a_pod_is_selected_by_its_port_on_an_attachment() {
+    let scene = Scene::new(24);
+    let (vpc, internal) = scene.vpc();
+    let provider = format!("second.{}.ovn", scene.name);
+    let socket = "/run/openvswitch/kube-ovn-daemon.sock";
+    let config = json!({"cniVersion": "0.3.0", "type": "kube-ovn", "server_socket": socket, "provider": provider});
+    scene.create("k8s.cni.cncf.io/v1", "NetworkAttachmentDefinition", "second", &json!({"config": config.to_string()}));
+    scene.subnet_with("second", &json!({"vpc": vpc, "cidrBlock": "10.124.8.0/24", "provider": provider}));
+    let spec = json!({"vpc": vpc, "internal": {"subnet": internal}, "sources": [scene.select("chosen")]});
+    let gateway = scene.gateway("main", spec);
+    let annotations = json!({
+        "k8s.v1.cni.cncf.io/networks": "second",
+        format!("{provider}.kubernetes.io/ip_address"): "10.124.8.9",
+    });
+    let client = scene.client_with("chosen", "", json!({"metadata": {"annotations": annotations}}));
+    client.net.ip("route add 203.0.113.0/24 via 10.124.8.1");
+    scene.witness.flow(&client.net, ip("10.124.8.9")).until_exit_in(&exits(&gateway.ready(1)));
+    gateway.until("the pod is counted", |status| status.selected_pods == 1);
 }

@@ -55,7 +55,7 @@ pub fn a_terminating_pod_and_a_virtual_machine_use_the_gateway() {
     let stubborn =
         json!({"spec": {"terminationGracePeriodSeconds": 10, "containers": running_script("exec sleep 3600")}});
     let leaving = scene.client_with("leaving", "", stubborn);
-    let machine = json!({"metadata": {"annotations": {"ovn.kubernetes.io/virtualmachine": "machine"}}});
+    let machine = json!({"metadata": {"ownerReferences": scene.scope.virtual_machine("machine").unwrap()}});
     let launcher = scene.client_with("launcher", "", machine);
     let allowed = exits(&gateway.ready(1));
 

@@ -36,9 +36,27 @@ impl Scene {
         let number = self.number;
         let spec = json!({
             "cidrBlock": format!("10.{}.0.0/22,fd00:fa:{number}::/112", 100 + number),
+            "natOutgoing": true,
             "excludeIps": [format!("10.{0}.1.0..10.{0}.3.254", 100 + number)],
         });
         self.subnet_with("pods", &spec)
+    }
+
+    /// A custom VPC with a BFD port and one dual-stack subnet, which has the addresses of [`Scene::subnet`].
+    pub fn vpc(&self) -> (String, String) {
+        let (vpc, number) = (format!("{}-vpc", self.name), self.number);
+        self.create(
+            "kubeovn.io/v1",
+            "Vpc",
+            &vpc,
+            &json!({"bfdPort": {"enabled": true, "ip": "10.255.255.254,fd00:ffff::fffe"}}),
+        );
+        let spec = json!({
+            "vpc": vpc,
+            "cidrBlock": format!("10.{}.0.0/22,fd00:fa:{number}::/112", 100 + number),
+            "excludeIps": [format!("10.{0}.1.0..10.{0}.3.254", 100 + number)],
+        });
+        (vpc, self.subnet_with("pods", &spec))
     }
 
     pub fn subnet_with(&self, suffix: &str, spec: &Value) -> String {

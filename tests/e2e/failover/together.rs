@@ -24,6 +24,8 @@ const SCENES: &[(&str, fn())] = named![
     balancing::scaling_moves_only_the_share_of_the_replica_that_comes_or_goes,
     faults::a_replica_without_an_external_interface_is_no_next_hop_and_the_status_says_why,
     metrics::metrics_show_traffic_connections_flaps_and_ports_running_out,
+    networks::bfd_moves_a_custom_vpcs_sources_in_both_families_and_no_other_connection_breaks,
+    networks::a_pod_is_selected_by_its_port_on_an_attachment,
     networks::a_family_that_the_external_subnet_lacks_follows_when_unavailable,
     networks::an_ipv6_only_gateway_forwards_and_fails_over,
     networks::a_gateway_waits_for_its_vpc_subnet_and_pool_and_routes_only_that_vpcs_pods,

@@ -35,10 +35,14 @@ impl Witness {
     }
 
     pub fn at(addresses: &[IpAddr]) -> Self {
-        let outside = Net::of("outside");
+        Self::within(&Net::of("outside"), addresses)
+    }
+
+    /// The same server in another network, such as a pod's.
+    pub fn within(net: &Net, addresses: &[IpAddr]) -> Self {
         // One UDP socket for each address, so that an answer comes from the address that was asked.
         let (listener, sockets) = until_some("a port is free for both TCP and UDP", || {
-            outside.enter(|| {
+            net.enter(|| {
                 let listener = TcpListener::bind("[::]:0").unwrap();
                 let port = listener.local_addr().unwrap().port();
                 let sockets = addresses.iter().map(|address| UdpSocket::bind((*address, port)).ok());
@@ -106,6 +110,10 @@ pub struct Flow {
 impl Flow {
     pub fn towards(&self, address: IpAddr) -> Self {
         Self { to: SocketAddr::new(address, self.to.port()), ..self.clone() }
+    }
+
+    pub fn towards_port(&self, address: IpAddr, port: u16) -> Self {
+        Self { to: SocketAddr::new(address, port), ..self.clone() }
     }
 
     pub fn socket(&self, kind: Type, protocol: i32) -> Socket {
@@ -189,7 +197,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    fn echo(&mut self) -> io::Result<()> {
+    pub fn echo(&mut self) -> io::Result<()> {
         self.stream.get_mut().write_all(b"!")?;
         self.stream.read_exact(&mut [0])
     }

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::egress::{spec, until_carried};
 
-const TABLES: [&str; 4] = ["Logical_Router_Policy", "Address_Set", "Port_Group", "BFD"];
+const TABLES: [&str; 6] = ["Logical_Router_Policy", "Address_Set", "Port_Group", "BFD", "ACL", "QoS"];
 
 /// A gateway with a connection open through it, a pod that it does not select yet, and rows of someone else.
 struct Scene {
@@ -108,7 +108,8 @@ fn rows(lab: &Lab) -> Result<[Vec<String>; 2]> {
     for table in TABLES {
         for mut row in lab.rows(table)? {
             let is_ours = row["external_ids"]["vendor"].text() == "postern";
-            for column in ["_version", "status"].into_iter().chain(is_ours.then_some("_uuid")) {
+            // A port group's ACLs are compared in their own table.
+            for column in ["_version", "status"].into_iter().chain(["_uuid", "acls"].into_iter().filter(|_| is_ours)) {
                 row[column] = Value::Null;
             }
             if is_ours { &mut ours } else { &mut theirs }.push(row.to_string());

@@ -42,7 +42,7 @@ fn observe_mode_says_what_it_would_change_and_writes_nothing() -> Result<()> {
     scene.finish()
 }
 
-fn pause(lab: &Lab, gateway: &Gateway) -> Result<Undo> {
+pub fn pause(lab: &Lab, gateway: &Gateway) -> Result<Undo> {
     let (lab, gateway) = (lab.clone(), gateway.clone());
     let annotate = move |value: Value| {
         let patch = json!({"metadata": {"annotations": {"postern.dev/paused": value}}});

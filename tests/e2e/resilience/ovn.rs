@@ -1,9 +1,10 @@
 //! Faults of OVN, and of those who share it.
 
 use anyhow::{Result, ensure};
-use lab::{Json, Kind, OUTSIDE_V4, eventually};
+use lab::{Json, Kind, Lab, OUTSIDE_V4, Undo, eventually};
+use serde_json::json;
 
-use super::{Scene, controller, raft::Raft};
+use super::{Scene, controller, operations::pause, raft::Raft};
 use crate::egress::until_carried;
 
 #[test]
@@ -54,12 +55,15 @@ fn rows_deleted_or_edited_by_hand_come_back() -> Result<()> {
     let run = |commands: Vec<String>| scene.lab.nbctl(&commands.join(" -- ").split(' ').collect::<Vec<_>>());
     let policies = || ours("Logical_Router_Policy");
     run(policies()?.iter().map(|uuid| format!("set Logical_Router_Policy {uuid} action=allow priority=7")).collect())?;
+    run(ours("ACL")?.iter().map(|uuid| format!("set ACL {uuid} action=allow tier=2")).collect())?;
+    run(ours("QoS")?.iter().map(|uuid| format!("set QoS {uuid} match=ip action:mark=1")).collect())?;
     scene.until_rows_are_as_at_first()?;
 
     let mut commands: Vec<_> = policies()?.iter().map(|uuid| format!("lr-policy-del ovn-cluster {uuid}")).collect();
     for table in ["Address_Set", "Port_Group"] {
         commands.extend(ours(table)?.iter().map(|uuid| format!("destroy {table} {uuid}")));
     }
+    commands.push("qos-del ovn-default".into());
     run(commands)?;
     scene.until_rows_are_as_at_first()?;
     scene.lab.settle()?;
@@ -94,4 +98,62 @@ fn the_sweep_of_a_custom_vpc_takes_unmarked_policies_and_spares_ours() -> Result
     assert_eq!(gateway.external_like(OUTSIDE_V4)?, [connection.seen_as()?]);
     drop((connection, scope));
     scene.finish()
+}
+
+#[test]
+fn no_bfd_row_outlives_its_port_even_while_the_gateway_is_paused() -> Result<()> {
+    let lab = Lab::attach()?;
+    let scope = lab.scope("no-port")?;
+    // Stock ovn-northd can meet the row in the moment before it goes, and then dies. A cluster would restart it.
+    let northd = lab.clone();
+    let _northd = Undo::new(move || northd.start("ovn-northd"));
+    scope.apply(
+        "
+        {apiVersion: kubeovn.io/v1, kind: Vpc, metadata: {name: $NS}, spec: {bfdPort: {enabled: true, ip: 10.255.255.254}}}
+        ---
+        {apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {name: $NS-net}, spec: {vpc: $NS, cidrBlock: 192.168.0.0/24}}",
+    )?;
+    let rest = "external: {subnet: external}, sources: [{subnets: [$NS-net]}]";
+    let gateway = scope
+        .gateway("exit", &format!("{{vpc: $NS, bfd: {{enabled: true}}, internal: {{subnet: $NS-net}}, {rest}}}"))?;
+    let sessions = |count: usize| {
+        eventually(&format!("the gateway has {count} BFD rows"), || {
+            let rows = gateway.rows("BFD")?;
+            ensure!(rows.len() == count, "it has {rows:?}");
+            Ok(())
+        })
+    };
+    let port = |enabled: bool| {
+        lab.api().patch(Kind::VPC, "", &scope.name, &json!({"spec": {"bfdPort": {"enabled": enabled}}}))
+    };
+    let northd_works = || {
+        eventually("ovn-northd applies changes", || {
+            lab.start("ovn-northd")?;
+            lab.nbctl(&["--timeout=2", "--wait=sb", "sync"])
+        })
+    };
+    gateway.ready()?;
+    sessions(1)?;
+
+    let paused = pause(&lab, &gateway)?;
+    let sets = gateway.rows("Address_Set")?;
+    port(false)?;
+    sessions(0)?;
+    northd_works()?;
+    assert_eq!(gateway.rows("Address_Set")?, sets);
+    port(true)?;
+    paused.now()?;
+    sessions(1)?;
+
+    // kube-ovn keeps a Subnet while it has pods, and a Vpc while it has Subnets.
+    let _paused = pause(&lab, &gateway)?;
+    scope.kubectl(&["scale", "deployment/exit-gateway", "--replicas=0"])?;
+    scope.kubectl(&[
+        "delete",
+        "--timeout=100s",
+        &format!("subnet/{}-net", scope.name),
+        &format!("vpc/{}", scope.name),
+    ])?;
+    sessions(0)?;
+    northd_works().map(drop)
 }

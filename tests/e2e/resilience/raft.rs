@@ -21,7 +21,7 @@ pub struct Raft {
 }
 
 impl Raft {
-    /// The stand-in for kube-ovn knows one address, so it rests meanwhile and no pod can start.
+    /// kube-ovn is given one address, so it rests meanwhile and no pod can start.
     pub fn take_over(lab: &Lab) -> Result<Self> {
         let mut outages = vec![lab.outage("kube-ovn")?, lab.outage("ovn-northd")?];
         let folder = TempDir::new()?;
