@@ -11,6 +11,7 @@ use crate::traffic::{Datagrams, ip};
 
 const DOWN: u64 = 1;
 const UP: u64 = 3;
+const UDP: i32 = 17;
 
 fn with_bfd(min_rx: u32, min_tx: u32, multiplier: u8) -> Settings {
     let peers = BOTH.map(|family| ip(family.router)).into();
@@ -59,6 +60,25 @@ fn bfd_can_be_turned_on_and_off_in_a_running_pod() {
 }
 
 #[test]
+fn only_a_peer_outside_the_pods_subnet_is_reached_through_the_router() {
+    for (source, on_link) in [(2, true), (0, false)] {
+        let (rig, _agent) = Rig::serving(&settings(&BOTH));
+        let taps = BOTH.map(|family| {
+            rig.misdirect(if on_link { family.router } else { family.sources[source] });
+            Datagrams::raw(&rig.vpc, family.sources[source], UDP)
+        });
+        let peers = BOTH.map(|family| ip(family.sources[source])).into();
+        rig.configure(&Settings {
+            bfd: Some(Bfd { peers, min_rx: 100, min_tx: 100, multiplier: 10 }),
+            ..settings(&BOTH)
+        });
+        for (tap, family) in taps.iter().zip(BOTH) {
+            assert_eq!(tap.receive().ip(), ip(family.internal));
+        }
+    }
+}
+
+#[test]
 fn timers_change_at_either_end_without_a_flap() {
     let (rig, _agent) = Rig::serving(&with_bfd(100, 100, 10));
     let bird = Bird::start(&rig, 100);
@@ -101,7 +121,6 @@ fn sessions_recover_from_a_restart_of_the_agent() {
 
 #[test]
 fn bfd_is_silent_while_the_external_side_is_down() {
-    const UDP: i32 = 17;
     let (rig, _agent) = Rig::serving(&with_bfd(100, 100, 10));
     let bird = Bird::start(&rig, 100);
     // The first fault takes the carrier away, and the second leaves it.

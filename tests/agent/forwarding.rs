@@ -30,6 +30,15 @@ fn every_source_leaves_with_the_external_address() {
 }
 
 #[test]
+fn a_source_on_the_pods_subnet_is_answered_whatever_mac_its_address_had_before() {
+    let (rig, _agent) = Rig::serving(&settings(&BOTH));
+    for family in BOTH {
+        rig.misdirect(family.sources[2]);
+        assert_eq!(rig.connect(family, 2).seen_as, ip(family.external));
+    }
+}
+
+#[test]
 fn an_untranslated_source_keeps_its_address_and_can_be_called() {
     let (rig, _agent) = Rig::serving(&untranslated(&[1, 2]));
     let _inside = Echo::start(&rig.vpc);

@@ -180,6 +180,11 @@ impl Rig {
         until(&format!("the probe says {cause:?}"), || self.readiness().is_err_and(|said| said.contains(cause)));
     }
 
+    /// Makes the pod's neighbour cache hold a MAC that nobody has for an internal address.
+    pub fn misdirect(&self, address: &str) {
+        self.pod.ip(&format!("neighbour replace {address} dev net1 lladdr 02:00:00:00:00:99 nud permanent"));
+    }
+
     /// Connects to the outside server.
     pub fn connect(&self, family: &Family, source: usize) -> Connection {
         Connection::open(&self.vpc, family.sources[source], family.server).unwrap()

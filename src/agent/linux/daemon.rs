@@ -117,7 +117,7 @@ impl Pod {
             self.script = Some(script);
             tracing::info!(untranslated = settings.untranslated.len(), "loaded the firewall's rules");
         }
-        if let Err(error) = self.route(&wirings).await {
+        if let Err(error) = self.route(&wirings, settings).await {
             self.instruct(&[], settings);
             return self.tolerate(error);
         }
@@ -132,14 +132,16 @@ impl Pod {
         settings.families.iter().map(|path| Wiring::find(path, &addresses)).collect()
     }
 
-    async fn route(&self, wirings: &[Wiring]) -> anyhow::Result<()> {
+    async fn route(&self, wirings: &[Wiring], settings: &Settings) -> anyhow::Result<()> {
         for port in wirings.iter().flat_map(|wiring| [&wiring.internal, &wiring.external]) {
             if port.address.detection == Detection::Failed {
                 tracing::warn!(address = %port.ip(), "another host held this pod's address; taking it over");
                 self.netlink.reclaim(&port.address).await?;
             }
         }
-        self.netlink.set_routes(&wirings.iter().flat_map(routing::routes).collect::<Vec<_>>()).await?;
+        let bfd_peers = settings.bfd.as_ref().map_or(&[][..], |bfd| &bfd.peers);
+        let routes: Vec<_> = wirings.iter().flat_map(|wiring| routing::routes(wiring, bfd_peers)).collect();
+        self.netlink.set_routes(&routes).await?;
         self.netlink.set_rules(&wirings.iter().flat_map(routing::rules).collect::<Vec<_>>()).await
     }
 

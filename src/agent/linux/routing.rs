@@ -56,8 +56,13 @@ pub fn rules(wiring: &Wiring) -> impl Iterator<Item = Rule> + use<> {
     .map(move |((selector, table), priority)| Rule { family, priority, selector, table })
 }
 
-pub fn routes(wiring: &Wiring) -> impl Iterator<Item = Route> + use<> {
-    table(INWARD, &wiring.internal).into_iter().chain(table(OUTWARD, &wiring.external))
+/// Sources are reached through the internal gateway even on the pod's own subnet. OVN's router knows each pod's current
+/// MAC, while the neighbour cache here would keep the old one when an address passes to another pod.
+pub fn routes(wiring: &Wiring, bfd_peers: &[IpAddr]) -> impl Iterator<Item = Route> + use<> {
+    let Wiring { internal, external } = wiring;
+    // BFD is for a single hop, so a peer on the link is not reached through a router.
+    let peers = bfd_peers.iter().filter(|peer| internal.side.network.contains(*peer)).map(|peer| IpNet::from(*peer));
+    table(INWARD, internal, peers).into_iter().chain(table(OUTWARD, external, [external.side.network.trunc()]))
 }
 
 pub fn everywhere(family: Family) -> IpNet {
@@ -66,7 +71,7 @@ pub fn everywhere(family: Family) -> IpNet {
     IpNet::new_assert(address, 0)
 }
 
-fn table(table: u8, port: &Port) -> Vec<Route> {
+fn table(table: u8, port: &Port, on_link: impl IntoIterator<Item = IpNet>) -> Vec<Route> {
     // The kernel removes a disabled link's routes, and packets must not fall through to the next rule then.
     let last_resort =
         Route { table, destination: everywhere(Family::of(port.ip())), link: None, gateway: None, metric: 200 };
@@ -74,9 +79,8 @@ fn table(table: u8, port: &Port) -> Vec<Route> {
         return vec![last_resort];
     }
     let by_link = Route { link: Some(port.link().index), metric: 100, ..last_resort };
-    vec![
-        last_resort,
-        Route { destination: port.side.network.trunc(), ..by_link },
-        Route { gateway: Some(port.side.gateway), ..by_link },
-    ]
+    let mut routes = vec![last_resort];
+    routes.extend(on_link.into_iter().map(|destination| Route { destination, ..by_link }));
+    routes.push(Route { gateway: Some(port.side.gateway), ..by_link });
+    routes
 }
