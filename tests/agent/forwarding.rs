@@ -33,6 +33,8 @@ fn every_source_leaves_with_the_external_address() {
 fn a_source_on_the_pods_subnet_is_answered_whatever_mac_its_address_had_before() {
     let (rig, _agent) = Rig::serving(&settings(&BOTH));
     for family in BOTH {
+        // The pod that had the address before.
+        rig.connect(family, 2);
         rig.misdirect(family.sources[2]);
         assert_eq!(rig.connect(family, 2).seen_as, ip(family.external));
     }
