@@ -1,11 +1,14 @@
 //! BFD against BIRD, in both families at once. Multipliers are high so that a busy machine causes no flap.
 
+use std::net::UdpSocket;
+use std::num::{NonZeroU8, NonZeroU32};
 use std::time::Duration;
 
+use postern::agent::bfd::{Packet, State};
 use postern::agent::settings::{Bfd, Settings};
 
 use crate::bird::{Bird, Session};
-use crate::namespace::{throughout, until};
+use crate::namespace::{PATIENCE, throughout, until};
 use crate::rig::{BOTH, Rig, V4, settings};
 use crate::traffic::{Datagrams, ip};
 
@@ -106,6 +109,49 @@ fn sessions_recover_from_a_restart_of_the_peer() {
     // This time the peer is back before the agent has missed it.
     until_up(&rig, &Bird::start(&rig, 100));
     assert_eq!(per_family(&rig, "bfd_flaps_total"), [Some(2); 2]);
+}
+
+#[test]
+fn a_peer_that_starts_again_with_the_same_discriminator_is_never_sent_down() {
+    const PORT: u16 = 3784;
+    let (rig, _agent) = Rig::serving(&with_bfd(100, 100, 10));
+    // BIRD picks a new discriminator when it restarts and OVN does not, so the test plays the peer.
+    let peer = rig.vpc.enter(|| UdpSocket::bind((V4.router, PORT))).unwrap();
+    peer.set_ttl(255).unwrap();
+    peer.set_read_timeout(Some(PATIENCE)).unwrap();
+    let hear = || {
+        let mut bytes = [0; 64];
+        let length = peer.recv(&mut bytes).unwrap();
+        Packet::parse(&bytes[..length]).unwrap()
+    };
+    let first = hear();
+    let say = |state| {
+        let your_discriminator = Some(first.my_discriminator).filter(|_| state != State::Down);
+        let packet = Packet {
+            state,
+            my_discriminator: NonZeroU32::MIN,
+            your_discriminator,
+            multiplier: NonZeroU8::MAX,
+            ..first
+        };
+        peer.send_to(&packet.encode(), (V4.internal, PORT)).unwrap();
+    };
+    let state_after = |previous| {
+        let mut state = previous;
+        until("the agent sends another state", || {
+            state = hear().state;
+            state != previous
+        });
+        state
+    };
+
+    say(State::Init);
+    assert_eq!(state_after(State::Down), State::Up);
+    say(State::Down);
+    assert_eq!(state_after(State::Up), State::Init);
+    say(State::Up);
+    assert_eq!(state_after(State::Init), State::Up);
+    assert_eq!(per_family(&rig, "bfd_flaps_total")[0], Some(1));
 }
 
 #[test]

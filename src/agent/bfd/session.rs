@@ -1,6 +1,7 @@
 //! The state machine of one session. The caller brings the packets, the clock and the randomness.
 //!
-//! It departs from RFC 5880 only for OVN's sake: see [`Session::receive`], `detection_time` and `reprieve`.
+//! It departs from RFC 5880 only for OVN's sake: see [`Session::receive`], `detection_time`, `reprieve` and
+//! `next_periodic`.
 
 use std::num::{NonZeroU8, NonZeroU32};
 use std::time::{Duration, Instant};
@@ -51,6 +52,8 @@ pub struct Session {
     /// When the latest periodic packet left, and the percentage of the interval to wait. `None`: send at once.
     sent: Option<(Instant, u8)>,
     owes_final: bool,
+    /// Whether the state is Init, and was Up before.
+    resuming: bool,
 }
 
 impl Session {
@@ -66,6 +69,7 @@ impl Session {
             reprieve: None,
             sent: None,
             owes_final: false,
+            resuming: false,
         }
     }
 
@@ -83,6 +87,10 @@ impl Session {
     ///
     /// After we restart, OVN may go on naming our old discriminator, and discarding those packets as the RFC asks would
     /// keep the session down for good. So a wrong one is refused only from a stranger to a session that is up.
+    ///
+    /// When OVN's port moves or ovn-controller restarts, the new end starts in Down while the old one may still listen.
+    /// A Down from us would make the old end withdraw this next hop, so a session that is up answers Down with Init,
+    /// which keeps the old end up and brings the new one up.
     pub fn receive(&mut self, packet: &Packet, now: Instant) {
         let for_another = packet.your_discriminator.is_some_and(|named| named != self.discriminator);
         if for_another && self.state == State::Up && self.peer_discriminator() != Some(packet.my_discriminator) {
@@ -99,9 +107,8 @@ impl Session {
             self.sequence.take_if(|sequence| sequence.sent);
         }
         match (self.state, packet.state) {
-            (State::Init | State::Up, State::AdminDown) | (State::Up, State::Down) => {
-                self.enter(State::Down, NEIGHBOR_SIGNALED_DOWN);
-            }
+            (State::Init | State::Up, State::AdminDown) => self.enter(State::Down, NEIGHBOR_SIGNALED_DOWN),
+            (State::Up, State::Down) => self.enter(State::Init, NEIGHBOR_SIGNALED_DOWN),
             (State::Down, State::Down) => self.enter(State::Init, self.diagnostic),
             (State::Down, State::Init) | (State::Init, State::Init | State::Up) => self.enter(State::Up, NO_DIAGNOSTIC),
             _ => {}
@@ -139,6 +146,7 @@ impl Session {
     }
 
     fn enter(&mut self, state: State, diagnostic: u8) {
+        self.resuming = (self.state, state) == (State::Up, State::Init);
         self.state = state;
         self.diagnostic = diagnostic;
         self.sent = None;
@@ -174,7 +182,13 @@ impl Session {
             let on_demand = peer.demand && peer.state == State::Up && self.state == State::Up;
             peer.required_min_rx == 0 || (on_demand && self.sequence.is_none())
         });
-        (!unwanted).then(|| self.sent.map_or(now, |(at, percent)| at + self.tx_interval() * percent.into() / 100))
+        // Our first Init may still go to OVN's old chassis, and the new one must not wait a second for the next.
+        let interval = if self.resuming {
+            Duration::from_micros(self.timers.min_tx.max(self.peer_min_rx()).into())
+        } else {
+            self.tx_interval()
+        };
+        (!unwanted).then(|| self.sent.map_or(now, |(at, percent)| at + interval * percent.into() / 100))
     }
 
     /// Longer than the RFC's: an idle OVN sends only when a packet wakes it, so each of its packets can be late by one

@@ -42,10 +42,10 @@ fn up(now: Instant) -> Session {
 }
 
 #[test]
-fn every_transition_follows_the_rfc() {
+fn every_transition_but_down_received_in_up_follows_the_rfc() {
     use State::{AdminDown, Down, Init, Up};
     let now = Instant::now();
-    for (start, after) in [(Down, [Down, Init, Up, Down]), (Init, [Down, Init, Up, Up]), (Up, [Down, Down, Up, Up])] {
+    for (start, after) in [(Down, [Down, Init, Up, Down]), (Init, [Down, Init, Up, Up]), (Up, [Down, Init, Up, Up])] {
         for (received, expected) in [AdminDown, Down, Init, Up].into_iter().zip(after) {
             let mut session = session(OURS, timers(100, 100, 3));
             session.state = start;
@@ -129,6 +129,51 @@ fn a_packet_of_another_session_does_not_take_ours_down() {
     session
         .receive(&Packet { my_discriminator: other, your_discriminator: Some(other), ..from_peer(State::Down) }, now);
     assert_eq!(session.state(), State::Up);
+}
+
+/// What OVN sends from a chassis that has just taken over the session.
+fn from_new_end() -> Packet {
+    Packet { your_discriminator: None, ..from_peer(State::Down) }
+}
+
+#[test]
+fn a_peer_that_starts_again_gets_init_at_once_and_then_at_the_fast_rate() {
+    let now = Instant::now();
+    let mut session = up(now);
+    session.receive(&from_new_end(), now);
+    for at in [now, now + ms(100)] {
+        let packet = session.transmit(at, 25).unwrap();
+        assert_eq!((packet.state, packet.your_discriminator), (State::Init, NonZeroU32::new(THEIRS)));
+    }
+    let silent = session.transmit(now + ms(3300), 25).unwrap();
+    assert_eq!((silent.state, silent.your_discriminator), (State::Down, None));
+    assert_eq!(session.deadline(now + ms(3300)), Some(now + ms(4300)));
+}
+
+#[test]
+fn a_move_of_ovns_port_ends_up_in_every_order_of_packets_and_never_sends_down() {
+    // In each of six steps, either end speaks, and either end gets what we send.
+    for order in 0..1u32 << 12 {
+        let mut now = Instant::now();
+        let mut session = up(now);
+        let mut new_end_is_up = false;
+        let mut step = |new_end_speaks: bool, new_end_listens: bool| {
+            now += ms(100);
+            let packet = if new_end_speaks && !new_end_is_up { from_new_end() } else { from_peer(State::Up) };
+            session.receive(&packet, now);
+            while let Some(sent) = session.transmit(now, 25) {
+                assert_ne!(sent.state, State::Down, "order {order:012b}");
+                new_end_is_up |= new_end_listens && sent.state == State::Init;
+            }
+            (new_end_is_up, session.state())
+        };
+        for bit in (0..12).step_by(2) {
+            step(order >> bit & 1 == 1, order >> bit & 2 == 2);
+        }
+        // The move is complete, and one exchange is enough.
+        assert!(step(true, true).0, "order {order:012b}");
+        assert_eq!(step(true, true), (true, State::Up), "order {order:012b}");
+    }
 }
 
 /// OVN's speaker on an idle chassis: it acts only when a packet arrives, and never polls.
