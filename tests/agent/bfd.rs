@@ -1,16 +1,20 @@
 //! BFD against BIRD, in both families at once. Multipliers are high so that a busy machine causes no flap.
 
+use std::net::UdpSocket;
+use std::num::{NonZeroU8, NonZeroU32};
 use std::time::Duration;
 
+use postern::agent::bfd::{Packet, State};
 use postern::agent::settings::{Bfd, Settings};
 
 use crate::bird::{Bird, Session};
-use crate::namespace::{throughout, until};
+use crate::namespace::{PATIENCE, throughout, until};
 use crate::rig::{BOTH, Rig, V4, settings};
 use crate::traffic::{Datagrams, ip};
 
 const DOWN: u64 = 1;
 const UP: u64 = 3;
+const UDP: i32 = 17;
 
 fn with_bfd(min_rx: u32, min_tx: u32, multiplier: u8) -> Settings {
     let peers = BOTH.map(|family| ip(family.router)).into();
@@ -59,6 +63,25 @@ fn bfd_can_be_turned_on_and_off_in_a_running_pod() {
 }
 
 #[test]
+fn only_a_peer_outside_the_pods_subnet_is_reached_through_the_router() {
+    for (source, on_link) in [(2, true), (0, false)] {
+        let (rig, _agent) = Rig::serving(&settings(&BOTH));
+        let taps = BOTH.map(|family| {
+            rig.misdirect(if on_link { family.router } else { family.sources[source] });
+            Datagrams::raw(&rig.vpc, family.sources[source], UDP)
+        });
+        let peers = BOTH.map(|family| ip(family.sources[source])).into();
+        rig.configure(&Settings {
+            bfd: Some(Bfd { peers, min_rx: 100, min_tx: 100, multiplier: 10 }),
+            ..settings(&BOTH)
+        });
+        for (tap, family) in taps.iter().zip(BOTH) {
+            assert_eq!(tap.receive().ip(), ip(family.internal));
+        }
+    }
+}
+
+#[test]
 fn timers_change_at_either_end_without_a_flap() {
     let (rig, _agent) = Rig::serving(&with_bfd(100, 100, 10));
     let bird = Bird::start(&rig, 100);
@@ -89,6 +112,49 @@ fn sessions_recover_from_a_restart_of_the_peer() {
 }
 
 #[test]
+fn a_peer_that_starts_again_with_the_same_discriminator_is_never_sent_down() {
+    const PORT: u16 = 3784;
+    let (rig, _agent) = Rig::serving(&with_bfd(100, 100, 10));
+    // BIRD picks a new discriminator when it restarts and OVN does not, so the test plays the peer.
+    let peer = rig.vpc.enter(|| UdpSocket::bind((V4.router, PORT))).unwrap();
+    peer.set_ttl(255).unwrap();
+    peer.set_read_timeout(Some(PATIENCE)).unwrap();
+    let hear = || {
+        let mut bytes = [0; 64];
+        let length = peer.recv(&mut bytes).unwrap();
+        Packet::parse(&bytes[..length]).unwrap()
+    };
+    let first = hear();
+    let say = |state| {
+        let your_discriminator = Some(first.my_discriminator).filter(|_| state != State::Down);
+        let packet = Packet {
+            state,
+            my_discriminator: NonZeroU32::MIN,
+            your_discriminator,
+            multiplier: NonZeroU8::MAX,
+            ..first
+        };
+        peer.send_to(&packet.encode(), (V4.internal, PORT)).unwrap();
+    };
+    let state_after = |previous| {
+        let mut state = previous;
+        until("the agent sends another state", || {
+            state = hear().state;
+            state != previous
+        });
+        state
+    };
+
+    say(State::Init);
+    assert_eq!(state_after(State::Down), State::Up);
+    say(State::Down);
+    assert_eq!(state_after(State::Up), State::Init);
+    say(State::Up);
+    assert_eq!(state_after(State::Init), State::Up);
+    assert_eq!(per_family(&rig, "bfd_flaps_total")[0], Some(1));
+}
+
+#[test]
 fn sessions_recover_from_a_restart_of_the_agent() {
     let (rig, agent) = Rig::serving(&with_bfd(100, 100, 10));
     let bird = Bird::start(&rig, 100);
@@ -101,7 +167,6 @@ fn sessions_recover_from_a_restart_of_the_agent() {
 
 #[test]
 fn bfd_is_silent_while_the_external_side_is_down() {
-    const UDP: i32 = 17;
     let (rig, _agent) = Rig::serving(&with_bfd(100, 100, 10));
     let bird = Bird::start(&rig, 100);
     // The first fault takes the carrier away, and the second leaves it.
