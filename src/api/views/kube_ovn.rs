@@ -2,7 +2,8 @@
 
 use std::{fmt, net::IpAddr};
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Subnets, Ipv6Subnets};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
 
 use super::{Condition, comma_list, condition, nullable};
@@ -64,6 +65,19 @@ fn network(text: &str) -> Option<IpNet> {
     text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).ok()
 }
 
+/// A list whose entries are addresses, CIDRs or ranges `first..last`, without those that do not parse.
+fn address_set(entries: &[String]) -> NetSet {
+    let networks = |entry: &String| -> Vec<IpNet> {
+        let Some((first, last)) = entry.split_once("..") else { return network(entry).into_iter().collect() };
+        match (first.trim().parse(), last.trim().parse()) {
+            (Ok(IpAddr::V4(first)), Ok(IpAddr::V4(last))) => Ipv4Subnets::new(first, last, 0).map(Into::into).collect(),
+            (Ok(IpAddr::V6(first)), Ok(IpAddr::V6(last))) => Ipv6Subnets::new(first, last, 0).map(Into::into).collect(),
+            _ => Vec::new(),
+        }
+    };
+    entries.iter().flat_map(networks).collect()
+}
+
 impl From<RawVpc> for Vpc {
     fn from(RawVpc { spec, status }: RawVpc) -> Self {
         let RawBfdPort { name, ip, nodes, .. } = status.bfd_port;
@@ -99,6 +113,8 @@ pub struct Subnet {
     pub private: Option<NetSet>,
     /// Whether OVN rewrites Service addresses on its switch, which also makes OVN track connections there.
     pub load_balanced: bool,
+    /// Its `excludeIps`, which kube-ovn gives only to a pod that asks for one by address.
+    pub excluded: NetSet,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -157,6 +173,8 @@ struct SubnetSpec {
     #[serde(deserialize_with = "nullable")]
     allow_subnets: Vec<String>,
     enable_lb: Option<bool>,
+    #[serde(deserialize_with = "nullable")]
+    exclude_ips: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -183,6 +201,7 @@ impl From<RawSubnet> for Subnet {
             interconnection: if spec.u2o_interconnection { comma_list(&status.interconnection) } else { Vec::new() },
             private: spec.private.then(allowed),
             load_balanced: spec.enable_lb != Some(false),
+            excluded: address_set(&spec.exclude_ips),
             blocks: comma_list(&spec.cidr_block).into_iter().map(block).collect(),
             vpc: spec.vpc,
             default: spec.default,
@@ -229,11 +248,17 @@ pub struct Pool {
 #[serde(default)]
 struct PoolSpec {
     subnet: String,
+    ips: Option<Vec<String>>,
 }
 
 impl Pool {
     pub fn subnet(&self) -> &str {
         &self.spec.subnet
+    }
+
+    /// None if the pool has no `ips`.
+    pub fn addresses(&self) -> Option<NetSet> {
+        self.spec.ips.as_deref().map(address_set)
     }
 }
 
@@ -241,23 +266,63 @@ impl Pool {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 pub struct Attachment {}
 
-/// One of kube-ovn's own gateways, with its spec as v2 would say it and no metadata or status.
+/// One of kube-ovn's own gateways, with its spec as v2 would say it and no status.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(try_from = "RawGateway")]
 pub struct KubeOvnGateway {
     pub spec: v2::Spec,
+    pub created: Option<Time>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct RawGateway {
+    metadata: GatewayMetadata,
     spec: v1::Object,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct GatewayMetadata {
+    creation_timestamp: Option<Time>,
 }
 
 impl TryFrom<RawGateway> for KubeOvnGateway {
     type Error = serde_json::Error;
 
     fn try_from(raw: RawGateway) -> Result<Self, Self::Error> {
-        Ok(Self { spec: serde_json::from_value(v1::up(raw.spec, v1::Object::new()).0.into())? })
+        let spec = serde_json::from_value(v1::up(raw.spec, v1::Object::new()).0.into())?;
+        Ok(Self { spec, created: raw.metadata.creation_timestamp })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_bfd_ports_address_may_have_a_prefix_length() {
+        let status = json!({"bfdPort": {"name": "bfd", "ip": "10.255.255.255/32, fd00:ff::1/64"}});
+        let vpc: Vpc = serde_json::from_value(json!({"status": status})).unwrap();
+        assert_eq!(vpc.bfd_port.unwrap().addresses, comma_list::<IpAddr>("10.255.255.255,fd00:ff::1"));
+    }
+
+    #[test]
+    fn a_list_of_addresses_holds_addresses_cidrs_and_ranges() {
+        for (entry, expected) in [
+            ("10.0.0.1", "10.0.0.1/32"),
+            ("10.0.0.9/30", "10.0.0.8/30"),
+            ("10.0.0.1..10.0.0.4", "10.0.0.1/32,10.0.0.2/31,10.0.0.4/32"),
+            ("FD00::2..fd00::3", "fd00::2/127"),
+            ("0.0.0.0..255.255.255.255", "0.0.0.0/0"),
+            ("::..ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff", "::/0"),
+            ("10.0.0.4..10.0.0.1", ""),
+            ("10.0.0.1..fd00::1", ""),
+            ("none", ""),
+        ] {
+            assert_eq!(address_set(&[entry.into()]).networks(), comma_list::<IpNet>(expected), "{entry}");
+        }
     }
 }
