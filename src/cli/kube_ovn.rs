@@ -6,16 +6,23 @@ use kube::Client;
 use serde_json::Value;
 
 use super::{
-    live::{self, Listed},
+    live::{self, Failure, Listed},
     output::Problem,
 };
 use crate::api::{
-    View,
+    Kind, View,
     views::{Attachment, Deployment, Vpc},
 };
 
 /// Before this, kube-ovn deletes the policies of other programs from a custom VPC's router.
 const OLDEST: [u32; 3] = [1, 15, 3];
+
+const WEBHOOKS: Kind = Kind {
+    group: "admissionregistration.k8s.io",
+    version: "v1",
+    name: "ValidatingWebhookConfiguration",
+    plural: "validatingwebhookconfigurations",
+};
 
 /// The Deployment `kube-ovn-controller`.
 pub struct KubeOvn(pub Value);
@@ -94,6 +101,19 @@ pub async fn missing_kinds(client: &Client) -> anyhow::Result<Vec<Problem>> {
         }
     }
     Ok(problems)
+}
+
+/// What to know of kube-ovn's optional webhook, unless the cluster is known not to have it.
+pub async fn webhook_note(client: &Client) -> Listed<Option<String>> {
+    // It takes a list of addresses in a pod's `ip_pool` annotation for the name of a pool.
+    let effect = "refuses the pods of a gateway with two or more internal.ips; use internal.ipPool instead";
+    match live::named(client, WEBHOOKS, "kube-ovn-webhook").await {
+        Ok(found) => Ok(found.map(|_| format!("kube-ovn-webhook is installed, and {effect}"))),
+        Err(Failure::Forbidden(kind)) => {
+            Ok(Some(format!("you may not list {kind}; if kube-ovn-webhook is installed, it {effect}")))
+        }
+        Err(failure) => Err(failure),
+    }
 }
 
 #[cfg(test)]

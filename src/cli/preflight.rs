@@ -1,5 +1,7 @@
 //! `postern preflight`
 
+mod multus;
+
 use std::net::IpAddr;
 
 use kube::{Client, api::ListParams};
@@ -68,6 +70,8 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         let fix = "install kube-ovn or, if it runs in another way, set the chart value ovn.northbound yourself";
         report.problems.push(Problem::new("there is no Deployment kube-ovn-controller", fix));
     }
+    report.notes.extend(kube_ovn::webhook_note(&client).await?);
+    report.notes.push(multus::note(&client).await?);
     if let Some((repository, tag)) = &args.image {
         report.values["image"] = json!({"repository": repository, "tag": tag});
         report.values["agent"] = json!({"image": format!("{repository}:{tag}")});

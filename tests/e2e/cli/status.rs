@@ -1,9 +1,43 @@
 use anyhow::{Result, ensure};
-use lab::{Json, Lab, NORTHBOUND, eventually};
+use lab::{Json, Kind, Lab, NORTHBOUND, Sandbox, eventually};
 use serde_json::{Value, json};
 
 use super::{LABELLED, postern};
 use crate::admission::stage::Stage;
+
+/// What `preflight` reads of kube-ovn and Multus, and a user who may read only what it cannot do without.
+const PREFLIGHT: &str = r#"
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: kube-ovn-controller, namespace: kube-system}
+spec:
+  selector: {matchLabels: {a: b}}
+  template:
+    metadata: {labels: {a: b}}
+    spec:
+      containers:
+        - name: main
+          image: localhost/kube-ovn:v1.16.2
+          args: ["--ovn-nb-addr=tcp:127.0.0.1:6641", --service-cluster-ip-range=10.96.0.0/24]
+---
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: kube-ovn-webhook}}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: multus-daemon-config, namespace: kube-system}
+data: {daemon-config.json: "{}"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: preflight}
+rules: [{apiGroups: ["*"], resources: [deployments, pods, servicecidrs, vpcs], verbs: [list]}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: preflight}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: preflight}
+subjects: [{kind: ServiceAccount, name: postern, namespace: postern-system}]
+"#;
 
 pub fn until_problem(lab: &Lab, words: &str) -> Result<Value> {
     eventually(&format!("status says {words:?}"), || {
@@ -81,5 +115,38 @@ fn preflight_reads_the_chart_values_from_kube_ovns_controller() -> Result<()> {
     for part in ["--ovn-northbound=ssl:[192.0.2.10]:6641", "=169.254.20.10/32", "kube-ovn-tls", "5000/postern:1.0"] {
         assert!(rendered.contains(part), "{part}");
     }
+    Ok(())
+}
+
+#[test]
+fn preflight_notes_kube_ovns_webhook_and_who_can_attach_the_external_network() -> Result<()> {
+    let sandbox = Sandbox::start()?;
+    let server = &sandbox.server;
+    server.apply(&lab::kube_ovn_definitions())?;
+    eventually("the network is stored", || server.apply(include_str!("../../../examples/network.yaml")))?;
+    server.apply(PREFLIGHT)?;
+    let notes = |user| -> Result<String> {
+        let mut command = lab::tool(Lab::postern());
+        let output = command.args(["preflight", "--kubeconfig"]).arg(server.kubeconfig(user)).output()?;
+        let said = String::from_utf8(output.stderr)?;
+        ensure!(output.status.success(), "{said}");
+        Ok(said)
+    };
+    let refuses = "refuses the pods of a gateway with two or more internal.ips; use internal.ipPool";
+
+    let said = notes("admin")?;
+    assert!(said.contains(&format!("kube-ovn-webhook is installed, and {refuses}")), "{said}");
+    assert!(said.contains("any pod can attach kube-system/external") && said.contains("NET_RAW"), "{said}");
+
+    let said = eventually("a user with fewer rights gets values too", || notes("postern"))?;
+    assert!(said.contains(&format!("if kube-ovn-webhook is installed, it {refuses}")), "{said}");
+    assert!(said.contains("tenants may be able to attach"), "{said}");
+
+    let configurations = Kind("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations");
+    sandbox.api.delete(configurations, "", "kube-ovn-webhook")?;
+    let isolated = json!({"data": {"daemon-config.json": r#"{"namespaceIsolation": true}"#}});
+    sandbox.api.patch(Kind("v1", "configmaps"), "kube-system", "multus-daemon-config", &isolated)?;
+    let said = notes("admin")?;
+    assert!(!said.contains("kube-ovn-webhook") && said.contains("Multus isolates namespaces, so"), "{said}");
     Ok(())
 }
