@@ -4,7 +4,7 @@ use prometheus_client::registry::Registry;
 
 use super::{
     MODULE, controller, plan,
-    webhook::{Admitter, Tenancy},
+    webhook::{Admitter, PodAdmitter, Tenancy},
 };
 use crate::{
     api::{
@@ -36,6 +36,7 @@ impl runtime::Module for Module {
         let cluster = runtime.store.cluster.clone();
         let admitter = Admitter::new(cluster, runtime.client.clone(), self.plan.admit.clone(), self.tenancy);
         host.admit(MODULE, admitter);
+        host.admit(PodAdmitter::ROUTE, PodAdmitter::new(runtime.store.cluster.clone(), self.plan.admit.clone()));
 
         let Some(ovn) = self.ovn.filter(|_| self.mode >= Mode::Observe).map(Ovn::connect) else {
             return;

@@ -9,6 +9,7 @@ mod chart;
 mod cluster;
 mod files;
 mod managed;
+mod pods;
 mod privileges;
 mod release;
 mod replica;

@@ -96,8 +96,8 @@ fn targets() -> Targets {
     Targets { validating: name.clone(), mutating: name, crds: vec!["vpcegressgateways.postern.dev".to_owned()] }
 }
 
-/// All five: two in each webhook configuration, and the CRD's.
-pub async fn bundles(cluster: &Cluster) -> [Bundle; 5] {
+/// All six: the CRD's, three in the validating configuration and two in the mutating one.
+pub async fn bundles(cluster: &Cluster) -> [Bundle; 6] {
     let mut webhooks = vec![cluster.get(CRD).await.unwrap()["spec"]["conversion"]["webhook"].take()];
     for path in [VALIDATING, MUTATING] {
         webhooks.append(cluster.get(path).await.unwrap()["webhooks"].as_array_mut().unwrap());

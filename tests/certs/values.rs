@@ -91,6 +91,14 @@ async fn admitting_needs_nothing_of_ovn() {
 }
 
 #[tokio::test]
+async fn pods_are_reviewed_only_where_gateways_are_managed() {
+    for (mode, count) in [("admit", 0), ("observe", 0), ("manage", 1)] {
+        let chart = Rendered::with(&format!("modules.egress.mode={mode}")).await;
+        assert_eq!(chart.count("pods.validate.postern.dev"), count, "{mode}");
+    }
+}
+
+#[tokio::test]
 async fn cert_manager_issues_the_secret_that_is_mounted() {
     let chart = Rendered::with("certificates.source=certManager,certificates.injectCABundle=false").await;
     let certificate = &chart.get("Certificate")["spec"];
@@ -107,7 +115,7 @@ async fn a_fixed_bundle_reaches_every_webhook() {
     let pem = rcgen::generate_simple_self_signed([SERVER_NAME.to_owned()]).unwrap().cert.pem();
     let values = "certificates.source=secret,certificates.secret.name=own,certificates.injectCABundle=false";
     let chart = Rendered::with(&format!("{values},certificates.secret.caBundle={pem}")).await;
-    assert_eq!(chart.count(&format!(r#""caBundle":"{}""#, STANDARD.encode(pem))), 5);
+    assert_eq!(chart.count(&format!(r#""caBundle":"{}""#, STANDARD.encode(pem))), 6);
 }
 
 #[tokio::test]

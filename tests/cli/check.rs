@@ -29,6 +29,25 @@ fn says_of_every_admission_case_what_the_webhook_must() {
 }
 
 #[test]
+fn two_vpcs_may_not_send_one_range_untranslated_into_one_external_subnet() {
+    let tenant = |vpc: &str| {
+        let kind = "apiVersion: kubeovn.io/v1, kind";
+        let sides = format!("vpc: {vpc}, internal: {{subnet: {vpc}-pods}}, external: {{subnet: external}}");
+        format!(
+            "---\n{{{kind}: Vpc, metadata: {{name: {vpc}}}}}\n\
+             ---\n{{{kind}: Subnet, metadata: {{name: {vpc}-pods}}, spec: {{vpc: {vpc}, cidrBlock: 172.20.0.0/24}}}}\n\
+             ---\n{}",
+            gateway(vpc, &format!("{sides}, sources: [{{cidrs: [172.20.0.0/24], snat: false}}]"))
+        )
+    };
+    let ran = postern("check -o json -", format!("{NETWORK}{}{}", tenant("red"), tenant("blue")));
+    let expected = "spec.sources[0].cidrs[0]: gateway shop/red of VPC red also sends 172.20.0.0/24 untranslated into \
+                    subnet external, so replies can reach the wrong VPC; set snat: true on one of them, or use \
+                    another external subnet";
+    assert_eq!((ran.code, said(&ran.json(), "error")), (1, vec![expected.to_owned()]));
+}
+
+#[test]
 fn other_projects_kinds_are_held_to_their_layout() {
     let network = "k8s.plugin.opnfv.org/v1alpha1, kind: Network";
     let export = "networking.kubeslice.io/v1beta1, kind: ServiceExport";

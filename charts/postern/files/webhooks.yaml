@@ -1,4 +1,7 @@
 # The webhooks of each module, which exist in every mode but "off". An entry has:
+#   mode       the only mode in which it exists, if there is just one
+#   route      the last part of its path; the module's name, unless given
+#   timeout    in seconds; 5, unless given
 #   verbs      mutate, validate or both
 #   failure    Other projects' kinds fail open, so that Postern's absence never stops them.
 #   scale      whether the scale subresource is validated too
@@ -27,6 +30,23 @@ egress:
     failure: Ignore
     scale: true
     condition: *spec-or-annotations
+  # Keeps gateways' addresses from other pods.
+  - name: pods
+    mode: manage
+    route: egress-pods
+    group: ""
+    versions: [v1]
+    resource: pods
+    verbs: [validate]
+    failure: Ignore
+    timeout: 2
+    # kube-ovn writes ip_address on every pod, so on an update that annotation does not tell which pods matter.
+    condition: >-
+      has(object.metadata.annotations) &&
+      (['k8s.v1.cni.cncf.io/networks', 'v1.multus-cni.io/default-network'] +
+      (request.operation == 'CREATE' ? ['ovn.kubernetes.io/ip_address', 'ovn.kubernetes.io/ip_pool'] : [])
+      ).exists(key, key in object.metadata.annotations) &&
+      (request.operation == 'CREATE' || object.metadata.?annotations != oldObject.metadata.?annotations)
 networks:
   - name: networks
     group: k8s.plugin.opnfv.org

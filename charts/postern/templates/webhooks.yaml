@@ -3,7 +3,7 @@
 {{- $webhooks := list }}
 {{- range $module, $settings := $.Values.modules }}
   {{- range dig $module list $modules }}
-    {{- if and (ne $settings.mode "off") (has $verb .verbs) }}
+    {{- if and (ne $settings.mode "off") (eq $settings.mode (.mode | default $settings.mode)) (has $verb .verbs) }}
       {{- $webhooks = append $webhooks (set . "module" $module) }}
     {{- end }}
   {{- end }}
@@ -23,13 +23,13 @@ webhooks:
   - name: {{ .name }}.{{ $verb }}.postern.dev
     admissionReviewVersions: [v1]
     sideEffects: None
-    timeoutSeconds: 5
+    timeoutSeconds: {{ .timeout | default 5 }}
     failurePolicy: {{ .failure }}
     clientConfig:
       service:
         namespace: {{ $.Release.Namespace | quote }}
         name: {{ $.Release.Name | quote }}
-        path: /{{ $verb }}/{{ kebabcase .module }}
+        path: /{{ $verb }}/{{ .route | default (kebabcase .module) }}
         port: 443
       {{- with include "postern.caBundle" $ }}
       caBundle: {{ . }}
@@ -43,7 +43,7 @@ webhooks:
         operations: [CREATE, UPDATE]
         scope: {{ .scope | default "Namespaced" }}
     matchConditions:
-      - name: spec-changes
+      - name: needs-review
         expression: {{ .condition | default "request.operation != 'UPDATE' || object.?spec != oldObject.?spec" | quote }}
   {{- end }}
 {{- end }}

@@ -96,6 +96,7 @@ impl From<RawVpc> for Vpc {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(from = "RawSubnet")]
+#[expect(clippy::struct_excessive_bools, reason = "these facts are independent")]
 pub struct Subnet {
     /// Empty for the default VPC.
     pub vpc: String,

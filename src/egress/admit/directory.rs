@@ -59,6 +59,8 @@ pub(super) struct Directory {
     by_home: HashMap<String, Vec<usize>>,
     /// Those that have no [`homes`].
     roaming: Vec<usize>,
+    /// Those that have sources with `snat: false`, by their external subnet.
+    untranslated: HashMap<String, Vec<usize>>,
 }
 
 impl Directory {
@@ -79,12 +81,20 @@ impl Directory {
             Some(homes) => homes.into_iter().for_each(|home| self.by_home.entry(home.into()).or_default().push(place)),
             None => self.roaming.push(place),
         }
+        if !traffic.untranslated.is_empty() {
+            self.untranslated.entry(gateway.spec().external.subnet.clone()).or_default().push(place);
+        }
         self.listings.push(Listing { key, gateway, traffic });
     }
 
     /// The gateways that list any of `addresses`, in whichever subnet.
     pub fn listing(&self, addresses: impl Iterator<Item = IpAddr>) -> Vec<&Listing> {
         self.at(addresses.filter_map(|address| self.by_address.get(&address)).flatten())
+    }
+
+    /// The gateways that send their sources' own addresses into the external subnet `subnet`.
+    pub fn untranslated_on(&self, subnet: &str) -> Vec<&Listing> {
+        self.at(self.untranslated.get(subnet).into_iter().flatten())
     }
 
     /// The gateways whose sources may overlap those of `spec`.

@@ -5,13 +5,17 @@
 //!                                                          └─────> report ──> findings on the author's paths
 //! ```
 
+mod balancing;
 mod directory;
 #[cfg(test)]
 pub(crate) mod fixtures;
 mod neighbours;
 mod placement;
+pub mod pods;
+mod pools;
 mod read;
 mod report;
+mod routing;
 mod selectors;
 mod shape;
 mod sides;
@@ -20,6 +24,7 @@ mod tenancy;
 #[cfg(test)]
 mod tests;
 mod traffic;
+mod untranslated;
 mod update;
 mod workload;
 
@@ -28,14 +33,14 @@ use std::collections::BTreeSet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
-pub use self::tenancy::Demands;
+pub use self::{pools::unusable_pool, tenancy::Demands};
 use self::{
     read::{Group, Manifest},
     report::Report,
 };
 use super::spec::{Bfd, Spec};
 use crate::api::{
-    Cluster, Findings, Key, Table, View,
+    Cluster, Findings, Key, Severity, Table, View,
     gateway::{
         CONVERSION, KUBE_OVN, V1, V2, limits, schema,
         v2::{self, Gateway, TrafficPolicy},
@@ -57,8 +62,9 @@ impl Default for Config {
 
 /// Judges a stored gateway, and returns its parsed spec if it has no error.
 ///
-/// Of two gateways that list one address, only the younger gets the error. The two warnings that take a search of the
-/// cluster, about overlaps and about nodes, are left to [`review`].
+/// Of two gateways that clash, only the younger gets the error. A subnet that is not routed and a pool with no usable
+/// address are only warned of: an invalid gateway stops following its pods, so new ones would leave by their nodes.
+/// The checks that can only advise the author are left to [`review`].
 pub fn stored(gateway: &Gateway, cluster: &Cluster, config: &Config) -> (Option<Spec>, Findings) {
     let subject = Subject::new(gateway, Group::Postern, cluster, config);
     let mut report = Report::default();
@@ -66,7 +72,10 @@ pub fn stored(gateway: &Gateway, cluster: &Cluster, config: &Config) -> (Option<
         read::unsupported(&serde_json::from_str(note).unwrap_or_default(), |_| report::annotation(), &mut report);
     }
     let spec = subject.parse(&mut report);
+    routing::check_routed(&subject, &spec, Severity::Warning, &mut report);
+    pools::check(&subject, &spec, Severity::Warning, &mut report);
     neighbours::check_addresses(&subject, true, &mut report);
+    untranslated::check(&subject, &spec, true, &mut report);
     ((!report.findings.has_errors()).then_some(spec), report.findings)
 }
 
@@ -167,8 +176,14 @@ fn judge(manifest: &Manifest, old: Option<&Manifest>, advise: bool, cluster: &Cl
         update::check_immutable(&subject, &Subject::new(&old.gateway, old.group, cluster, config), &mut report);
     }
     let spec = subject.parse(&mut report);
+    routing::check_routed(&subject, &spec, Severity::Error, &mut report);
+    pools::check(&subject, &spec, Severity::Error, &mut report);
     neighbours::check_addresses(&subject, false, &mut report);
+    untranslated::check(&subject, &spec, false, &mut report);
     if advise {
+        routing::check_private(&subject, &spec, &mut report);
+        sides::check_shared_provider(&subject, &mut report);
+        balancing::check(&subject, &spec, &mut report);
         neighbours::check_overlaps(&subject, &spec, &mut report);
         placement::check_nodes(&subject, &spec, &mut report);
     }

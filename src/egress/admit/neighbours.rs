@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
+use k8s_openapi::{
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+    jiff::Timestamp,
+};
 
 use super::{
     Subject,
@@ -19,7 +22,7 @@ use crate::{
         gateway::v2,
         net::{Family, NetSet},
     },
-    egress::spec::{PodSource, Rank, Spec},
+    egress::spec::{PodSource, Ranges, Rank, Spec},
 };
 
 /// Overlapping gateways that one review names.
@@ -27,20 +30,26 @@ const NAMED: usize = 8;
 /// Selector comparisons that one review spends looking for shared pods. They decide only a warning.
 const COMPARISONS: usize = 500_000;
 
-struct Other<'a> {
+pub(super) struct Other<'a> {
     key: &'a Key,
-    spec: &'a v2::Spec,
-    traffic: &'a Spec,
+    pub spec: &'a v2::Spec,
+    pub traffic: &'a Spec,
     /// None for one of kube-ovn's.
     metadata: Option<&'a ObjectMeta>,
 }
 
 impl Other<'_> {
-    fn group(&self) -> Group {
+    pub fn group(&self) -> Group {
         if self.metadata.is_some() { Group::Postern } else { Group::KubeOvn }
     }
 
-    fn title(&self, subject: &Subject) -> String {
+    /// False for one of kube-ovn's.
+    pub fn is_younger_than(&self, subject: &Subject) -> bool {
+        let created = |metadata: &ObjectMeta| born(metadata.creation_timestamp.as_ref());
+        self.metadata.is_some_and(|it| (created(subject.metadata), &subject.key) < (created(it), self.key))
+    }
+
+    pub fn title(&self, subject: &Subject) -> String {
         let owner = match self.group() {
             group if group == subject.group => "",
             Group::Postern => "Postern's ",
@@ -50,12 +59,20 @@ impl Other<'_> {
     }
 }
 
-fn directories(subject: &Subject) -> [Arc<Directory>; 2] {
+/// A gateway that is not stored yet is the youngest.
+pub(super) fn born(created: Option<&Time>) -> Timestamp {
+    created.map_or(Timestamp::MAX, |time| time.0)
+}
+
+pub(super) fn directories(subject: &Subject) -> [Arc<Directory>; 2] {
     [Directory::of(&subject.cluster.gateways), Directory::of(&subject.cluster.kube_ovn_gateways)]
 }
 
 /// The `listings` without the subject's own.
-fn others<'a>(subject: &Subject, listings: impl Iterator<Item = &'a Listing>) -> impl Iterator<Item = Other<'a>> {
+pub(super) fn others<'a>(
+    subject: &Subject,
+    listings: impl Iterator<Item = &'a Listing>,
+) -> impl Iterator<Item = Other<'a>> {
     listings
         .map(|Listing { key, gateway, traffic }| Other {
             key,
@@ -76,7 +93,6 @@ pub(super) fn check_addresses(subject: &Subject, elder_keeps: bool, report: &mut
     if own.is_empty() {
         return;
     }
-    let born = |metadata: &ObjectMeta| metadata.creation_timestamp.as_ref().map_or(Timestamp::MAX, |time| time.0);
     let directories = directories(subject);
     for other in others(subject, directories.iter().flat_map(|it| it.listing(own.keys().map(|(_, address)| *address))))
     {
@@ -84,11 +100,9 @@ pub(super) fn check_addresses(subject: &Subject, elder_keeps: bool, report: &mut
         for (subnet, side) in [(internal, &other.spec.internal), (&other.spec.external.subnet, &other.spec.external)] {
             for (_, address) in listed(side).take_while(|_| subnets.contains(&subnet)) {
                 let Some((path, index)) = own.get(&(subnet, address)) else { continue };
-                let elder =
-                    other.metadata.is_some_and(|it| (born(subject.metadata), &subject.key) < (born(it), other.key));
                 let (severity, advice) = if other.group() != subject.group {
                     (Severity::Warning, "only one pod can hold it, so the later one waits until the other lets go")
-                } else if elder_keeps && elder {
+                } else if elder_keeps && other.is_younger_than(subject) {
                     (Severity::Warning, "this gateway is older and keeps it")
                 } else {
                     (Severity::Error, "choose another, or remove it there first")
@@ -154,13 +168,13 @@ fn spend(budget: &mut usize) -> bool {
     *budget > 0
 }
 
-fn networks_of<'a>(subject: &'a Subject, subnet: &str) -> impl Iterator<Item = IpNet> + use<'a> {
+pub(super) fn networks_of<'a>(subject: &'a Subject, subnet: &str) -> impl Iterator<Item = IpNet> + use<'a> {
     subject.cluster.subnets.named(subnet).into_iter().flat_map(|subnet| &subnet.blocks).map(|block| block.network)
 }
 
-fn all_networks(subject: &Subject, spec: &Spec) -> NetSet {
-    let subnets = spec.ranges.subnets.iter().flat_map(|name| networks_of(subject, name));
-    subnets.chain(spec.ranges.cidrs.networks().iter().copied()).collect()
+pub(super) fn all_networks(subject: &Subject, ranges: &Ranges) -> NetSet {
+    let subnets = ranges.subnets.iter().flat_map(|name| networks_of(subject, name));
+    subnets.chain(ranges.cidrs.networks().iter().copied()).collect()
 }
 
 /// Whether everything that one selector matches, the other does too.
@@ -201,7 +215,14 @@ impl<'a> Footprint<'a> {
     fn new(subject: &'a Subject, spec: &'a Spec) -> Self {
         let indexes = subject.spec.sources.iter().enumerate().filter(|(_, source)| source.pods.is_some());
         let selectors: Vec<_> = indexes.map(|(index, _)| index).zip(&spec.pods).collect();
-        Self { subject, networks: all_networks(subject, spec), spec, selectors, selected: None, budget: COMPARISONS }
+        Self {
+            subject,
+            networks: all_networks(subject, &spec.ranges),
+            spec,
+            selectors,
+            selected: None,
+            budget: COMPARISONS,
+        }
     }
 
     /// The first of this gateway's fields that overlaps `theirs`, and what the two share.
@@ -210,7 +231,7 @@ impl<'a> Footprint<'a> {
         if let Some(name) = theirs.ranges.subnets.intersection(&self.spec.ranges.subnets).next() {
             return Some((self.field(|subnet| subnet == name, |_| false)?, format!("subnet {name}")));
         }
-        let networks = all_networks(subject, theirs);
+        let networks = all_networks(subject, &theirs.ranges);
         if let Some((field, shared)) = networks.networks().iter().find_map(|net| self.range_touching(*net)) {
             return Some((field, shared.to_string()));
         }

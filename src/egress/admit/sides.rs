@@ -61,6 +61,21 @@ fn check_provider(subject: &Subject, subnet: &Subnet, report: &mut Report) {
     super::find(&subject.cluster.attachments, &provider.attachment, "spec.external.subnet", report);
 }
 
+/// kube-ovn reads a pod's `logical_switch` only for OVN's own networks. For others it takes any subnet of the provider.
+pub(super) fn check_shared_provider(subject: &Subject, report: &mut Report) {
+    let (subnets, name) = (&subject.cluster.subnets, &subject.spec.external.subnet);
+    let Some(provider) = subnets.named(name).filter(|subnet| !subnet.is_ovn()).map(|subnet| &subnet.provider) else {
+        return;
+    };
+    if let Some((other, _)) = subnets.iter().find(|(key, subnet)| subnet.provider == *provider && key.name != *name) {
+        let message = format!(
+            "subnets {name} and {other} have the same provider, {provider}, so kube-ovn may take the pods' addresses \
+             from either; give each its own NetworkAttachmentDefinition"
+        );
+        report.warn("spec.external.subnet", message);
+    }
+}
+
 fn check_families((inner_name, inner): (&str, &Subnet), (outer_name, outer): (&str, &Subnet), report: &mut Report) {
     let shared = Family::ALL.into_iter().any(|family| inner.block(family).and(outer.block(family)).is_some());
     if !shared && !inner.blocks.is_empty() && !outer.blocks.is_empty() {

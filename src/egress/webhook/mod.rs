@@ -1,6 +1,7 @@
 //! Connects the rules of [`admit`] to the webhook server, and asks the API server what they cannot know.
 
 mod grants;
+mod pods;
 mod rights;
 #[cfg(test)]
 mod tests;
@@ -12,8 +13,8 @@ use kube::Client;
 use parking_lot::RwLock;
 use serde_json::{Value, json};
 
-pub use self::rights::Tenancy;
 use self::{grants::Grants, rights::Requester};
+pub use self::{pods::PodAdmitter, rights::Tenancy};
 use super::admit::{self, Proposal};
 use crate::{
     api::{

@@ -23,6 +23,7 @@ struct Row {
     versions: Vec<String>,
     errors: Vec<Vec<String>>,
     warnings: Vec<Vec<String>>,
+    valid_once_stored: bool,
 }
 
 /// A field, and a part of what is said of it.
@@ -34,6 +35,9 @@ pub struct Case {
     pub manifest: Value,
     pub errors: Vec<Expected>,
     pub warnings: Vec<Expected>,
+    /// Whether the controller only warns of its errors.
+    #[allow(dead_code, reason = "only the unit tests judge stored gateways")]
+    pub valid_once_stored: bool,
 }
 
 /// Every row of `cases.yaml`, in each API version that it applies to.
@@ -56,7 +60,8 @@ pub fn all() -> Vec<Case> {
                 list.iter().map(|entry| (field(entry), entry[entry.len() - 1].clone())).collect()
             };
             let (errors, warnings) = (expected(&row.errors), expected(&row.warnings));
-            cases.push(Case { name: format!("{} ({version})", row.name), manifest, errors, warnings });
+            let name = format!("{} ({version})", row.name);
+            cases.push(Case { name, manifest, errors, warnings, valid_once_stored: row.valid_once_stored });
         }
     }
     cases
@@ -109,6 +114,7 @@ pub fn examples() -> Option<(Vec<Value>, Vec<Case>)> {
                     manifest: manifest.clone(),
                     errors: vec![],
                     warnings,
+                    valid_once_stored: false,
                 });
             }
         }

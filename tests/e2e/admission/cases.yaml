@@ -4,6 +4,7 @@
 #   v1         a merge patch on that spec once it is converted to v1's layout
 #   in         the API versions to try, of v2, v1 and kube-ovn; all three by default
 #   errors, warnings   [field, part of the reason], or [field in v2, field in v1, part of the reason]
+#   validOnceStored    the controller only warns of the errors
 
 # Accepted as people write it
 - name: the smallest gateway
@@ -98,6 +99,18 @@
 - name: a pool of another subnet
   spec: {external: {ipPool: admission-pool}}
   errors: [[spec.external.ipPool, spec.externalIPPool, pool admission-pool belongs to subnet admission-v4]]
+- name: a pool inside excludeIps
+  spec: {external: {subnet: admission-v4, ipPool: admission-excluded}}
+  errors: [[spec.external.ipPool, spec.externalIPPool, "pool admission-excluded has no IPv4 address outside the subnet's excludeIps"]]
+  validOnceStored: true
+- name: a pool of one family in a dual-stack subnet, whose provider another subnet has too
+  spec: {external: {subnet: admission-dual, ipPool: admission-one-family}}
+  errors: [[spec.external.ipPool, spec.externalIPPool, "pool admission-one-family has no IPv6 address that a pod of the subnet can have"]]
+  warnings: [[spec.external.subnet, spec.externalSubnet, subnets admission-dual and admission-second have the same provider]]
+  validOnceStored: true
+- name: a pool with fewer usable addresses than replicas
+  spec: {replicas: 2, external: {subnet: admission-v4, ipPool: admission-small}}
+  warnings: [[spec.external.ipPool, spec.externalIPPool, "2 replicas need 2 IPv4 addresses, and pool admission-small has 1"]]
 
 # Subnets and VPCs
 - name: no external subnet
@@ -125,6 +138,23 @@
 - name: a source subnet of another VPC
   spec: {sources: [{subnets: [admission-inner]}]}
   errors: [["spec.sources[0].subnets[0]", "spec.policies[0].subnets[0]", is in VPC admission-vpc]]
+- name: a VLAN subnet with no router port, as the internal subnet and as a source
+  spec:
+    vpc: admission-vpc
+    internal: {subnet: admission-vlan}
+    sources: [{subnets: [admission-inner, admission-vlan], cidrs: [10.70.0.0/16, 10.70.1.128/25]}]
+  errors:
+    - [spec.internal.subnet, spec.internalSubnet, "subnet admission-vlan is on a VLAN and has no port on the VPC's router"]
+    - ["spec.sources[0].subnets[1]", "spec.policies[0].subnets[1]", set logicalGateway or u2oInterconnection on it]
+    - ["spec.sources[0].cidrs[1]", "spec.policies[0].ipBlocks[1]", "10.70.1.128/25 lies in subnet admission-vlan, which is on a VLAN"]
+  validOnceStored: true
+- name: a macvlan subnet, as the internal subnet and as a source
+  spec: {internal: {subnet: admission-v4}, sources: [{subnets: [admission-v4], cidrs: [192.0.2.7]}]}
+  errors:
+    - [spec.internal.subnet, spec.internalSubnet, subnet admission-v4 is not an OVN network]
+    - ["spec.sources[0].subnets[0]", "spec.policies[0].subnets[0]", subnet admission-v4 is not an OVN network]
+    - ["spec.sources[0].cidrs[0]", "spec.policies[0].ipBlocks[0]", "192.0.2.7/32 lies in subnet admission-v4, which is not an OVN network"]
+  validOnceStored: true
 - name: Local outside the default VPC
   spec: {vpc: admission-vpc, internal: {subnet: admission-inner}, trafficPolicy: Local}
   errors: [[spec.trafficPolicy, Local works only in the default VPC]]
@@ -171,6 +201,21 @@
   in: [kube-ovn]
   spec: {sources: [{pods: {namespaceSelector: {}, podSelector: {matchLabels: {admission: other}}}}]}
   errors: [["spec.selectors[0].namespaceSelector", kube-ovn takes no empty selector]]
+- name: untranslated sources that both groups' gateways have in another VPC, on ours
+  in: [v2, v1]
+  spec: &untranslated
+    vpc: admission-vpc
+    internal: {subnet: admission-inner}
+    external: {subnet: admission-v4}
+    sources: [{cidrs: [10.16.202.0/25, 10.16.201.0/24, 10.16.200.0/24], snat: false}]
+  errors: [["spec.sources[0].cidrs[0]", "spec.policies[0].ipBlocks[0]", "gateway admission/ours of VPC ovn-cluster also sends 10.16.202.0/25 untranslated"]]
+  warnings: [["spec.sources[0].cidrs[1]", "spec.policies[0].ipBlocks[1]", "kube-ovn's gateway admission/theirs of VPC ovn-cluster also sends 10.16.201.0/24"]]
+- name: untranslated sources that both groups' gateways have in another VPC, on kube-ovn's
+  in: [kube-ovn]
+  spec: *untranslated
+  warnings:
+    - ["spec.policies[0].ipBlocks[0]", "Postern's gateway admission/ours of VPC ovn-cluster also sends 10.16.202.0/25"]
+    - ["spec.policies[0].ipBlocks[1]", "gateway admission/theirs of VPC ovn-cluster also sends 10.16.201.0/24"]
 - name: a malformed destination
   in: [v2, v1]
   spec: {destinations: {include: [example.com]}}
@@ -268,6 +313,25 @@
 - name: BFD with no BFD port
   spec: {vpc: admission-vpc, internal: {subnet: admission-inner}, bfd: {enabled: true}}
   warnings: [[spec.bfd.enabled, VPC admission-vpc has no BFD port yet]]
+- name: a private subnet, as the internal subnet and as a source
+  spec: {vpc: admission-vpc, internal: {subnet: admission-private}, sources: [{subnets: [admission-private]}]}
+  warnings:
+    - [spec.internal.subnet, spec.internalSubnet, subnet admission-private is private]
+    - ["spec.sources[0].subnets[0]", "spec.policies[0].subnets[0]", add the destinations to its allowSubnets]
+- name: a private subnet that allows every destination
+  in: [v2, v1]
+  spec:
+    vpc: admission-vpc
+    internal: {subnet: admission-private}
+    sources: [{subnets: [admission-private]}]
+    destinations: {include: [203.0.113.0/25]}
+- name: ECMP over two replicas with IPv6
+  in: [v2, v1]
+  spec: &ecmp {replicas: 2, balancing: ECMP, sources: [{cidrs: ["fd00:10:16::100/120"]}]}
+  warnings: [[spec.balancing, "metadata.annotations[postern.dev/conversion]", "so all IPv6 uses one replica; use PerSource"]]
+- name: the same on kube-ovn's, which has no other choice
+  in: [kube-ovn]
+  spec: *ecmp
 - name: host bits
   spec: {sources: [{cidrs: [10.16.8.7/24]}]}
   warnings: [["spec.sources[0].cidrs[0]", "spec.policies[0].ipBlocks[0]", is taken as 10.16.8.0/24]]

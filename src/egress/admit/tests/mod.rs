@@ -3,6 +3,7 @@
 mod conversion;
 mod neighbours;
 mod parsing;
+mod subnets;
 mod updates;
 
 use proptest::prelude::*;
@@ -52,7 +53,7 @@ fn assert_said<'a>(findings: impl Iterator<Item = &'a Finding>, expected: &[(&st
 #[test]
 fn every_case_of_the_table_gets_exactly_its_findings() {
     let (cluster, mut failures) = (world(), Vec::new());
-    for Case { name, mut manifest, errors, warnings } in cases::all() {
+    for Case { name, mut manifest, errors, warnings, .. } in cases::all() {
         let as_written = create(&manifest, &cluster);
         defaults(&mut manifest, None, &cluster, &Config::default());
         let findings = create(&manifest, &cluster);
@@ -92,8 +93,9 @@ fn the_controller_finds_the_errors_that_the_webhook_finds() {
     let decodable = |case: &Case| serde_json::from_value::<super::Gateway>(case.manifest.clone()).is_ok();
     for case in cases::all().iter().filter(|case| case.manifest["apiVersion"] == V2 && decodable(case)) {
         let (spec, findings) = judge_stored(&case.manifest, &cluster);
-        assert_eq!(lines(findings.errors()), lines(create(&case.manifest, &cluster).errors()), "{}", case.name);
-        assert_eq!(spec.is_some(), case.errors.is_empty(), "{}", case.name);
+        let found = if case.valid_once_stored { lines(findings.warnings()) } else { lines(findings.errors()) };
+        assert_eq!(found, lines(create(&case.manifest, &cluster).errors()), "{}", case.name);
+        assert_eq!(spec.is_some(), case.errors.is_empty() || case.valid_once_stored, "{}", case.name);
     }
 }
 

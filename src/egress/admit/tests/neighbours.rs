@@ -95,3 +95,60 @@ fn of_five_hundred_overlapping_gateways_eight_are_named() {
     let said = lines(create(&gateway(&json!({})), &cluster).warnings());
     assert_eq!(said[8..], ["spec.sources: overlaps still more gateways, which are not listed"]);
 }
+
+/// The lab with the VPCs `a` and `b`, whose subnets, of the same names, have the same ranges.
+fn two_vpcs(gateways: impl IntoIterator<Item = Value>) -> Cluster {
+    let object =
+        |kind, name, spec| json!({"apiVersion": KUBE_OVN, "kind": kind, "metadata": {"name": name}, "spec": spec});
+    let subnet = |name| object("Subnet", name, json!({"vpc": name, "cidrBlock": "192.168.0.0/24,fd00::/64"}));
+    let vpcs = ["a", "b"].into_iter().flat_map(|name| [object("Vpc", name, json!({})), subnet(name)]);
+    lab_with(vpcs.chain(gateways))
+}
+
+fn untranslated(year: u16, vpc: &str, patch: &Value) -> Value {
+    let mut spec = json!({"vpc": vpc, "internal": {"subnet": vpc}, "sources": [{"subnets": [vpc], "snat": false}]});
+    json_patch::merge(&mut spec, patch);
+    born(year, &format!("of-{year}"), &spec)
+}
+
+#[test]
+fn of_two_vpcs_that_send_one_range_untranslated_only_the_younger_gateway_fails() {
+    let (elder, younger) = (untranslated(2020, "a", &json!({})), untranslated(2021, "b", &json!({})));
+    let (cluster, field) = (two_vpcs([elder.clone(), younger.clone()]), "spec.sources[0].subnets[0]");
+
+    let (spec, findings) = judge_stored(&elder, &cluster);
+    assert!(spec.is_some());
+    assert_said(findings.warnings(), &[(field, "this gateway is older")]);
+    let (spec, findings) = judge_stored(&younger, &cluster);
+    assert!(spec.is_none());
+    assert_said(findings.errors(), &[(field, "admission/of-2020 of VPC a also sends 192.168.0.0/24 untranslated")]);
+
+    let translated = untranslated(2020, "a", &json!({"sources": [{"subnets": ["a"]}]}));
+    let findings = review(&elder, Some(&translated), &cluster, &Config::default());
+    assert_said(findings.errors(), &[(field, "set snat: true on one of them")]);
+}
+
+#[test]
+fn one_range_is_no_clash_if_translated_in_one_vpc_or_on_another_external_subnet() {
+    let cluster = two_vpcs([untranslated(2020, "a", &json!({}))]);
+    for (vpc, patch) in [
+        ("a", json!({})),
+        ("b", json!({"sources": [{"subnets": ["b"]}, {"cidrs": ["192.168.1.0/24"], "snat": false}]})),
+        ("b", json!({"external": {"subnet": "elsewhere"}})),
+    ] {
+        assert_said(create(&untranslated(2021, vpc, &patch), &cluster).errors(), &[]);
+    }
+}
+
+#[test]
+fn a_range_of_a_family_that_the_external_subnet_lacks_is_no_clash() {
+    let patch = json!({"sources": [{"cidrs": ["fd00::/64"], "snat": false}]});
+    let (mine, mut cluster) = (untranslated(2021, "b", &patch), two_vpcs([untranslated(2020, "a", &json!({}))]));
+    assert_said(create(&mine, &cluster).errors(), &[("spec.sources[0].cidrs[0]", "also sends fd00::/64")]);
+    let spec = json!({"provider": "external.kube-system", "cidrBlock": "198.51.100.0/24"});
+    add(
+        &mut cluster,
+        [json!({"apiVersion": KUBE_OVN, "kind": "Subnet", "metadata": {"name": "external"}, "spec": spec})],
+    );
+    assert_said(create(&mine, &cluster).errors(), &[]);
+}
