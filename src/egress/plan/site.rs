@@ -8,7 +8,10 @@ use crate::{
         net::Family,
         views::{Block, Provider, Subnet},
     },
-    egress::spec::{Addresses, Side, Spec},
+    egress::{
+        admit,
+        spec::{Addresses, Side, Spec},
+    },
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,10 +70,8 @@ fn subnet<'a>(role: &str, side: &Side, cluster: &'a Cluster) -> Result<&'a Subne
     let name = &side.subnet;
     let subnet =
         cluster.subnets.named(name).ok_or_else(|| format!("{role} Subnet {name} does not exist; create it"))?;
-    match &side.addresses {
-        Addresses::Pool(pool) if cluster.pools.named(pool).is_none() => {
-            Err(format!("{role} IPPool {pool} does not exist; create it in Subnet {name}"))
-        }
-        _ => Ok(subnet),
-    }
+    let Addresses::Pool(pool) = &side.addresses else { return Ok(subnet) };
+    let found = cluster.pools.named(pool);
+    let found = found.ok_or_else(|| format!("{role} IPPool {pool} does not exist; create it in Subnet {name}"))?;
+    admit::unusable_pool(found, subnet).map_or(Ok(subnet), |reason| Err(format!("{role} IPPool {pool} {reason}")))
 }
