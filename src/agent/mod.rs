@@ -4,6 +4,7 @@
 //! settings file ─┐                ┌─ firewall (nftables)
 //!                ├─ daemon ─ wiring ─ routing (rules and tables)
 //! netlink ───────┘     │          └─ probe (ARP, ND) ─ gates ─ bfd      on a thread of their own
+//!                      ├─ connections (conntrack) ─ source limits
 //!                      └─ readiness, metrics, drain
 //! ```
 

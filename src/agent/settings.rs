@@ -35,7 +35,7 @@ pub struct Settings {
 
 /// Connections from `source` that began before `at` are to be forgotten, or the next pod at that address would get
 /// their packets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Departure {
     /// Milliseconds since the Unix epoch.
     pub at: u64,

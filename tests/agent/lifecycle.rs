@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use postern::agent::settings::Settings;
+
 use crate::namespace::{Namespace, command, throughout, until};
 use crate::rig::{BOTH, Rig, V4, settings, untranslated};
 use crate::traffic::{Datagrams, assert_alive, ip};
@@ -168,6 +170,14 @@ fn a_busy_pod_stays_until_its_traffic_has_stopped_for_a_second() {
     });
     assert!(agent.exit().success());
     assert!((Duration::from_secs(1)..Duration::from_secs(20)).contains(&last_packet.elapsed()));
+}
+
+#[test]
+fn a_gateways_only_pod_does_not_drain() {
+    let (rig, mut agent) = Rig::serving(&Settings { alone: true, ..settings(&BOTH) });
+    agent.terminate();
+    assert!(agent.exit().success());
+    assert!(!rig.log().contains("forwarding until"));
 }
 
 #[test]

@@ -7,6 +7,7 @@
 
 mod bfd;
 mod bird;
+mod connections;
 mod forwarding;
 mod lifecycle;
 mod namespace;

@@ -75,6 +75,11 @@ impl Datagrams {
         Self(socket(namespace, address, Type::DGRAM, 0).into())
     }
 
+    /// `None` if the port is taken.
+    pub fn udp_at(address: SocketAddr) -> Option<Self> {
+        UdpSocket::bind(address).ok().map(Self)
+    }
+
     pub fn raw(namespace: &Namespace, address: &str, protocol: i32) -> Self {
         Self(socket(namespace, address, Type::RAW, protocol).into())
     }

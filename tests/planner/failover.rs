@@ -155,6 +155,8 @@ fn a_bfd_port_that_ovn_lacks_gets_no_session_though_the_vpc_still_lists_it() {
 fn only_the_one_replica_of_a_gateway_is_told_not_to_drain() {
     assert_eq!(World::with(&batch(&json!({})), &[10]).settings("shop/gw10")["alone"], true);
     assert!(World::with(&batch(&json!({})), &[10, 11]).settings("shop/gw10")["alone"].is_null());
+    let mut rolling_out = World::with(&batch(&json!({"replicas": 1})), &[10, 11]);
+    assert!(rolling_out.settings("shop/gw10")["alone"].is_null());
 }
 
 #[test]

@@ -117,7 +117,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} drops new connections ({{ $labels.reason }})."
-          description: For no_free_port, add replicas. For table_full, raise the node's nf_conntrack_max.
+          description: >-
+            For no_free_port, add replicas. For table_full, raise the node's nf_conntrack_max.
+            For source_limit, the pod's log names the source that holds too many connections.
       - alert: PosternConnectionTableFilling
         expr: postern_agent_connections / postern_agent_connections_limit > 0.8
         for: 10m

@@ -15,8 +15,9 @@ use super::netlink::Netlink;
 use super::readiness::{self, Readiness};
 use super::sentry::Sentry;
 use super::settings_file::SettingsFile;
+use super::source_limits::Limit;
 use super::wiring::{Detection, Family, Wiring};
-use super::{firewall, init, metrics, routing};
+use super::{connections, firewall, init, metrics, routing};
 use crate::agent::settings::Settings;
 
 /// How often the settings file is read.
@@ -37,13 +38,26 @@ pub async fn run(settings: PathBuf, run_dir: &Path, bfd_thread: &Handle) -> anyh
         readiness: readiness.subscribe(),
         sessions: sentries.iter().map(|sentry| (sentry.family, sentry.report.clone())).collect(),
     });
-    let mut pod = Pod { netlink: Netlink::connect()?, sentries, script: None, link_fault: None, failure: None };
+    let (departed, (found_limits, limits)) = (watch::Sender::new(Vec::new()), watch::channel(Vec::new()));
+    tasks.spawn(connections::maintain(departed.subscribe(), found_limits));
+    let mut pod = Pod {
+        netlink: Netlink::connect()?,
+        sentries,
+        limits: Vec::new(),
+        script: None,
+        link_fault: None,
+        failure: None,
+    };
 
     let mut has_forwarded = false;
     let mut drain = None;
     let mut next_sync = Instant::now();
     loop {
-        let due = file.refresh() || pod.failure.is_some() || Instant::now() >= next_sync;
+        let is_changed = file.refresh();
+        if is_changed && let Ok(settings) = file.current() {
+            departed.send_replace(settings.departed.clone());
+        }
+        let due = pod.limit(&limits.borrow()) || is_changed || pod.failure.is_some() || Instant::now() >= next_sync;
         if due && let Ok(settings) = file.current() {
             pod.sync(settings).await?;
             next_sync = Instant::now() + RESYNC;
@@ -68,7 +82,7 @@ pub async fn run(settings: PathBuf, run_dir: &Path, bfd_thread: &Handle) -> anyh
             () = pod.netlink.changed() => next_sync = Instant::now(),
             Some(ended) = tasks.join_next() => return ended?,
             _ = terminate.recv(), if drain.is_none() => {
-                if !has_forwarded {
+                if !has_forwarded || file.current().is_ok_and(|settings| settings.alone) {
                     return Ok(());
                 }
                 tracing::info!("forwarding until OVN stops sending traffic here");
@@ -93,6 +107,7 @@ fn publish(readiness: &watch::Sender<Readiness>, fault: Option<String>) {
 struct Pod {
     netlink: Netlink,
     sentries: [Sentry; 2],
+    limits: Vec<Limit>,
     /// The firewall's rules.
     script: Option<String>,
     link_fault: Option<String>,
@@ -101,6 +116,14 @@ struct Pod {
 }
 
 impl Pod {
+    /// Tells whether the limits differ from those before.
+    fn limit(&mut self, limits: &[Limit]) -> bool {
+        for Limit { source, destination } in limits.iter().filter(|limit| !self.limits.contains(limit)) {
+            tracing::warn!(%source, ?destination, "refusing new connections of a source that holds its share");
+        }
+        std::mem::replace(&mut self.limits, limits.to_vec()) != limits
+    }
+
     /// An error is fatal.
     async fn sync(&mut self, settings: &Settings) -> anyhow::Result<()> {
         let wirings = match self.find_wirings(settings).await {
@@ -110,7 +133,7 @@ impl Pod {
                 return self.tolerate(error);
             }
         };
-        let script = firewall::script(&wirings, &settings.untranslated);
+        let script = firewall::script(&wirings, &settings.untranslated, &self.limits);
         if self.script.as_ref() != Some(&script) {
             wirings.iter().try_for_each(|wiring| init::check(wiring.family()))?;
             firewall::load(&script).await?;

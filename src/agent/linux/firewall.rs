@@ -9,6 +9,8 @@ use anyhow::{Context, bail};
 use ipnet::IpNet;
 use tokio::io::AsyncWriteExt;
 
+use super::conntrack::Destination;
+use super::source_limits::Limit;
 use super::speaker;
 use super::wiring::{Family, Wiring};
 
@@ -22,6 +24,8 @@ const PLAIN_FROM_OUTSIDE: u32 = 0b100 | FROM_OUTSIDE;
 
 /// Counts what should have been translated and was not.
 pub const UNTRANSLATABLE: &str = "untranslatable";
+/// Counts new connections of a source that holds its share already.
+pub const LIMITED: &str = "limited";
 /// Counts what no rule lets through.
 pub const REFUSED: &str = "refused";
 
@@ -52,15 +56,25 @@ pub fn closed() -> String {
 }
 
 /// Replaces every rule, and keeps counters and connections.
-pub fn script(wirings: &[Wiring], untranslated: &[IpNet]) -> String {
+pub fn script(wirings: &[Wiring], untranslated: &[IpNet], limits: &[Limit]) -> String {
     let counters = Family::ALL.into_iter().flat_map(|family| [outbound(family), inbound(family)]);
-    let counters = counters.chain([UNTRANSLATABLE, REFUSED].map(String::from));
+    let counters = counters.chain([UNTRANSLATABLE, LIMITED, REFUSED].map(String::from));
     let rules = wirings.iter().flat_map(|wiring| family_rules(wiring, untranslated)).chain(common_rules(wirings));
+    let rules = limits.iter().map(limit_rule).chain(rules);
 
     let mut lines = vec![closed(), format!("flush table inet {TABLE}")];
     lines.extend(counters.map(|name| format!("add counter inet {TABLE} {name}")));
     lines.extend(rules.map(|rule| format!("add rule inet {TABLE} {rule}")));
     lines.join("\n") + "\n"
+}
+
+fn limit_rule(Limit { source, destination }: &Limit) -> String {
+    let ip = if source.is_ipv4() { "ip" } else { "ip6" };
+    let to = destination.map_or_else(String::new, |Destination { address, protocol, port }| {
+        format!("{ip} daddr {address} meta l4proto {protocol} th dport {port}")
+    });
+    // `ct state new` would also match an open UDP flow that has had no answer.
+    format!("forward ct status & confirmed == 0 {ip} saddr {source} {to} counter name {LIMITED} drop")
 }
 
 fn family_rules(wiring: &Wiring, untranslated: &[IpNet]) -> Vec<String> {

@@ -45,6 +45,11 @@ pub async fn run() -> anyhow::Result<()> {
     for (name, value) in GLOBAL {
         set(&net.join(name), value)?;
     }
+    // Tells a departed pod's connections from those of the next pod at its address. A kernel may be built without it.
+    let timestamps = net.join("netfilter/nf_conntrack_timestamp");
+    if timestamps.exists() {
+        set(&timestamps, "1")?;
+    }
     set_on_each_interface(&net.join("ipv4/conf"), EACH_IPV4_INTERFACE)?;
     if net.join("ipv6").exists() {
         set(&net.join("ipv6/fwmark_reflect"), "1")?;

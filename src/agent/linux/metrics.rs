@@ -13,10 +13,10 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use super::counters::{Counters, TrackingFailures};
-use super::firewall;
 use super::readiness::Readiness;
 use super::speaker::Report;
 use super::wiring::Family;
+use super::{conntrack, firewall};
 use crate::agent::settings::METRICS_PORT;
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -83,6 +83,7 @@ fn traffic(registry: &mut Registry) -> anyhow::Result<()> {
     let failed: Series<Counter> = add(registry, "failed_translations", "Packets dropped for want of a translation");
     let count = |reason, packets| failed.get_or_create(&vec![("reason", reason)]).inc_by(packets);
     count("invalid", counters.get(firewall::UNTRANSLATABLE).packets);
+    count("source_limit", counters.get(firewall::LIMITED).packets);
     // A kernel without nf_conntrack_netlink still has the other metrics to give.
     if let Ok(failures) = TrackingFailures::read() {
         count("no_free_port", failures.no_free_port);
@@ -92,12 +93,11 @@ fn traffic(registry: &mut Registry) -> anyhow::Result<()> {
 }
 
 fn connections(registry: &mut Registry) {
-    for (name, help, file) in [
-        ("connections", "Entries in the pod's connection table", "nf_conntrack_count"),
-        ("connections_limit", "The size of the connection table, which the node sets", "nf_conntrack_max"),
+    for (name, help, value) in [
+        ("connections", "Entries in the pod's connection table", conntrack::count()),
+        ("connections_limit", "The size of the connection table, which the node sets", conntrack::capacity()),
     ] {
-        let text = std::fs::read_to_string(format!("/proc/sys/net/netfilter/{file}")).unwrap_or_default();
-        if let Ok(value) = text.trim().parse() {
+        if let Some(value) = value.and_then(|value| i64::try_from(value).ok()) {
             add::<Gauge>(registry, name, help).set(value);
         }
     }

@@ -1,5 +1,7 @@
 //! The parts of the agent that need Linux, and its command line.
 
+mod connections;
+mod conntrack;
 mod counters;
 mod daemon;
 mod drain;
@@ -7,12 +9,14 @@ mod firewall;
 mod frames;
 mod init;
 mod metrics;
+mod netfilter;
 mod netlink;
 mod probe;
 mod readiness;
 mod routing;
 mod sentry;
 mod settings_file;
+mod source_limits;
 mod speaker;
 mod wiring;
 

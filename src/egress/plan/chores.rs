@@ -125,7 +125,8 @@ impl Planner {
         }
         for replica in plan.replicas.iter().filter(|replica| !replica.pod.terminating) {
             let (pod, uid) = (replica.key.name.clone(), replica.pod.uid.clone());
-            if let Some(settings) = new_settings(entry, replica, committed) {
+            let has_peer = plan.replicas.iter().any(|other| other.key != replica.key && !other.hops.is_empty());
+            if let Some(settings) = new_settings(entry, replica, has_peer, committed) {
                 chores.push(Chore::Settings { pod: pod.clone(), uid: uid.clone(), settings });
             }
             // The gate makes a rollout, and a node drain, wait until OVN really uses the new pod.
@@ -160,7 +161,7 @@ fn apply<T: View>(object: Value, present: Option<(&Meta, Value)>) -> Option<Chor
 }
 
 /// The agent's settings, if they differ from those that the pod has.
-fn new_settings(entry: &Entry, replica: &Replica, committed: bool) -> Option<String> {
+fn new_settings(entry: &Entry, replica: &Replica, has_peer: bool, committed: bool) -> Option<String> {
     let Route { untranslated, bfd, .. } = entry.route.as_ref().ok().filter(|_| !replica.paths.is_empty())?;
     let told = serde_json::from_str::<Settings>(&replica.pod.settings).ok();
     let departed = entry.departures.merged_with(told.as_ref().map_or(&[], |told| &told.departed));
@@ -184,7 +185,7 @@ fn new_settings(entry: &Entry, replica: &Replica, committed: bool) -> Option<Str
         untranslated: untranslated.networks().to_vec(),
         bfd,
         departed,
-        alone: spec.replicas == 1,
+        alone: spec.replicas == 1 && !has_peer,
     };
     (told.as_ref() != Some(&wanted)).then(|| serde_json::to_string(&wanted).ok()).flatten()
 }
