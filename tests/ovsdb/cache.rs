@@ -31,6 +31,10 @@ fn ports(ports: &[&str]) -> Changes {
     Changes { ports: names(ports), ..Changes::default() }
 }
 
+fn released(port: &str, switch: &str, address: std::net::IpAddr) -> Changes {
+    Changes { released: [(switch.to_owned(), address)].into(), ..ports(&[port]) }
+}
+
 #[tokio::test]
 async fn a_port_is_followed_through_its_life() {
     let (server, ovn) = setup().await;
@@ -59,14 +63,16 @@ async fn a_port_is_followed_through_its_life() {
     step("remove Logical_Switch_Port web external_ids pod", &port).await;
     port.switch = "t".to_owned();
     let uuid = server.nbctl("get Logical_Switch_Port web _uuid");
-    step(&format!("create Logical_Switch name=t ports={uuid} -- remove Logical_Switch s ports {uuid}"), &port).await;
+    let moving = format!("create Logical_Switch name=t ports={uuid} -- remove Logical_Switch s ports {uuid}");
+    assert_eq!(changes(&server, &ovn, &moving).await, released("web", "s", hop(7)));
+    assert_eq!(ovn.read().port("web").as_ref(), Some(&port));
     port.switch = "u".to_owned();
     step("set Logical_Switch t name=u", &port).await;
 
     assert_eq!(changes(&server, &ovn, "set Logical_Switch_Port web up=true external_ids:ls=u").await, ports(&[]));
     assert_eq!(changes(&server, &ovn, "set Logical_Switch_Port web name=api").await, ports(&["api", "web"]));
     assert_eq!((ovn.read().port("web"), ovn.read().port("api")), (None, Some(port)));
-    assert_eq!(changes(&server, &ovn, "ls-del u").await, ports(&["api"]));
+    assert_eq!(changes(&server, &ovn, "ls-del u").await, released("api", "u", hop(7)));
     let left: BTreeSet<_> = ovn.read().ports().map(|(name, _)| name.to_owned()).collect();
     assert_eq!(left, names(&["p0", "p1", "p2", "p3"]));
 }
@@ -92,14 +98,14 @@ async fn routers_are_reported_when_they_or_their_ports_come_and_go() {
 }
 
 #[tokio::test]
-async fn a_session_is_up_only_while_ovn_says_so() {
+async fn a_session_counts_as_up_exactly_while_ovn_forwards_on_it() {
     let (server, ovn) = setup().await;
     apply(&ovn, &[("a", &gateway("a", &[10])), ("b", &gateway("b", &[11]))]).await;
     let session = server.nbctl("--bare --columns=_uuid find BFD dst_ip=10.0.0.10");
     for status in ["init", "up", "down", "up", "[]"] {
         let changes = changes(&server, &ovn, &format!("set BFD {session} status={status}")).await;
         assert_eq!(changes, Changes { owners: [owner("a").key].into(), ..Changes::default() });
-        assert_eq!(ovn.read().bfd_up("lrp", hop(10)), status == "up");
+        assert_eq!(ovn.read().bfd_up("lrp", hop(10)), ["init", "up"].contains(&status), "{status}");
         assert!(!ovn.read().bfd_up("lrp", hop(11)) && !ovn.read().bfd_up("other", hop(10)));
     }
 }
@@ -143,6 +149,7 @@ async fn at_twenty_thousand_ports_and_five_hundred_owners_one_change_is_one_row(
     apply(&ovn, &owners.iter().map(String::as_str).zip(&rows).collect::<Vec<_>>()).await;
     assert_eq!((ovn.read().owners().len(), ovn.stats().transactions), (500, 1));
 
-    let expected = Changes { owners: [owner("g1").key].into(), ..ports(&["pod-40.shop"]) };
+    let expected =
+        Changes { owners: [owner("g1").key].into(), ..released("pod-40.shop", "big", [10, 16, 0, 40].into()) };
     assert_eq!(changes(&server, &ovn, "lsp-del pod-40.shop").await, expected);
 }

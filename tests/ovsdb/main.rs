@@ -14,4 +14,5 @@ mod planner;
 mod raft;
 mod random;
 mod server;
+mod switch_rules;
 mod tls;

@@ -108,8 +108,9 @@ impl Machine<'_> {
             exec nsenter --mount --net --pid --uts --ipc --cgroup --target "$@""#;
         let mut command = Command::new("/bin/sh");
         command.arg0("sh").args(["-ec", ENTER]).arg(self.file("cgroups")).arg(self.init()?.to_string());
-        // The first folder exists only with the real kube-ovn, whose patched OVN must hide Debian's.
+        // These folders exist only with the real kube-ovn, whose patched OVN must hide Debian's.
         command.args(["--", program]).env_clear().env("PATH", format!("/lab/kube-ovn/bin:{PATH}"));
+        command.env("LD_LIBRARY_PATH", "/lab/kube-ovn/lib");
         Ok(command)
     }
 
