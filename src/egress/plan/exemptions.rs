@@ -7,6 +7,9 @@
 //! Being a reply is not enough. If OVN has forgotten a connection that went through a gateway and the server speaks
 //! first, the pod's answer looks like one. So a connection is labelled as it begins, and only if it cannot have come
 //! through a gateway: it comes from the pod's own node, or it is TCP's first packet to a translated source.
+//!
+//! Open vSwitch's userspace datapath finds no route for a tunnel packet that has a mark. So traffic within the cluster
+//! is never marked, and the mark is taken off on the way to a node.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +19,7 @@ use crate::{
     ovn::{Acl, Direction, Mark, Rows, Verdict},
 };
 
-/// Bits of `pkt.mark`. A node's kernel sees them, so they are clear of those of kube-proxy and kube-ovn.
+/// Bits of `pkt.mark`. They are clear of those that kube-proxy and kube-ovn set in a node's kernel.
 const EXEMPT_BIT: u32 = 5;
 const FROM_NODE_BIT: u32 = 6;
 /// "pstn" in ASCII.
@@ -30,7 +33,7 @@ pub fn not_exempt() -> String {
 }
 
 pub fn replies(layout: &Layout, rows: &mut Rows) {
-    let Layout { names, route, subnets, vpc, .. } = layout;
+    let Layout { names, route, subnets, vpc, topology, .. } = layout;
     let switches: BTreeSet<String> = subnets.all().cloned().collect();
     if switches.is_empty() {
         return;
@@ -45,27 +48,36 @@ pub fn replies(layout: &Layout, rows: &mut Rows) {
         verdict: Verdict::Pass,
         label,
     };
+    let outside = route.destinations.without(&vpc.ranges).without(&topology.hosts);
+    let node_switches = Some(&topology.node_switches).filter(|switches| vpc.is_default && !switches.is_empty());
+    let mut mark = |name, switches: &BTreeSet<String>, expression, value| {
+        rows.marks.push(Mark { name, switches: switches.clone(), expression, value });
+    };
     for family in Family::ALL.into_iter().filter(|family| route.captures(*family)) {
-        let ip = protocol(family);
+        let (ip, peers) = (protocol(family), names.outside(family));
+        rows.address_sets.insert(peers.clone(), outside.of_family(family).iter().copied().collect());
+        let reply = format!("ct.rpl && ct_label.label == {INBOUND_LABEL} && {ip}.dst == ${peers}");
+        mark(format!("replies.{ip}"), &switches, reply, 1 << EXEMPT_BIT);
+
         let to_sources = format!("{ip}.dst == {}", layout.sources(family));
         let opening = format!("{to_sources} && tcp.flags == 0x02/0x12");
         rows.acls.push(acl(format!("inbound.tcp.{ip}"), PRIORITY, opening, INBOUND_LABEL));
+        let ping = if family == Family::V4 { "icmp4.type == 8" } else { "icmp6.type == 128" };
+        let mut unlabelled = format!("{to_sources} && (udp || sctp || {ping})");
         if let untranslated @ [_, ..] = route.untranslated.of_family(family) {
             rows.address_sets.insert(names.untranslated(family), untranslated.iter().copied().collect());
             let expression = format!("{ip}.dst == ${}", names.untranslated(family));
+            unlabelled = format!("(({unlabelled}) || {expression})");
             rows.acls.push(acl(format!("inbound.untranslated.{ip}"), PRIORITY + 1, expression, 0));
         }
-        if vpc.is_default && !layout.topology.node_switches.is_empty() {
+        if let Some(switches) = node_switches {
+            mark(format!("node.{ip}"), switches, format!("{ip}.src == ${peers} && {unlabelled}"), 1 << FROM_NODE_BIT);
             let from_node = format!("{to_sources} && pkt.mark[{FROM_NODE_BIT}] == 1");
             rows.acls.push(acl(format!("inbound.node.{ip}"), PRIORITY + 2, from_node, INBOUND_LABEL));
-            let switches = layout.topology.node_switches.clone();
-            rows.marks.push(Mark {
-                name: format!("node.{ip}"),
-                switches,
-                expression: to_sources,
-                value: 1 << FROM_NODE_BIT,
-            });
         }
+    }
+    if let Some(switches) = node_switches {
+        mark("unmarked".into(), switches, format!("pkt.mark[{EXEMPT_BIT}] == 1"), 0);
     }
     // A switch tracks connections only if it balances a Service, as the default VPC's do, or has an ACL like this one.
     let untracked =
@@ -76,8 +88,6 @@ pub fn replies(layout: &Layout, rows: &mut Rows) {
         rows.acls.push(Acl { port_group, verdict: Verdict::AllowRelated, ..acl("tracking".into(), 0, "0".into(), 0) });
     }
     rows.port_groups.insert(group, layout.ports_to_routers(&switches));
-    let expression = format!("ct.rpl && ct_label.label == {INBOUND_LABEL}");
-    rows.marks.push(Mark { name: "replies".into(), switches, expression, value: 1 << EXEMPT_BIT });
 }
 
 /// Only a Service's own ports are exempt: any tenant can name a partner's address in `externalIPs`.

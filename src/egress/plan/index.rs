@@ -120,7 +120,8 @@ impl Planner {
             let old = std::mem::replace(&mut self.topology, Topology::new(cluster, &self.config));
             let new = &self.topology;
             (default_moved, custom_moved) = (old.reserved != new.reserved, old.closed != new.closed);
-            marks_moved = old.service_ports != new.service_ports || old.node_switches != new.node_switches;
+            marks_moved = (&old.service_ports, &old.node_switches, &old.hosts)
+                != (&new.service_ports, &new.node_switches, &new.hosts);
         }
         let mut outdated = BTreeSet::new();
         if !(default_moved || custom_moved || marks_moved) && ovn.routers.is_empty() {

@@ -48,6 +48,11 @@ impl RowNames {
         format!("{}.destinations.{}", self.0, protocol(family))
     }
 
+    /// The destinations that are neither in the VPC nor nodes.
+    pub fn outside(&self, family: Family) -> String {
+        format!("{}.outside.{}", self.0, protocol(family))
+    }
+
     pub fn untranslated(&self, family: Family) -> String {
         format!("{}.untranslated.{}", self.0, protocol(family))
     }

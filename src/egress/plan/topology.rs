@@ -29,6 +29,8 @@ pub struct Topology {
     pub reserved: NetSet,
     /// The same for custom VPCs, to which a gateway must not be a way into the cluster.
     pub closed: NetSet,
+    /// The nodes' own addresses.
+    pub hosts: NetSet,
     pub service_ports: BTreeSet<ServicePort>,
     /// The switches that join nodes to the default VPC.
     pub node_switches: BTreeSet<String>,
@@ -80,15 +82,19 @@ impl Topology {
         let api_servers = cluster.endpoint_slices.get(&Key::new(namespace, name)).map_or(&[][..], |it| &it.addresses);
         let api_servers = api_servers.iter().copied().map(IpNet::from);
         let nodes = || cluster.nodes.iter().map(|(_, node)| node);
-        let hosts =
-            nodes().flat_map(|node| node.internal_ips.iter().chain(&node.external_ips)).copied().map(IpNet::from);
+        let hosts: NetSet = nodes()
+            .flat_map(|node| node.internal_ips.iter().chain(&node.external_ips))
+            .copied()
+            .map(IpNet::from)
+            .collect();
         let pods = vpcs.values().filter(|vpc| vpc.is_default).flat_map(|vpc| vpc.ranges.networks()).copied();
-        let own: NetSet = hosts.chain(pods).chain(api_servers.clone()).collect();
+        let own: NetSet = hosts.networks().iter().copied().chain(pods).chain(api_servers.clone()).collect();
         Self {
             closed: own.without(&config.open_to_custom_vpcs).networks().iter().chain(&fixed).copied().collect(),
             reserved: api_servers.chain(fixed).collect(),
             service_ports: cluster.services.iter().flat_map(|(_, service)| &service.external).copied().collect(),
             node_switches: nodes().filter_map(|node| node.switch.clone()).collect(),
+            hosts,
             vpcs,
         }
     }

@@ -86,12 +86,16 @@ fn pods_work_again_after_each_kind_of_fault() -> Result<()> {
     let lab = Lab::attach()?;
     let scope = lab.scope("faults")?;
     let pod = scope.pod("client").node("node3").start()?;
-    let faults: [&dyn Fn() -> Result<Undo>; 4] = [
-        &|| lab.unplug("node3", Link::Node),
-        &|| lab.silence("node3", Link::Tunnel),
-        &|| lab.outage("node3/ovs-vswitchd"),
-        &|| lab.outage("node3"),
-    ];
+    let peer = scope.pod("peer").node("node1").start()?;
+    let _server = peer.net()?.serve()?;
+    let tunnel = lab.silence("node3", Link::Tunnel)?;
+    assert!(pod.seen_as(peer.addresses[0]).is_err());
+    pod.until_seen_as_node(OUTSIDE_V4)?;
+    tunnel.now()?;
+    pod.until_seen_as(peer.addresses[0], pod.addresses[0])?;
+
+    let faults: [&dyn Fn() -> Result<Undo>; 3] =
+        [&|| lab.unplug("node3", Link::Node), &|| lab.outage("node3/ovs-vswitchd"), &|| lab.outage("node3")];
     for fault in faults {
         let undo = fault()?;
         until_cut_off(&pod)?;

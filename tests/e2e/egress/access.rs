@@ -72,8 +72,7 @@ fn a_pod_that_is_no_source_cannot_send_through_a_replica() {
     });
     for gateway in gateways {
         let replica = gateway.ready(1).remove(0);
-        let hops = replica.internal.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
-        let annotated = json!({"metadata": {"annotations": {"ovn.kubernetes.io/north_gateway": hops}}});
+        let annotated = json!({"metadata": {"annotations": {"ovn.kubernetes.io/north_gateway": replica.internal[0]}}});
         let annotated = scene.client_with(&format!("annotated-{}", gateway.name), "", annotated);
         let neighbour = scene.running(&format!("beside-{}", gateway.name));
         scene.running(&gateway.name).until_exit_in(&replica.exits);

@@ -50,6 +50,28 @@ fn until_served_at_node_ports(service: &Value, pod: &Client, witness: &Witness) 
 }
 
 #[test]
+fn pods_and_nodes_call_a_selected_pod_from_anywhere() {
+    let scene = Scene::new(41);
+    let apart = scene.subnet();
+    let on = |node: &str| json!({"spec": {"nodeName": node}});
+    let pods = [("chosen", "", "node1"), ("near", "", "node2"), ("far", &apart, "node3")];
+    pods.iter().for_each(|(name, subnet, node)| scene.launch(name, subnet, on(node)));
+    let allowed = exits(&scene.gateway("main", json!({"sources": [scene.select("chosen")]})).ready(1));
+    let [chosen, near, far] = pods.map(|(name, ..)| scene.running(name));
+    chosen.until_exit_in(&allowed);
+    let witness = serve_in(&chosen);
+    for (index, target) in chosen.iter().map(|flow| flow.from).enumerate() {
+        let pods = [&near, &far].map(|pod| (pod.net.clone(), pod[index].from));
+        let nodes = NODES.iter().map(|node| (Net::of(node.name), node.address_like(target)));
+        for (net, caller) in pods.into_iter().chain(nodes) {
+            let flow = witness.flow(&net, caller).towards(target);
+            flow.until_exit_in(&[caller]);
+            assert_eq!(flow.connect().exit, caller);
+        }
+    }
+}
+
+#[test]
 fn replies_go_back_the_way_that_their_connection_came() {
     let scene = Scene::new(36);
     let unbalanced = json!({"cidrBlock": "10.136.8.0/24,fd00:fa:36:8::/112", "natOutgoing": true, "enableLb": false});

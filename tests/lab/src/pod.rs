@@ -32,10 +32,13 @@ impl Scope {
     /// Creates as much of a `KubeVirt` machine as kube-ovn looks at, and returns the owner references of its pods.
     pub fn virtual_machine(&self, name: &str) -> Result<Value> {
         let (kind, version) = ("VirtualMachineInstance", "kubevirt.io/v1");
-        self.lab.apply(include_str!("../assets/crds/virtualmachineinstances.kubevirt.io.yaml"))?;
-        let machine = json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}});
-        let create = || self.lab.api().create(Kind(version, "virtualmachineinstances"), &self.name, &machine);
-        let uid = eventually("the machine's kind is served", create)?["metadata"]["uid"].take();
+        self.lab.apply(include_str!("../assets/crds/kubevirt.io.yaml"))?;
+        let create = |kind: &str, plural, spec: Value| {
+            let object = json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec});
+            eventually("the kind is served", || self.lab.api().create(Kind(version, plural), &self.name, &object))
+        };
+        create("VirtualMachine", "virtualmachines", json!({"template": {}}))?;
+        let uid = create(kind, "virtualmachineinstances", json!({}))?["metadata"]["uid"].take();
         Ok(json!([{"apiVersion": version, "kind": kind, "name": name, "uid": uid}]))
     }
 

@@ -27,8 +27,8 @@ pub struct Lease {
     pub uid: Option<String>,
     /// `None` while no pod holds it, and empty until that pod is scheduled.
     pub node: Option<String>,
-    /// The next hops that the pod asks for in place of its node.
-    pub north_gateway: Vec<IpAddr>,
+    /// The next hop that the pod asks for in place of its node.
+    pub north_gateway: Option<IpAddr>,
 }
 
 pub struct Cluster<'a> {
@@ -116,11 +116,11 @@ impl Ipam {
                     holder: holder.into(),
                     uid: machine.is_none().then(|| pod["metadata"]["uid"].text().into()),
                     node: None,
-                    north_gateway: Vec::new(),
+                    north_gateway: None,
                 },
             };
             lease.node = Some(node.into());
-            lease.north_gateway = addresses(pod.annotation(&key(provider, "north_gateway")))?;
+            lease.north_gateway = pod.annotation(&key(provider, "north_gateway")).parse().ok();
             let values = [
                 ("allocated", Some("true".into())),
                 ("ip_address", Some(joined(&lease.addresses, ","))),

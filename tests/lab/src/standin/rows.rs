@@ -39,7 +39,7 @@ impl Wanted {
             if let Some(node) = lease.node.as_deref().filter(|_| vpc == DEFAULT_VPC && subnet.provider == OVN) {
                 members.entry(node).or_default().push(row.id.clone());
             }
-            for hop in &lease.north_gateway {
+            if let Some(hop) = &lease.north_gateway {
                 let own = lease.addresses.iter().filter(|address| address.is_ipv4() == hop.is_ipv4());
                 for address in own.filter(|_| vpc == DEFAULT_VPC) {
                     self.policy(
