@@ -12,7 +12,8 @@ fn check(stage: &Stage, cases: &[Case]) -> Result<()> {
 
 #[test]
 fn every_case_of_the_table_gets_its_fields_and_reasons() -> Result<()> {
-    check(&Stage::open()?, &cases::all())
+    let stage = Stage::open()?;
+    check(&stage, &stage.cases()?)
 }
 
 #[test]

@@ -7,8 +7,9 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use lab::{Lab, Undo, eventually};
+use serde_json::Value;
 
-use super::cases::WORLD;
+use super::cases::{self, Case, VERSIONS, WORLD};
 
 pub struct Stage {
     lab: Lab,
@@ -19,6 +20,20 @@ impl Stage {
     pub fn open() -> Result<Self> {
         let lab = Lab::attach()?;
         Ok(Self { _world: apply(&lab, WORLD)?, lab })
+    }
+
+    /// Every case, less those of kube-ovn's kind with a field that the installed release of it does not have.
+    pub fn cases(&self) -> Result<Vec<Case>> {
+        let crd = self.lab.kubectl(&["get", "crd", "vpc-egress-gateways.kubeovn.io", "--output=json"])?;
+        let crd: Value = serde_json::from_str(&crd)?;
+        let fields =
+            crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"].as_object();
+        let fits = |case: &Case| {
+            let mut used = case.manifest["spec"].as_object().into_iter().flat_map(|spec| spec.keys());
+            case.manifest["apiVersion"] != VERSIONS[2]
+                || fields.is_none_or(|known| used.all(|it| known.contains_key(it)))
+        };
+        Ok(cases::all().into_iter().filter(fits).collect())
     }
 
     /// Applies manifests until the result is dropped.

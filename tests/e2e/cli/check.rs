@@ -4,12 +4,12 @@ use anyhow::{Context, Result, ensure};
 use lab::{Gateway, Json, Lab, eventually};
 
 use super::{LABELLED, postern};
-use crate::admission::{cases, stage::Stage};
+use crate::admission::stage::Stage;
 
 #[test]
 fn check_and_the_webhook_say_the_same_of_every_admission_case() -> Result<()> {
     let (stage, lab) = (Stage::open()?, Lab::attach()?);
-    for case in cases::all() {
+    for case in stage.cases()? {
         let agree = || {
             let webhook = stage.try_out(&case.manifest)?;
             let ran = postern(&lab, "check --cluster -o json -", &case.manifest.to_string())?;
