@@ -133,7 +133,9 @@ fn a_session_that_is_up_outranks_the_nodes_condition_unless_the_bfd_port_has_lef
     world.kube.patch::<Vpc>("ovn-cluster", &json!({"status": {"bfdPort": {"nodes": ["node2", "node3", "node1"]}}}));
     world.set_bfd_port(hosted_by("node2"));
     let before = fates(&world, "10.17.0");
-    ["node1", "node2", "node3"].iter().for_each(|node| world.kube.node(node, false));
+    for node in ["node1", "node2", "node3"] {
+        world.kube.node(node, false);
+    }
     world.settle();
     assert_eq!(fates(&world, "10.17.0"), before);
 

@@ -23,7 +23,7 @@ const PROTOCOL_NUMBER: u16 = 1;
 const DESTINATION_PORT: u16 = 3;
 const INFO_TCP: u16 = 1;
 const TCP_STATE: u16 = 1;
-/// `TIME_WAIT` and `CLOSE`, from linux/netfilter/nf_conntrack_tcp.h.
+// TIME_WAIT and CLOSE, from linux/netfilter/nf_conntrack_tcp.h.
 const TCP_ENDED: [u64; 2] = [7, 8];
 
 /// A connection whose source the pod translates.

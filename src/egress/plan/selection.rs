@@ -79,9 +79,11 @@ impl Scene<'_> {
     }
 }
 
+type PortsByPod = BTreeMap<Key, Box<[Chosen]>>;
+
 #[derive(Debug, Default)]
 pub struct Selection {
-    gateways: BTreeMap<Key, (Chooser, BTreeMap<Key, Box<[Chosen]>>)>,
+    gateways: BTreeMap<Key, (Chooser, PortsByPod)>,
 }
 
 impl Selection {
