@@ -138,3 +138,17 @@ fn a_pool_that_kube_ovn_cannot_allocate_from_is_named() {
     let ready = world.condition("Ready");
     assert!(ready.starts_with("False ReconcileWorkloadFailed") && ready.contains("excludeIps"), "{ready}");
 }
+
+/// OVN drops a match that names a group with no port on the switch.
+#[test]
+fn an_acl_names_no_port_group_but_its_own() {
+    let mut spec = api_pods();
+    spec["sources"].as_array_mut().unwrap().push(json!({"cidrs": ["10.17.0.8/29"]}));
+    let world = World::with(&spec, &[10]);
+    let acls = &world.ovn.rows[&key("shop/exit")].acls;
+    assert!(acls.iter().any(|acl| acl.name == "senders.in_cidrs.ip4"));
+    for acl in acls {
+        let mut named = acl.expression.split('@').skip(1).filter_map(|rest| rest.split([' ', ',', '}']).next());
+        assert!(named.all(|group| group == acl.port_group), "{acl:?}");
+    }
+}

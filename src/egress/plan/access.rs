@@ -62,10 +62,10 @@ pub fn protect_sources(layout: &Layout, rows: &mut Rows) {
     if routers.is_empty() {
         return;
     }
-    let mut senders = Vec::from_iter((!route.pod_families.is_empty()).then(|| names.pods()));
+    let mut senders = Vec::from_iter((!route.pod_families.is_empty()).then_some("pods"));
     if let Some(ports) = &layout.in_cidrs {
         rows.port_groups.insert(names.group("in_cidrs"), ports.iter().map(|port| port.port.clone()).collect());
-        senders.push(names.group("in_cidrs"));
+        senders.push("in_cidrs");
     }
     let group = names.group("shared_subnets");
     let acl = acl(&group, Direction::FromLport);
@@ -80,11 +80,11 @@ pub fn protect_sources(layout: &Layout, rows: &mut Rows) {
         rows.acls.push(acl(format!("senders.inside.{ip}"), SENDER, inside, Verdict::Pass));
 
         let from = |sets: &[String]| format!("{ip}.src == {{{}}} && {ip}.dst == ${destinations}", sets.join(", "));
-        let mut sets: Vec<String> = senders.iter().map(|group| format!("${group}_{ip}")).collect();
-        if !senders.is_empty() {
-            let ports = senders.iter().map(|group| format!("@{group}")).collect::<Vec<_>>().join(", ");
-            let genuine = format!("inport == {{{ports}}} && {}", from(&sets));
-            rows.acls.push(acl(format!("senders.sources.{ip}"), priority, genuine, Verdict::Pass));
+        let mut sets: Vec<String> = senders.iter().map(|role| format!("${}_{ip}", names.group(role))).collect();
+        for (role, port_group) in senders.iter().map(|role| (role, names.group(role))) {
+            // A match can name a group only on switches where it has a port, so each group holds its own ACL.
+            let genuine = format!("inport == @{port_group} && {}", from(&sets));
+            rows.acls.push(Acl { port_group, ..acl(format!("senders.{role}.{ip}"), priority, genuine, Verdict::Pass) });
         }
         if !subnets.whole.is_empty() {
             let blocks = subnets.whole.iter().filter_map(|name| vpc.subnets[name].block(family));
