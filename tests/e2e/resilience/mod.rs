@@ -106,7 +106,9 @@ fn add_foreign_rows(lab: &Lab, gateway: &Gateway) -> Result<Undo> {
 fn rows(lab: &Lab) -> Result<[Vec<String>; 2]> {
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for table in TABLES {
-        for mut row in lab.rows(table)? {
+        // kube-ovn makes such sets for each Vpc, and leaves them behind when that is deleted.
+        let rows = lab.rows(table)?.into_iter().filter(|row| row["external_ids"]["isU2OOverlayCIDRs"].is_null());
+        for mut row in rows {
             let is_ours = row["external_ids"]["vendor"].text() == "postern";
             // A port group's ACLs are compared in their own table.
             for column in ["_version", "status"].into_iter().chain(["_uuid", "acls"].into_iter().filter(|_| is_ours)) {
