@@ -100,6 +100,7 @@ pub fn chassis(machine: Machine, Host { name, number }: Host) -> Result<()> {
 }
 
 /// The node's port in the stand-in's default VPC. Every private range leads there, so new Subnets need no new routes.
+/// Every node masquerades the default Subnet, whichever node a pod is on.
 pub fn join(machine: Machine, node: Host) -> Result<()> {
     let [v4, v6] = node.join();
     machine.shell(&format!(
@@ -112,6 +113,8 @@ pub fn join(machine: Machine, node: Host) -> Result<()> {
         ip address add {v6}/112 dev ovn0
         for range in 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16; do ip route add $range via 100.64.0.1; done
         ip route add fc00::/7 via fd00:100:64::1
+        nft add rule inet lab exit iifname ovn0 oifname eth0 ip saddr 10.16.0.0/16 masquerade
+        nft add rule inet lab exit iifname ovn0 oifname eth0 ip6 saddr fd00:10:16::/112 masquerade
         ovs-vsctl --timeout=60 add-port br-int ovn0-ovs -- set interface ovn0-ovs external_ids:iface-id=node-{}",
         node.join_mac(),
         node.name
