@@ -109,7 +109,9 @@ fn a_node_drain_and_a_scale_down_lose_no_packet_and_the_budget_stops_a_second_ev
     let (gateway, fleet) = (scene.gateway("drained", spec), scene.fleet(&client, 1, 32));
     let replicas = gateway.ready(3);
     let homes = settled(&fleet, &replicas);
-    let (drained, second) = (&replicas[0], &replicas[1]);
+    // The lab's userspace datapath can lose a tunnel packet whenever a link comes or goes on its node.
+    let apart: Vec<_> = replicas.iter().filter(|replica| replica.node != client.node.name).collect();
+    let (drained, second) = (apart[0], apart[1]);
     let _asking: Vec<_> = replicas.iter().map(|replica| lossless(sources_of(replica, &fleet, &homes)[0])).collect();
     let healthy = Held::new(fleet.iter().map(Flow::connect).filter(|connection| connection.exit != drained.exit()));
 
