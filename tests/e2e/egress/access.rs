@@ -31,10 +31,14 @@ fn arrivals(net: &Net, from: IpAddr) -> BTreeSet<IpAddr> {
 fn route_through(client: &Client, replica: &Replica) -> Undo {
     let routes: Vec<_> =
         client.iter().zip(&replica.internal).map(|(flow, hop)| format!("{} via {hop}", flow.to.ip())).collect();
-    routes.iter().for_each(|route| drop(client.net.ip(&format!("route add {route}"))));
+    for route in &routes {
+        client.net.ip(&format!("route add {route}"));
+    }
     let net = client.net.clone();
     Undo::new(move || {
-        routes.iter().for_each(|route| drop(net.ip(&format!("route del {route}"))));
+        for route in &routes {
+            net.ip(&format!("route del {route}"));
+        }
         Ok(())
     })
 }
@@ -102,12 +106,16 @@ fn a_sources_address_is_taken_only_from_its_own_port() {
     let other =
         scene.subnet_with("other", &json!({"cidrBlock": "10.131.8.0/24,fd00:fa:31:8::/112", "natOutgoing": true}));
     let pods = [("selected", ""), ("listed", ""), ("resident", &whole), ("near", ""), ("far", &other)];
-    pods.iter().for_each(|(name, subnet)| scene.launch(name, subnet, json!({})));
+    for (name, subnet) in &pods {
+        scene.launch(name, subnet, json!({}));
+    }
     let [selected, listed, resident, near, far] = pods.map(|(name, _)| scene.running(name));
     let victims: Vec<IpAddr> =
         [&selected, &listed, &resident].iter().flat_map(|it| it.iter()).map(|flow| flow.from).collect();
     for forger in [&near, &far] {
-        victims.iter().for_each(|address| drop(forger.net.ip(&format!("address add {address} dev lo"))));
+        for address in &victims {
+            forger.net.ip(&format!("address add {address} dev lo"));
+        }
         until("a forged packet leaves while there is no gateway", || !arrivals(&forger.net, victims[0]).is_empty());
     }
 
@@ -126,7 +134,9 @@ fn a_sources_address_is_taken_only_from_its_own_port() {
             }
         });
     };
-    [&selected, &listed, &resident].iter().for_each(|source| source.until_exit_in(&replica.exits));
+    for source in [&selected, &listed, &resident] {
+        source.until_exit_in(&replica.exits);
+    }
     attempt(&near);
     attempt(&far);
     let routes = route_through(&near, &replica);
@@ -136,7 +146,9 @@ fn a_sources_address_is_taken_only_from_its_own_port() {
     let wide = scene.gateway("wide", json!({"precedence": -1, "sources": [everyone]}));
     near.until_exit_in(&exits(&wide.ready(1)));
     attempt(&near);
-    [&selected, &listed, &resident].iter().for_each(|source| source.until_exit_in(&replica.exits));
+    for source in [&selected, &listed, &resident] {
+        source.until_exit_in(&replica.exits);
+    }
 }
 
 #[test]
@@ -165,9 +177,13 @@ fn a_custom_vpc_reaches_the_cluster_only_where_an_administrator_opens_it() {
     assert_closed(&others);
     let routes: Vec<_> =
         [kubelet.ip(), CONTROL.v4()].iter().map(|to| format!("{to} via {}", replica.internal[0])).collect();
-    routes.iter().for_each(|route| drop(client.net.ip(&format!("route add {route}"))));
+    for route in &routes {
+        client.net.ip(&format!("route add {route}"));
+    }
     assert_closed(&[kubelet, others[1]]);
-    routes.iter().for_each(|route| drop(client.net.ip(&format!("route del {route}"))));
+    for route in &routes {
+        client.net.ip(&format!("route del {route}"));
+    }
 
     let _opened = controller::configure(&LAB, &[&format!("tenancy.openToCustomVPCs={{{}/32}}", kubelet.ip())]).unwrap();
     until("the opened node answers", || reaches(kubelet));

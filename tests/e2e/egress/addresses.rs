@@ -4,7 +4,7 @@ use std::net::UdpSocket;
 use std::time::Duration;
 
 use lab::{Json, Kind};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::failover::{
     cluster::{LAB, get},
@@ -14,17 +14,13 @@ use crate::failover::{
     wait::{throughout, until, until_some},
 };
 
-fn annotated(annotations: Value) -> Value {
-    json!({"metadata": {"annotations": annotations}})
-}
-
 #[test]
 fn the_next_pod_at_a_sources_address_connects_at_once_and_gets_none_of_its_packets() {
     const PORT: u16 = 5004;
     let (scene, tenant) = (Scene::new(33), Scene::new(34));
     let subnet = scene.subnet();
     let gateway = scene.gateway("main", json!({"internal": {"subnet": subnet}, "sources": [{"subnets": [subnet]}]}));
-    let fixed = annotated(json!({"ovn.kubernetes.io/ip_address": "10.133.0.77,fd00:fa:33::77"}));
+    let fixed = json!({"metadata": {"annotations": {"ovn.kubernetes.io/ip_address": "10.133.0.77,fd00:fa:33::77"}}});
     let first = scene.client_with("first", &subnet, fixed.clone());
     let replica = gateway.ready(1).remove(0);
     first.until_exit_in(&replica.exits);

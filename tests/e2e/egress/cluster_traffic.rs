@@ -55,7 +55,9 @@ fn pods_and_nodes_call_a_selected_pod_from_anywhere() {
     let apart = scene.subnet();
     let on = |node: &str| json!({"spec": {"nodeName": node}});
     let pods = [("chosen", "", "node1"), ("near", "", "node2"), ("far", &apart, "node3")];
-    pods.iter().for_each(|(name, subnet, node)| scene.launch(name, subnet, on(node)));
+    for (name, subnet, node) in &pods {
+        scene.launch(name, subnet, on(node));
+    }
     let allowed = exits(&scene.gateway("main", json!({"sources": [scene.select("chosen")]})).ready(1));
     let [chosen, near, far] = pods.map(|(name, ..)| scene.running(name));
     chosen.until_exit_in(&allowed);
@@ -80,7 +82,9 @@ fn replies_go_back_the_way_that_their_connection_came() {
         ("guarded", scene.subnet()),
         ("unbalanced", scene.subnet_with("no-lb", &unbalanced)),
     ];
-    pods.iter().for_each(|(name, subnet)| scene.launch(name, subnet, json!({})));
+    for (name, subnet) in &pods {
+        scene.launch(name, subnet, json!({}));
+    }
     let peers = json!([{"ipBlock": {"cidr": "203.0.113.0/24"}}, {"ipBlock": {"cidr": "2001:db8:2::/64"}}]);
     let policy = json!({"podSelector": {"matchLabels": {"app": "guarded"}}, "ingress": [{"from": peers}]});
     scene.create("networking.k8s.io/v1", "NetworkPolicy", "partners", &policy);
@@ -129,8 +133,12 @@ fn a_connection_that_ovn_has_forgotten_stays_on_the_gateway_when_the_server_spea
             let listener = outside.enter(|| TcpListener::bind((flow.to.ip(), 0))).unwrap();
             let mut calling = client.net.enter(|| TcpStream::connect(listener.local_addr().unwrap())).unwrap();
             let (mut called, _) = listener.accept().unwrap();
-            [&pod, &server].iter().for_each(|socket| socket.set_read_timeout(PATIENCE).unwrap());
-            [&calling, &called].iter().for_each(|stream| stream.set_read_timeout(PATIENCE).unwrap());
+            for socket in [&pod, &server] {
+                socket.set_read_timeout(PATIENCE).unwrap();
+            }
+            for stream in [&calling, &called] {
+                stream.set_read_timeout(PATIENCE).unwrap();
+            }
             pod.send_to(b"?", server.local_addr().unwrap()).unwrap();
             let (_, translated) = server.recv_from(&mut [0]).unwrap();
 
