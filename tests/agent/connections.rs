@@ -52,8 +52,10 @@ fn a_source_that_asks_for_every_port_to_a_destination_leaves_room_for_others() {
             });
         };
         send_from(1024..=u16::MAX);
+        let mut unused = (1..1024).cycle();
         until("the source is limited", || {
-            send_from(1000..=1023);
+            let port = unused.next().unwrap();
+            send_from(port..=port);
             rig.metric(LIMITED).unwrap() > 0
         });
         until("an eighth of the ports is free", || (48_000..57_000).contains(&rig.metric("connections").unwrap()));
