@@ -43,6 +43,7 @@ fn a_departed_sources_stream_ends_and_the_next_pods_connections_do_not() {
 fn a_source_that_asks_for_every_port_to_a_destination_leaves_room_for_others() {
     for family in BOTH {
         let (rig, _agent) = Rig::serving(&settings(&BOTH));
+        rig.pod.enter(|| std::fs::write("/proc/sys/net/netfilter/nf_conntrack_udp_timeout", "600")).unwrap();
         let mut earlier = [rig.connect(family, 0)];
         let server = Datagrams::udp(&rig.outside, family.server);
         let send_from = |ports: std::ops::RangeInclusive<u16>| {

@@ -11,6 +11,8 @@ use super::source_limits::{self, Limit};
 use crate::agent::settings::Departure;
 
 const PERIOD: Duration = Duration::from_millis(250);
+/// On a busy node a review is slow for want of a processor, which is no reason to put off the next.
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 const NANOSECONDS_PER_MILLISECOND: u64 = 1_000_000;
 
 /// Runs until the agent stops. `limits` is for the firewall to enforce.
@@ -32,8 +34,8 @@ pub async fn maintain(
                 (forgotten, is_failing) = (all.into_iter().collect(), false);
                 if let Some(found) = reviewed {
                     limits.send_replace(found);
-                    // Reading a large table is to take a tenth of a processor at most.
-                    next_review = began + began.elapsed() * 10;
+                    // Reading a large table is to take about a tenth of a processor.
+                    next_review = Instant::now() + LONGEST_PAUSE.min(began.elapsed() * 9);
                 }
             }
             Err(error) if !is_failing => {
