@@ -15,6 +15,7 @@ use crate::{
     api::{
         Cluster, Key,
         net::{Family, NetSet},
+        views::EndpointSlice,
     },
     cli::scene::{self, Picture},
     egress::plan::{
@@ -176,7 +177,7 @@ impl Inquiry<'_> {
         });
         let topology = survey.topology();
         let excluded = topology.uncaptured(vpc == router).contains(to);
-        let is_api_server = services::is_api_server(to, self.cluster);
+        let is_api_server = EndpointSlice::api_servers(self.cluster).contains(&to);
         if subnet.is_none() && vpc != router && excluded && (is_api_server || !topology.reserved.contains(to)) {
             let reason = format!(
                 "whatever routes VPC {vpc} has: {to} is the cluster's own, and gateways of custom VPCs carry traffic there \

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::api::{Cluster, Key, views::EndpointSlice};
+use crate::api::{Cluster, Key};
 
 /// The Service that has `address` as a cluster address, with its endpoints of that family.
 pub fn behind(address: IpAddr, cluster: &Cluster) -> Option<(&Key, Vec<IpAddr>)> {
@@ -19,9 +19,4 @@ pub fn at(address: IpAddr, cluster: &Cluster) -> impl Iterator<Item = (&Key, Str
         let ports: Vec<String> = ports.map(|it| format!("{}/{}", it.port, it.protocol.label())).collect();
         (!ports.is_empty()).then(|| (key, ports.join(", ")))
     })
-}
-
-pub fn is_api_server(address: IpAddr, cluster: &Cluster) -> bool {
-    let (namespace, name) = EndpointSlice::API_SERVER;
-    cluster.endpoint_slices.get(&Key::new(namespace, name)).is_some_and(|slice| slice.addresses.contains(&address))
 }

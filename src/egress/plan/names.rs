@@ -41,30 +41,34 @@ impl RowNames {
     }
 
     pub fn sources(&self, family: Family) -> String {
-        format!("{}.sources.{}", self.0, protocol(family))
+        self.set("sources", family)
     }
 
     pub fn destinations(&self, family: Family) -> String {
-        format!("{}.destinations.{}", self.0, protocol(family))
+        self.set("destinations", family)
     }
 
     /// The destinations that are neither in the VPC nor nodes.
     pub fn outside(&self, family: Family) -> String {
-        format!("{}.outside.{}", self.0, protocol(family))
+        self.set("outside", family)
     }
 
     pub fn untranslated(&self, family: Family) -> String {
-        format!("{}.untranslated.{}", self.0, protocol(family))
+        self.set("untranslated", family)
     }
 
     /// The ranges of the subnets that are sources as a whole.
     pub fn source_subnets(&self, family: Family) -> String {
-        format!("{}.source_subnets.{}", self.0, protocol(family))
+        self.set("source_subnets", family)
     }
 
     /// The ranges of all subnets of the VPC.
     pub fn vpc(&self, family: Family) -> String {
-        format!("{}.vpc.{}", self.0, protocol(family))
+        self.set("vpc", family)
+    }
+
+    fn set(&self, role: &str, family: Family) -> String {
+        format!("{}.{role}.{}", self.0, protocol(family))
     }
 
     /// A port group with a role other than holding selected pods.

@@ -10,7 +10,7 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 use super::Config;
 use crate::api::{
-    Changes, Cluster, Key,
+    Changes, Cluster,
     net::NetSet,
     views::{EndpointSlice, Node, Provider, Service, ServiceCidr, ServicePort, Subnet, Vpc},
 };
@@ -78,9 +78,7 @@ impl Topology {
 
         let services = cluster.service_cidrs.iter().flat_map(|(_, range)| range.cidrs());
         let fixed: Vec<IpNet> = services.chain(config.cluster_cidrs.networks()).copied().chain(LINK_LOCAL).collect();
-        let (namespace, name) = EndpointSlice::API_SERVER;
-        let api_servers = cluster.endpoint_slices.get(&Key::new(namespace, name)).map_or(&[][..], |it| &it.addresses);
-        let api_servers = api_servers.iter().copied().map(IpNet::from);
+        let api_servers = EndpointSlice::api_servers(cluster).iter().copied().map(IpNet::from);
         let nodes = || cluster.nodes.iter().map(|(_, node)| node);
         let hosts: NetSet = nodes()
             .flat_map(|node| node.internal_ips.iter().chain(&node.external_ips))
