@@ -1,6 +1,8 @@
 //! Postern: an egress gateway for Kubernetes.
 
-pub mod agent;
+// A clock or a random number would make a decision impossible to replay. The files that do I/O say so.
+#![deny(clippy::disallowed_methods)]
+
 pub mod api;
 pub mod cli;
 pub mod cloud_routes;
@@ -11,6 +13,5 @@ pub mod input;
 pub mod manifests;
 pub mod networks;
 pub mod ovn;
-pub mod ovsdb;
 pub mod runtime;
 pub mod webhook;

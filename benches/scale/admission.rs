@@ -34,12 +34,11 @@ const TURN: Duration = Duration::from_millis(400);
 
 pub fn measure(figures: &mut Figures, stage: &Stage, host: &Host) -> Result<()> {
     let body = review(&dry_run(stage, &newcomer(stage))?).to_string();
-    let request = |path| {
-        let headers = format!("host: 127.0.0.1\r\ncontent-type: application/json\r\ncontent-length: {}", body.len());
-        format!("POST {path} HTTP/1.1\r\n{headers}\r\n\r\n{body}")
-    };
+    let request = |path| request(path, &body);
     let [posterns, floors] = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let mut clients = try_join_all((0..CLIENTS).map(|_| Client::connect(host))).await?;
+        let mut clients =
+            try_join_all((0..CLIENTS).map(|_| Client::connect(host.port, &host.certificate, "127.0.0.1".into())))
+                .await?;
         let verdict = clients[0].ask(&request(VALIDATE)).await?;
         let response = &serde_json::from_slice::<Value>(&verdict)?["response"];
         ensure!(response["allowed"] == true && response["warnings"].is_null(), "the verdict is {response}");
@@ -64,6 +63,11 @@ pub fn measure(figures: &mut Figures, stage: &Stage, host: &Host) -> Result<()> 
     Ok(())
 }
 
+pub fn request(path: &str, body: &str) -> String {
+    let headers = format!("host: 127.0.0.1\r\ncontent-type: application/json\r\ncontent-length: {}", body.len());
+    format!("POST {path} HTTP/1.1\r\n{headers}\r\n\r\n{body}")
+}
+
 /// One more gateway, in a namespace that has gateways and pods.
 pub fn newcomer(stage: &Stage) -> Value {
     objects::gateway(stage.gateways, &objects::namespace(0))
@@ -78,7 +82,7 @@ pub fn dry_run(stage: &Stage, gateway: &Value) -> Result<Value> {
 }
 
 /// What the API server sends to validate a creation.
-fn review(gateway: &Value) -> Value {
+pub fn review(gateway: &Value) -> Value {
     let kind = json!({"group": "postern.dev", "version": "v2", "kind": "VpcEgressGateway"});
     let resource = json!({"group": "postern.dev", "version": "v2", "resource": "vpcegressgateways"});
     let request = json!({
@@ -94,17 +98,17 @@ fn review(gateway: &Value) -> Value {
 }
 
 /// As little of an HTTP client as will do, because its work is part of both times.
-struct Client(BufReader<TlsStream<TcpStream>>);
+pub struct Client(BufReader<TlsStream<TcpStream>>);
 
 impl Client {
-    async fn connect(host: &Host) -> Result<Self> {
+    pub async fn connect(port: u16, ca: &[u8], name: String) -> Result<Self> {
         let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_slice(&host.certificate)?)?;
+        roots.add(CertificateDer::from_pem_slice(ca)?)?;
         let config = ClientConfig::builder_with_provider(Arc::new(webhook_certs::crypto_provider()));
         let config = config.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
-        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, host.port)).await?;
+        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
         stream.set_nodelay(true)?;
-        let stream = TlsConnector::from(Arc::new(config)).connect("127.0.0.1".try_into()?, stream).await?;
+        let stream = TlsConnector::from(Arc::new(config)).connect(name.try_into()?, stream).await?;
         Ok(Self(BufReader::new(stream)))
     }
 
@@ -119,7 +123,7 @@ impl Client {
         Ok((self, times))
     }
 
-    async fn ask(&mut self, request: &str) -> Result<Vec<u8>> {
+    pub async fn ask(&mut self, request: &str) -> Result<Vec<u8>> {
         self.0.write_all(request.as_bytes()).await?;
         self.0.flush().await?;
         let mut head = String::with_capacity(256);

@@ -10,7 +10,7 @@ use axum::{
 use lab::Json;
 use postern::{
     api::gateway::{self, V1, V2},
-    egress::webhook::Converter,
+    egress::Converter,
     webhook::Routes,
 };
 use prometheus_client::registry::Registry;

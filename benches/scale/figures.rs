@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value};
 
 /// Each key with the most that it may be.
-const TARGETS: [(&str, f64); 13] = [
+const TARGETS: [(&str, f64); 22] = [
     ("admission_p99_ratio", 2.0),
     ("apply_ratio", 1.15),
     ("convert_ratio", 2.0),
@@ -21,6 +21,15 @@ const TARGETS: [(&str, f64); 13] = [
     ("cold_start_ratio", 2.0),
     ("rss_mib", 100.0),
     ("restart_writes", 0.0),
+    ("node_loss_growth", 12.0),
+    ("node_loss_commit_ms", 200.0),
+    ("node_loss_elections", 0.0),
+    ("other_subnet_growth", 12.0),
+    ("pod_event_growth", 2.0),
+    ("shared_pod_event_growth", 12.0),
+    ("review_growth", 2.0),
+    ("replan_review_ms", 50.0),
+    ("replan_healthz_ms", 50.0),
     ("agent_rss_mib", 15.0),
     ("failover_ms", 450.0),
     ("healthy_connections_broken", 0.0),
@@ -80,6 +89,13 @@ impl Figures {
         self.milliseconds(&format!("{name}_ms"), time);
         self.milliseconds(&format!("{name}_floor_ms"), floor);
         self.decimal(&format!("{name}_ratio"), time.div_duration_f64(floor));
+    }
+
+    /// Sets `<name>_growth`, and the two times behind it.
+    pub fn growth(&mut self, name: &str, small: Duration, large: Duration) {
+        self.milliseconds(&format!("{name}_small_ms"), small);
+        self.milliseconds(&format!("{name}_large_ms"), large);
+        self.decimal(&format!("{name}_growth"), large.div_duration_f64(small));
     }
 
     /// Prints the table. Only a `faithful` run, in release mode and at full size, is saved.

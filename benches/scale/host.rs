@@ -13,11 +13,7 @@ use anyhow::{Context, Result};
 use axum::{Json, body::Bytes, routing::post};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use postern::{
-    api::{gateway::v2::Gateway, views},
-    egress::{
-        admit,
-        webhook::{Admitter, Tenancy},
-    },
+    egress::{ADMISSION_INPUTS, Admitter, PLANNING_INPUTS, Tenancy, admit},
     runtime::{Store, Watches},
     webhook::{self, Routes},
 };
@@ -52,7 +48,7 @@ pub struct Host {
 }
 
 impl Host {
-    /// Returns once the caches are whole.
+    /// Returns once the caches are synced.
     pub fn start(stage: &Stage) -> Result<Self> {
         let server = &stage.sandbox.server;
         let mut command = Command::new(env::current_exe()?);
@@ -97,16 +93,14 @@ pub fn run(kubeconfig: &Path, folder: &Path) -> Result<()> {
 /// Watches what the rules read in `manage` mode, pods included.
 async fn admitter(kubeconfig: &Path) -> Result<Admitter> {
     let (client, store) = (connect(kubeconfig).await?, Store::default());
-    let watches = Watches::new(client.clone(), store.clone());
-    watches.require::<Gateway>().require::<views::Namespace>().require::<views::Node>().require::<views::Pod>();
-    watches.require::<views::Vpc>().require::<views::Subnet>().require::<views::Pool>().require::<views::Attachment>();
-    watches.allow::<views::KubeOvnGateway>().require::<views::NetworkPolicy>().require::<views::ServiceCidr>();
-    let whole = async {
+    let watches = Watches::new(client.clone(), store.clone(), None);
+    watches.watch(&[ADMISSION_INPUTS, PLANNING_INPUTS].concat());
+    let synced = async {
         while watches.health().iter().any(|watch| !watch.stale.is_zero()) {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     };
-    tokio::time::timeout(lab::PATIENCE, whole).await.context("the caches did not fill")?;
+    tokio::time::timeout(lab::PATIENCE, synced).await.context("the caches did not fill")?;
     Ok(Admitter::new(store.cluster, client, admit::Config::default(), Tenancy::default()))
 }
 

@@ -3,17 +3,21 @@
 //! ```text
 //! traffic   on the lab, which is then taken down
 //! convert   in this process
-//! stage     an API server, an OVN database and Postern ──> routed, apply, admission, start
+//! growth    the step in this process, with a Raft cluster
+//! stage     an API server, an OVN database and Postern ──> routed, apply, admission, replan, start
 //! ```
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "the database server is the tests' own")]
 
 mod admission;
 mod apply;
+mod control;
 mod convert;
 mod figures;
+mod growth;
 mod host;
 mod northbound;
 mod objects;
+mod replan;
 mod routed;
 #[path = "../../tests/ovsdb/server.rs"]
 mod server;
@@ -45,7 +49,10 @@ fn main() -> Result<ExitCode> {
     let mut figures = Figures::new(&env::var("KEYS").unwrap_or_default())?;
     figures.attempt(&[traffic::SUITE_KEYS, traffic::LAB_KEYS].concat(), traffic::measure);
     figures.attempt(&["convert_ratio"], convert::measure);
-    let staged = [routed::KEYS, &["apply_ratio", "admission_p99_ratio"], start::KEYS, &["restart_writes"]].concat();
+    figures.attempt(growth::KEYS, |figures| growth::measure(figures, shrink));
+    let staged =
+        [routed::KEYS, replan::KEYS, &["apply_ratio", "admission_p99_ratio"], start::KEYS, &["restart_writes"]]
+            .concat();
     figures.attempt(&staged, |figures| on_stage(figures, shrink));
     figures.report(shrink == 1 && !cfg!(debug_assertions))
 }
@@ -64,6 +71,7 @@ fn on_stage(figures: &mut Figures, shrink: usize) -> Result<()> {
         figures.attempt(&["apply_ratio"], |figures| apply::measure(figures, &stage, &host));
         Ok(())
     });
+    figures.attempt(replan::KEYS, |figures| replan::measure(figures, &mut stage));
     figures.attempt(start::KEYS, |figures| start::cold(figures, &mut stage));
     figures.attempt(&["restart_writes"], |figures| start::warm(figures, &mut stage));
     Ok(())

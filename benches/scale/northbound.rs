@@ -13,7 +13,10 @@ use anyhow::{Context, Result, ensure};
 use lab::{Json, PATIENCE};
 use serde_json::{Value, json};
 
-use crate::server::DATABASE;
+use crate::{
+    objects::{Place, ROUTER, SWITCH},
+    server::{DATABASE, Server},
+};
 
 pub const GROUP: &str = "Port_Group";
 pub const POLICY: &str = "Logical_Router_Policy";
@@ -59,6 +62,26 @@ impl Link {
 pub fn transaction(operations: impl IntoIterator<Item = Value>) -> String {
     let params: Vec<Value> = [DATABASE.into()].into_iter().chain(operations).collect();
     json!({"id": 0, "method": "transact", "params": params}).to_string()
+}
+
+/// Adds the router and the switch. No ovn-northd runs, so the row goes in which Postern would wait for its progress.
+pub fn prepare(database: &Server) {
+    database.nbctl(&format!("lr-add {ROUTER} -- ls-add {SWITCH}"));
+    database.transact(&json!([{"op": "delete", "table": "NB_Global", "where": []}]));
+}
+
+/// Returns their UUIDs.
+pub fn add_ports(link: &mut Link, places: &[Place]) -> Result<Vec<String>> {
+    let insert = |(index, place): (usize, &Place)| {
+        let ids = json!([["ls", SWITCH], ["pod", place.key()], ["vendor", "kube-ovn"]]);
+        let addresses = format!("{} {}", place.mac(), place.address);
+        let row = json!({"name": place.port(), "addresses": addresses, "external_ids": ["map", ids]});
+        json!({"op": "insert", "table": "Logical_Switch_Port", "uuid-name": format!("p{index}"), "row": row})
+    };
+    let all: Vec<Value> = (0..places.len()).map(|index| json!(["named-uuid", format!("p{index}")])).collect();
+    let attach = json!({"op": "mutate", "table": "Logical_Switch", "where": [], "mutations": [["ports", "insert", ["set", all]]]});
+    let results = link.call(&transaction(places.iter().enumerate().map(insert).chain([attach])))?;
+    Ok(results.items()[..places.len()].iter().map(|result| result["uuid"][1].text().to_owned()).collect())
 }
 
 /// Follows [`TABLES`].

@@ -102,12 +102,16 @@ impl Place {
     pub fn of_pod(number: usize, gateways: usize) -> Self {
         let gateway = number % gateways;
         let name = format!("{}-7c9d6b5f48-{number:05}", app(gateway));
-        Self { namespace: namespace(gateway), name, address: address([10, 16, 16, 0], number) }
+        Self { namespace: namespace(gateway), name, address: address([10, 16, 32, 0], number) }
     }
 
     pub fn of_replica(gateway: usize, replica: usize) -> Self {
         let name = format!("exit-{gateway}-gateway-5d8f7b6c94-{replica:05}");
         Self { namespace: namespace(gateway), name, address: address([10, 16, 1, 0], gateway * REPLICAS + replica) }
+    }
+
+    pub fn key(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
     }
 
     pub fn port(&self) -> String {
@@ -172,6 +176,19 @@ pub fn pod(number: usize, gateways: usize) -> Value {
 
 fn owned_by(kind: &str, owner: &Value) -> Value {
     json!([{"apiVersion": "apps/v1", "kind": kind, "name": owner.name(), "uid": owner["metadata"]["uid"], "controller": true}])
+}
+
+/// The status of a Deployment whose pods all run.
+pub fn rolled_out(deployment: &Value) -> Value {
+    json!({
+        "observedGeneration": deployment["metadata"]["generation"],
+        "replicas": REPLICAS, "updatedReplicas": REPLICAS, "readyReplicas": REPLICAS, "availableReplicas": REPLICAS,
+    })
+}
+
+/// The status of a pod.
+pub fn running() -> Value {
+    json!({"phase": "Running", "conditions": [{"type": "ContainersReady", "status": "True"}]})
 }
 
 pub fn replica_set(deployment: &Value) -> Value {

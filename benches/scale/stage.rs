@@ -14,13 +14,13 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 use lab::{Json, Kind, Postern, Run, Sandbox, eventually};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::runtime::Runtime;
 
 use crate::{
     figures::progress,
-    northbound::{Link, Monitor, transaction},
-    objects::{self, GATEWAYS_PER_NAMESPACE, NODES, Place, REPLICAS, ROUTER, SWITCH},
+    northbound::{Link, Monitor, add_ports, prepare},
+    objects::{self, GATEWAYS_PER_NAMESPACE, NODES, Place, REPLICAS},
     server::Server,
 };
 
@@ -46,7 +46,7 @@ impl Stage {
     pub fn new(gateways: usize) -> Result<Self> {
         progress("starting an API server, OVN's database and Postern");
         let (sandbox, database) = (Sandbox::start()?, Server::start());
-        database.nbctl(&format!("lr-add {ROUTER} -- ls-add {SWITCH}"));
+        prepare(&database);
         let [definitions, network] = objects::network();
         sandbox.server.apply(&definitions.to_string())?;
         sandbox.server.command("kubectl").args(["wait", "--for=condition=Established", "crd", "--all"]).run()?;
@@ -83,7 +83,7 @@ impl Stage {
     fn add_gateways(&mut self) -> Result<()> {
         progress(&format!("creating {} gateways and their pods", self.gateways));
         let places = (0..self.gateways).flat_map(|gateway| (0..REPLICAS).map(move |it| Place::of_replica(gateway, it)));
-        self.add_ports(&places.collect::<Vec<_>>())?;
+        add_ports(&mut self.link, &places.collect::<Vec<_>>())?;
         let api = &self.sandbox.api;
         each(0..self.gateways, |number| {
             let namespace = objects::namespace(number);
@@ -96,14 +96,9 @@ impl Stage {
             let set = api.create(REPLICA_SET, &namespace, &objects::replica_set(&deployment))?;
             for replica in 0..REPLICAS {
                 let pod = api.create(Kind::POD, &namespace, &objects::replica(&set, number, replica))?;
-                let status = json!({"phase": "Running", "conditions": [{"type": "ContainersReady", "status": "True"}]});
-                api.patch_status(Kind::POD, &namespace, pod.name(), &status)?;
+                api.patch_status(Kind::POD, &namespace, pod.name(), &objects::running())?;
             }
-            let status = json!({
-                "observedGeneration": deployment["metadata"]["generation"],
-                "replicas": REPLICAS, "updatedReplicas": REPLICAS, "readyReplicas": REPLICAS, "availableReplicas": REPLICAS,
-            });
-            api.patch_status(Kind::DEPLOYMENT, &namespace, &name, &status).map(drop)
+            api.patch_status(Kind::DEPLOYMENT, &namespace, &name, &objects::rolled_out(&deployment)).map(drop)
         })
     }
 
@@ -114,23 +109,9 @@ impl Stage {
         each(new.clone(), |number| {
             api.create(Kind::POD, &objects::namespace(number % gateways), &objects::pod(number, gateways)).map(drop)
         })?;
-        let ports = self.add_ports(&new.map(|number| Place::of_pod(number, gateways)).collect::<Vec<_>>())?;
+        let ports = add_ports(&mut self.link, &new.map(|number| Place::of_pod(number, gateways)).collect::<Vec<_>>())?;
         self.ports.extend(ports);
         self.until_settled()
-    }
-
-    fn add_ports(&mut self, places: &[Place]) -> Result<Vec<String>> {
-        let insert = |(index, place): (usize, &Place)| {
-            let ids =
-                json!([["ls", SWITCH], ["pod", format!("{}/{}", place.namespace, place.name)], ["vendor", "kube-ovn"]]);
-            let addresses = format!("{} {}", place.mac(), place.address);
-            let row = json!({"name": place.port(), "addresses": addresses, "external_ids": ["map", ids]});
-            json!({"op": "insert", "table": "Logical_Switch_Port", "uuid-name": format!("p{index}"), "row": row})
-        };
-        let all: Vec<Value> = (0..places.len()).map(|index| json!(["named-uuid", format!("p{index}")])).collect();
-        let attach = json!({"op": "mutate", "table": "Logical_Switch", "where": [], "mutations": [["ports", "insert", ["set", all]]]});
-        let results = self.link.call(&transaction(places.iter().enumerate().map(insert).chain([attach])))?;
-        Ok(results.items()[..places.len()].iter().map(|result| result["uuid"][1].text().to_owned()).collect())
     }
 
     /// Waits until every pod is routed, every gateway says so, and Postern has stopped writing.

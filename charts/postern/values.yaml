@@ -49,8 +49,6 @@ modules:
     namespace: kube-system
     # The node's address that other clusters use: internal or external.
     precedence: internal
-    # A Gateway for every annotated node, Ready or not. Antrea's agents use only the first that they list.
-    perNode: false
     # Empty means to ask the API server.
     serviceCIDR: ""
     # The service accounts that may write Gateways, besides Postern's own. The agent writes its WireGuard key.

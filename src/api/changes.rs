@@ -9,12 +9,16 @@ use super::{Key, Kind, View};
 pub struct Changes(BTreeMap<Kind, BTreeSet<Key>>);
 
 impl Changes {
-    pub fn note<T: View>(&mut self, key: Key) {
-        self.0.entry(T::KIND).or_default().insert(key);
+    pub fn note(&mut self, kind: Kind, key: Key) {
+        self.0.entry(kind).or_default().insert(key);
     }
 
     pub fn of<T: View>(&self) -> impl Iterator<Item = &Key> {
-        self.0.get(&T::KIND).into_iter().flatten()
+        self.of_kind(T::KIND)
+    }
+
+    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Key> {
+        self.0.get(&kind).into_iter().flatten()
     }
 
     pub fn any<T: View>(&self) -> bool {

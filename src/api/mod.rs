@@ -1,21 +1,33 @@
-//! Postern's own kind in both versions, and slim views of other projects' kinds. No I/O.
+//! Postern's own kind in both versions, slim views of other projects' kinds, and writes as data. No I/O.
 
 mod changes;
 mod cluster;
 pub mod crd;
+mod event;
 mod finding;
 pub mod gateway;
+mod kind;
+mod loader;
 mod meta;
+mod multimap;
 pub mod net;
-pub mod review;
+pub(crate) mod review;
 mod selector;
-pub mod syntax;
+pub(crate) mod syntax;
+mod table;
 mod unknown;
 pub mod views;
+mod write;
 
 pub use changes::Changes;
-pub use cluster::{Cluster, Kind, Table, View};
+pub use cluster::{Cluster, View};
+pub use event::{Event, Notice};
 pub use finding::{Finding, Findings, Severity};
+pub use kind::Kind;
+pub use loader::{AnyTable, AnyView, Filter, KindLoader};
 pub use meta::{Key, Labels, Meta, OwnerRef, Record, hash};
+pub(crate) use multimap::MultiMap;
 pub use selector::{Operator, Requirement, Selector};
+pub use table::{Table, TableIndex};
 pub(crate) use unknown::Unknown;
+pub use write::{ApiWrite, Verb, WriteError, WriteResult};

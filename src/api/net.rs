@@ -1,53 +1,14 @@
 //! Address families and sets of networks.
 
-use std::{
-    fmt,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
-};
+use std::net::IpAddr;
 
-use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Family {
-    V4,
-    V6,
-}
-
-impl Family {
-    pub const ALL: [Self; 2] = [Self::V4, Self::V6];
-
-    pub fn of(address: IpAddr) -> Self {
-        if address.is_ipv4() { Self::V4 } else { Self::V6 }
-    }
-
-    /// The name in metrics, nftables and `/proc`.
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::V4 => "ipv4",
-            Self::V6 => "ipv6",
-        }
-    }
-
-    /// The network that holds every address of the family.
-    pub fn everything(self) -> IpNet {
-        match self {
-            Self::V4 => Ipv4Net::new_assert(Ipv4Addr::UNSPECIFIED, 0).into(),
-            Self::V6 => Ipv6Net::new_assert(Ipv6Addr::UNSPECIFIED, 0).into(),
-        }
-    }
-}
-
-impl fmt::Display for Family {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::V4 => "IPv4",
-            Self::V6 => "IPv6",
-        })
-    }
-}
+pub use agent::Family;
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 /// A set of addresses, held as sorted networks that do not overlap, so that look-ups are binary searches.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Vec<IpNet>")]
 pub struct NetSet(Vec<IpNet>);
 
 impl NetSet {
@@ -92,6 +53,11 @@ impl NetSet {
     }
 
     #[must_use]
+    pub fn intersection(&self, other: &Self) -> Self {
+        self.without(&self.without(other))
+    }
+
+    #[must_use]
     pub fn without(&self, other: &Self) -> Self {
         let mut kept = Vec::new();
         let mut open: Vec<IpNet> = self.0.iter().rev().copied().collect();
@@ -106,6 +72,12 @@ impl NetSet {
             }
         }
         Self(kept)
+    }
+}
+
+impl From<Vec<IpNet>> for NetSet {
+    fn from(networks: Vec<IpNet>) -> Self {
+        networks.into_iter().collect()
     }
 }
 

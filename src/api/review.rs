@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use super::{Finding, Findings, Severity};
 
-/// Decodes an object and has `judge` look at it, and at the one that it replaces. Nothing stops a deletion.
-pub fn review<T: DeserializeOwned>(object: &Value, old: Option<&Value>, judge: impl Fn(&T) -> Findings) -> Findings {
+/// Decodes an object and has `validate` look at it, and at the one that it replaces. Nothing stops a deletion.
+pub fn review<T: DeserializeOwned>(object: &Value, old: Option<&Value>, validate: impl Fn(&T) -> Findings) -> Findings {
     let findings = |object: &Value| match serde_path_to_error::deserialize(object) {
-        Ok(decoded) => judge(&decoded),
+        Ok(decoded) => validate(&decoded),
         Err(error) => {
             let mut findings = Findings::default();
             findings.error(error.path().to_string(), error.inner().to_string());

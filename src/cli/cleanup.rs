@@ -12,12 +12,11 @@ use crate::{
         Key, View,
         gateway::{FINALIZER, v2::Gateway},
     },
-    egress::plan::Fabric,
-    ovn::{Ovn, Owner, Rows, Transaction},
+    ovn::{Ovn, OvnView, Owner, Rows, Transaction},
     runtime,
 };
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const API_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often to start over when someone else changes the same rows.
 const ATTEMPTS: usize = 5;
 
@@ -56,7 +55,7 @@ pub async fn run(Args { gateway, dry_run, ovn, kube, .. }: Args) -> anyhow::Resu
     // Rows go first, so that traffic comes back even while the API server is down.
     let rows = remove_rows(&Ovn::connect(ovn.config()?), &chosen, dry_run).await?;
     rows.iter().try_for_each(|line| say(line))?;
-    let finalizers = tokio::time::timeout(PATIENCE * 6, remove_finalizers(&kube, &chosen, dry_run, &say)).await;
+    let finalizers = tokio::time::timeout(API_TIMEOUT * 6, remove_finalizers(&kube, &chosen, dry_run, &say)).await;
     let finalizers = finalizers.context("the API server did not answer").flatten();
     if finalizers.context("OVN is done, but finalizers may remain; run this again")? + rows.len() == 0 {
         say(&gateway.as_ref().map_or("nothing to remove".into(), |key| format!("{key} has no rows and no finalizer")))?;
@@ -70,15 +69,15 @@ async fn remove_rows(ovn: &Ovn, chosen: &impl Fn(&Key) -> bool, dry_run: bool) -
         let mut transaction = Transaction::default();
         {
             let northbound = ovn.read();
-            for key in Fabric::owners(&*northbound).iter().filter(|key| chosen(key)) {
-                transaction.converge(&northbound, &Owner { key: key.into(), uid: String::new() }, &Rows::default())?;
+            for key in northbound.owners().iter().filter(|key| chosen(key)) {
+                transaction.converge(&northbound, &Owner { key: key.clone(), uid: String::new() }, &Rows::default())?;
             }
         }
-        let lines = transaction.describe();
+        let lines = transaction.describe().to_vec();
         if dry_run || lines.is_empty() {
             return Ok(lines);
         }
-        match ovn.commit_unfenced(transaction).await {
+        match ovn.commit_unlocked(transaction).await {
             Err(error) if error.is_conflict() => {}
             result => return Ok(result.map(|()| lines)?),
         }
@@ -95,7 +94,7 @@ async fn remove_finalizers(
     let client = kube.client().await?;
     let gateways = match runtime::api(&client, Gateway::KIND, None).list(&ListParams::default()).await {
         Err(kube::Error::Api(status)) if status.code == 404 => return Ok(0),
-        result => result.map_err(runtime::explain).map_err(anyhow::Error::msg)?,
+        result => result.map_err(runtime::describe_error).map_err(anyhow::Error::msg)?,
     };
     let mut removed = 0;
     for metadata in gateways.into_iter().map(|gateway| gateway.metadata) {
@@ -109,7 +108,7 @@ async fn remove_finalizers(
             let patch = Patch::<()>::Json(serde_json::from_value(patch)?);
             let api = runtime::api(&client, Gateway::KIND, Some(&key.namespace));
             if let Err(error) = api.patch(&key.name, &PatchParams::default(), &patch).await {
-                bail!("cannot patch {key}: {}", runtime::explain(error));
+                bail!("cannot patch {key}: {}", runtime::describe_error(error));
             }
         }
         say(&format!("{key}: remove the finalizer"))?;

@@ -86,7 +86,7 @@ fn convert(document: &Document, version: &str) -> anyhow::Result<(Value, Finding
     if migrates {
         object = migrate(object, &mut findings);
     }
-    findings.extend(admit::misfits(&object));
+    findings.extend(admit::schema_errors(&object));
     if findings.has_errors() {
         return Ok((object, findings));
     }

@@ -7,56 +7,30 @@ use kube::{Client, api::ListParams};
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Cluster, Kind, View},
+    api::{Cluster, Filter, Kind, KindLoader},
     input, runtime,
 };
 
 const PAGE: u32 = 500;
-const PATIENCE: Duration = Duration::from_secs(30);
+const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// One of the cluster's tables, for lists of tables of different types.
-#[derive(Clone, Copy)]
-pub struct Shelf {
-    pub kind: Kind,
-    pub namespaced: bool,
-    /// Only objects with this label are read.
-    label: Option<&'static str>,
-    pub set_whole: fn(&mut Cluster),
-    put: fn(&mut Cluster, &Value),
-}
-
-impl Shelf {
-    pub const fn global<T: View>() -> Self {
-        Self {
-            kind: T::KIND,
-            namespaced: false,
-            label: None,
-            set_whole: |cluster| T::table_mut(cluster).whole = true,
-            put: |cluster, object| match T::deserialize(object) {
-                Ok(view) => T::table_mut(cluster).insert(input::key(object), view),
-                Err(error) => drop(T::table_mut(cluster).undecodable.insert(input::key(object), error.to_string())),
-            },
-        }
-    }
-
-    pub const fn namespaced<T: View>() -> Self {
-        Self { namespaced: true, ..Self::global::<T>() }
-    }
-
-    pub const fn labelled<T: View>(label: &'static str) -> Self {
-        Self { label: Some(label), ..Self::namespaced::<T>() }
-    }
-
-    /// Fills the table, and shows `each` every object as the API server has it.
-    pub async fn fill(&self, client: &Client, cluster: &mut Cluster, mut each: impl FnMut(Value)) -> Listed<()> {
-        let put = |object| {
-            (self.put)(cluster, &object);
-            each(object);
-        };
-        visit(client, self.kind, None, labelled(self.label), put).await?;
-        (self.set_whole)(cluster);
-        Ok(())
-    }
+/// Fills a kind's table, and shows `each` every object as the API server has it.
+pub async fn fill(
+    client: &Client,
+    loader: &KindLoader,
+    cluster: &mut Cluster,
+    mut each: impl FnMut(Value),
+) -> Listed<()> {
+    let table = (loader.table_mut)(cluster);
+    let put = |object| {
+        table.store(input::key(&object), (loader.decode_value)(&object).map_err(|error| error.to_string()));
+        each(object);
+    };
+    // The controller reads only the API server's endpoints, and `explain` reads those of every Service.
+    let label = if let Filter::Labelled(label) = loader.filter { Some(label) } else { None };
+    visit(client, loader.kind, None, labelled(label), put).await?;
+    table.set_synced();
+    Ok(())
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -88,16 +62,16 @@ pub async fn serves(client: &Client, kind: Kind) -> anyhow::Result<bool> {
     if kind.group.is_empty() {
         return Ok(true);
     }
-    match patiently(client.list_api_group_resources(&kind.api_version())).await? {
+    match with_timeout(client.list_api_group_resources(&kind.api_version())).await? {
         Ok(served) => Ok(served.resources.iter().any(|resource| resource.name == kind.plural)),
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
-        Err(error) => Err(anyhow!("cannot ask the cluster for its kinds: {}", runtime::explain(error))),
+        Err(error) => Err(anyhow!("cannot ask the cluster for its kinds: {}", runtime::describe_error(error))),
     }
 }
 
 /// The client has no timeout of its own.
-pub async fn patiently<T>(call: impl Future<Output = T>) -> anyhow::Result<T> {
-    tokio::time::timeout(PATIENCE, call).await.context("the API server did not answer")
+pub async fn with_timeout<T>(call: impl Future<Output = T>) -> anyhow::Result<T> {
+    tokio::time::timeout(LIST_TIMEOUT, call).await.context("the API server did not answer")
 }
 
 fn labelled(labels: Option<&str>) -> ListParams {
@@ -115,11 +89,11 @@ async fn visit(
     let mut params = params.limit(PAGE);
     let failed = |error: anyhow::Error| Failure::Other(error.context(format!("cannot list {}", kind.resource())));
     loop {
-        let page = match patiently(api.list(&params)).await.map_err(failed)? {
+        let page = match with_timeout(api.list(&params)).await.map_err(failed)? {
             Ok(page) => page,
             Err(kube::Error::Api(status)) if status.code == 404 => return Ok(()),
             Err(kube::Error::Api(status)) if status.code == 403 => return Err(Failure::Forbidden(kind.resource())),
-            Err(error) => return Err(failed(anyhow!(runtime::explain(error)))),
+            Err(error) => return Err(failed(anyhow!(runtime::describe_error(error)))),
         };
         for object in page.items {
             let mut object = json!(object);

@@ -5,6 +5,7 @@ mod cleanup;
 mod completions;
 mod convert;
 mod crds;
+mod destinations;
 mod explain;
 mod kube_ovn;
 mod live;
@@ -12,7 +13,6 @@ mod options;
 mod output;
 mod plan;
 mod preflight;
-mod scene;
 mod serve;
 mod settings;
 mod status;
@@ -43,7 +43,7 @@ enum Command {
     Cleanup(cleanup::Args),
     Serve(Box<serve::Args>),
     #[cfg(target_os = "linux")]
-    Agent(crate::agent::Args),
+    Agent(agent::Args),
 }
 
 /// Runs the command that the process was given.
@@ -62,7 +62,7 @@ pub fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Command::Agent(args) => {
             tracing_subscriber::fmt().with_ansi(false).with_writer(std::io::stderr).init();
-            crate::agent::run(args)
+            agent::run(args)
         }
     };
     result.map_or_else(
@@ -79,7 +79,7 @@ fn verdict(passed: anyhow::Result<bool>) -> ExitCode {
     match passed {
         Ok(passed) => ExitCode::from(u8::from(!passed)),
         Err(error) => {
-            if !error.is::<output::Shown>() {
+            if !error.is::<output::AlreadyPrinted>() {
                 eprintln!("error: {error:#}");
             }
             ExitCode::from(2)

@@ -14,8 +14,8 @@ use super::output;
 use crate::{
     input::{self, Document},
     ovn,
-    ovsdb::{Endpoints, TlsFiles},
 };
+use ovsdb::{Endpoints, TlsFiles};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -60,7 +60,7 @@ pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Document>> {
     input::read(paths).map_err(|refusals| {
         let colour = output::has_colour(&std::io::stderr());
         eprint!("{}", refusals.iter().map(|refusal| refusal.render(colour)).collect::<String>());
-        output::Shown.into()
+        output::AlreadyPrinted.into()
     })
 }
 

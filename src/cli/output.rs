@@ -7,7 +7,7 @@ use serde::Serialize;
 /// A failure that the user has already been told about.
 #[derive(Debug, thiserror::Error)]
 #[error("the input cannot be read")]
-pub struct Shown;
+pub struct AlreadyPrinted;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

@@ -47,7 +47,7 @@ fn tagged(image: &str) -> Result<(String, String), &'static str> {
 }
 
 #[derive(Default)]
-struct Report {
+struct PreflightResult {
     values: Value,
     notes: Vec<String>,
     problems: Vec<Problem>,
@@ -55,8 +55,9 @@ struct Report {
 
 pub async fn run(args: Args) -> anyhow::Result<bool> {
     let client = args.kube.client().await?;
-    let mut report = Report { problems: kube_ovn::missing_kinds(&client).await?, ..Report::default() };
-    let version = live::patiently(client.apiserver_version()).await??;
+    let mut report =
+        PreflightResult { problems: kube_ovn::missing_kinds(&client).await?, ..PreflightResult::default() };
+    let version = live::with_timeout(client.apiserver_version()).await??;
     if version.minor.trim_end_matches('+').parse().is_ok_and(|minor: u32| minor < OLDEST_KUBERNETES) {
         let what = format!("Kubernetes {} is too old", version.git_version);
         report.problems.push(Problem::new(what, format!("upgrade to 1.{OLDEST_KUBERNETES} or later")));
@@ -86,7 +87,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     Ok(report.problems.is_empty())
 }
 
-impl Report {
+impl PreflightResult {
     async fn database(&mut self, client: &Client, kube_ovn: &KubeOvn, release: &str) -> anyhow::Result<()> {
         let namespace = kube_ovn.namespace();
         let pods = live::list(client, Pod::KIND, Some(namespace), Some("app=ovn-central")).await?;
@@ -104,7 +105,7 @@ impl Report {
         self.values["ovn"]["tls"]["secretName"] = TLS.into();
         // Metadata is enough, so the key never leaves the cluster.
         let by_name = ListParams::default().fields(&format!("metadata.name={TLS}"));
-        let found = live::patiently(runtime::api(client, SECRET, Some(namespace)).list_metadata(&by_name)).await?;
+        let found = live::with_timeout(runtime::api(client, SECRET, Some(namespace)).list_metadata(&by_name)).await?;
         if found.is_ok_and(|secrets| secrets.items.is_empty()) {
             let what = format!("OVN wants TLS, and there is no Secret {namespace}/{TLS}");
             self.problems.push(Problem::new(what, "name a Secret with a client certificate in ovn.tls.secretName"));

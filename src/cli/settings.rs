@@ -1,7 +1,8 @@
-//! The controller's settings, for commands that must reach its conclusions: from flags, or from its own Deployment.
+//! The controller's settings, for commands that must reach its conclusions: from flags, or as it published them.
 
 use ipnet::IpNet;
 use kube::Client;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
@@ -9,12 +10,16 @@ use super::{
     options,
 };
 use crate::{
-    api::{View, views::Deployment},
-    egress::{
-        admit,
-        plan::{self, Agent},
+    api::{Key, Kind, View, views::Deployment},
+    egress::Config,
+    input,
+    runtime::{
+        published::{self, Published},
+        step::Mode,
     },
 };
+
+const CONFIG_MAP: Kind = Kind { group: "", version: "v1", name: "ConfigMap", plural: "configmaps" };
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Settings (by default those of the installed controller, if a cluster is read)")]
@@ -30,50 +35,64 @@ pub struct Settings {
     agent_image: Option<String>,
 }
 
-/// The Deployment that runs `postern serve`.
-pub struct Controller(pub Value);
+/// An installation of the chart.
+pub struct Controller {
+    pub key: Key,
+    /// The Deployment that runs `postern serve`.
+    pub deployment: Value,
+    /// `None` until a replica has started, or if the user may not read it.
+    pub published: Option<Published>,
+}
 
 impl Controller {
     pub const LABEL: &str = "app.kubernetes.io/name=postern";
 
+    /// The oldest, which is the one that manages.
     pub async fn find(client: &Client) -> Listed<Option<Self>> {
-        let all = live::list(client, Deployment::KIND, None, Some(Self::LABEL)).await?;
-        Ok(all.into_iter().map(Self).find(|controller| controller.arguments().next() == Some("serve")))
+        Ok(Self::all(client).await?.into_iter().next())
     }
 
-    fn arguments(&self) -> impl Iterator<Item = &str> {
-        let arguments = self.0["spec"]["template"]["spec"]["containers"][0]["args"].as_array();
-        arguments.into_iter().flatten().filter_map(Value::as_str)
+    /// Oldest first.
+    pub async fn all(client: &Client) -> Listed<Vec<Self>> {
+        let mut deployments = live::list(client, Deployment::KIND, None, Some(Self::LABEL)).await?;
+        deployments.retain(|it| it["spec"]["template"]["spec"]["containers"][0]["args"][0] == "serve");
+        deployments.sort_by(|a, b| {
+            a["metadata"]["creationTimestamp"].as_str().cmp(&b["metadata"]["creationTimestamp"].as_str())
+        });
+        let mut all = Vec::new();
+        for deployment in deployments {
+            let key = input::key(&deployment);
+            let maps =
+                live::list(client, CONFIG_MAP, Some(&key.namespace), Some(Self::LABEL)).await.unwrap_or_default();
+            let text =
+                maps.iter().find(|map| input::key(map) == key).and_then(|map| map["data"][published::KEY].as_str());
+            all.push(Self { published: text.and_then(|text| serde_json::from_str(text).ok()), key, deployment });
+        }
+        Ok(all)
     }
 
-    /// The value of a flag, which the chart writes as `--name=value`.
-    pub fn flag(&self, name: &str) -> Option<&str> {
-        self.arguments().find_map(|argument| argument.strip_prefix("--")?.strip_prefix(name)?.strip_prefix('='))
+    /// `None` for a module that is off.
+    pub fn mode(&self, module: &str) -> Option<Mode> {
+        Some(self.published.as_ref()?.modules.get(module)?.mode)
+    }
+
+    pub fn settings<T: DeserializeOwned>(&self, module: &str) -> Option<T> {
+        T::deserialize(&self.published.as_ref()?.modules.get(module)?.settings).ok()
     }
 }
 
 impl Settings {
     /// The agent's image is empty if nothing names it.
-    pub fn resolve(&self, controller: Option<&Controller>) -> plan::Config {
-        let flag = |name| controller.and_then(|controller| controller.flag(name));
-        let list = |name| flag(name).into_iter().flat_map(|list| list.split(','));
-        let router = self.cluster_router.as_deref().or(flag("cluster-router"));
-        let installed = list("cluster-cidrs").filter_map(|cidr| options::network(cidr).ok());
-        let labels = list("agent-labels").filter_map(|label| label.split_once('='));
-        plan::Config {
-            admit: router.map(|router| admit::Config { cluster_router: router.into() }).unwrap_or_default(),
-            cluster_cidrs: if self.cluster_cidrs.is_empty() {
-                installed.collect()
-            } else {
-                self.cluster_cidrs.iter().copied().collect()
-            },
-            open_to_custom_vpcs: list("open-to-custom-vpcs").filter_map(|cidr| options::network(cidr).ok()).collect(),
-            agent: Agent {
-                image: self.agent_image.as_deref().or(flag("agent-image")).unwrap_or_default().into(),
-                pull_secrets: list("agent-pull-secrets").map(Into::into).collect(),
-                priority_class: flag("agent-priority-class").map(Into::into),
-                labels: labels.map(|(key, value)| (key.into(), value.into())).collect(),
-            },
+    pub fn resolve(&self, controller: Option<&Controller>) -> Config {
+        let mut config: Config = controller.and_then(|controller| controller.settings("egress")).unwrap_or_default();
+        if controller.is_some_and(|controller| controller.published.is_none()) {
+            eprintln!("note: the controller's settings cannot be read from its ConfigMap, so the defaults are assumed");
         }
+        config.admit.cluster_router = self.cluster_router.clone().unwrap_or(config.admit.cluster_router);
+        config.agent.image = self.agent_image.clone().unwrap_or(config.agent.image);
+        if !self.cluster_cidrs.is_empty() {
+            config.cluster_cidrs = self.cluster_cidrs.clone().into();
+        }
+        config
     }
 }

@@ -1,13 +1,32 @@
 //! The `egress` module: chosen pods leave the cluster through gateway pods with known addresses.
+//!
+//! Each part uses only those above it, and only the last does I/O.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | [`admit`] | The rules for gateways and pods |
+//! | `resolve` | The accepted spec, with its references looked up |
+//! | `index` | Selected pods, replicas and overlaps, kept current as the cluster changes |
+//! | `assign` | Which replicas are next hops, and which of them each source uses |
+//! | `render` | OVN rows, the workload, the agents' settings and the status |
+//! | `reconcile` | The step: order, batching and retries |
+//! | [`explain`] | The same plan for the command line, and a trace of its rows |
+//! | `module` | Watches, webhooks and the connection to OVN |
 
 pub mod admit;
-mod controller;
+mod assign;
+pub mod explain;
+mod index;
 mod module;
-pub mod plan;
-pub mod spec;
-pub mod webhook;
+pub mod names;
+mod problem;
+mod reconcile;
+mod render;
+mod resolve;
+mod spec;
 
-pub use module::Module;
-
-/// The module's name in routes, logs and metrics.
-const MODULE: &str = "egress";
+pub use module::{Admitter, Converter, Module, Tenancy};
+pub use reconcile::{EgressReconciler, EgressReply, EgressRequest};
+pub(crate) use render::GatewayWrite;
+pub(crate) use resolve::Topology;
+pub use resolve::{ADMISSION_INPUTS, AgentConfig, Config, PLANNING_INPUTS};

@@ -131,12 +131,12 @@ fn check_name(own: &Key, cluster: &Cluster, findings: &mut Findings) {
 fn check_slice(ServiceExport { metadata, spec, .. }: &ServiceExport, cluster: &Cluster, findings: &mut Findings) {
     let (name, namespace) = (Quoted(&spec.slice), &metadata.namespace);
     match cluster.slices.get(&Key::new(Slice::NAMESPACE, &spec.slice)) {
-        None if cluster.slices.whole && !spec.slice.is_empty() => {
+        None if cluster.slices.synced && !spec.slice.is_empty() => {
             let message =
                 format!("there is no Slice {name} in {}; nothing is exported until there is", Slice::NAMESPACE);
             findings.warn("spec.slice", message);
         }
-        // A Slice from a file has no status to judge by.
+        // A Slice from a file has no status to check.
         Some(slice) if slice.configured && !is_onboarded(namespace, &spec.slice, slice) => {
             let message = format!("the namespace {namespace} is not in slice {name}; nothing is exported until it is");
             findings.warn("spec.slice", message);

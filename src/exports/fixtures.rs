@@ -47,6 +47,6 @@ pub fn cluster<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Cluster {
     for object in objects {
         assert!(cluster.insert_manifest(object).unwrap());
     }
-    cluster.slices.whole = true;
+    cluster.slices.synced = true;
     cluster
 }

@@ -13,13 +13,16 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tokio::sync::watch;
 
 use crate::{
-    api::{View, views::ExportConfig},
+    api::{KindLoader, View, views::ExportConfig},
     runtime::{self, Store, Watches},
 };
 
+pub const MODULE: &str = "exports";
+pub const EXPORT_CONFIGS: [KindLoader; 1] = [KindLoader::of::<ExportConfig>()];
+
 /// A watch is silent whether the hub is idle or cut off, so the hub is asked this often.
 const PROBE: Duration = Duration::from_secs(3);
-const PATIENCE: Duration = Duration::from_secs(10);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A watch that has failed for this long, while lists work, leaves a copy that cannot be trusted.
 const STALE: Duration = Duration::from_mins(1);
 
@@ -54,7 +57,7 @@ impl Access {
         let mut config = kube::Config::new(self.endpoint.clone());
         config.root_cert = Some(roots.iter().map(|root| root.to_vec()).collect());
         config.auth_info.token_file = Some(token.display().to_string());
-        config.connect_timeout = Some(PATIENCE / 2);
+        config.connect_timeout = Some(PROBE_TIMEOUT / 2);
         Client::try_from(config).with_context(|| format!("cannot use ca.crt and token of {}", self.folder.display()))
     }
 }
@@ -69,26 +72,24 @@ impl Hub {
             }
             tokio::time::sleep(PROBE).await;
         };
-        let watches = Watches::new(client.clone(), self.store.clone()).within(&project);
-        watches.require::<ExportConfig>();
+        let watches = Watches::new(client.clone(), self.store.clone(), Some(&project));
+        watches.watch(&EXPORT_CONFIGS);
         loop {
-            let answer = tokio::time::timeout(PATIENCE, self.probe(client, &project, &watches)).await;
+            let answer = tokio::time::timeout(PROBE_TIMEOUT, self.probe(client, &project, &watches)).await;
             self.report(answer.unwrap_or_else(|_| Err(anyhow!("it did not answer"))));
             tokio::time::sleep(PROBE).await;
         }
     }
 
     async fn probe(&self, client: &Client, project: &str, watches: &Watches) -> anyhow::Result<()> {
-        let (api, inbox) = (runtime::api(client, ExportConfig::KIND, Some(project)), self.store.subscribe());
+        let api = runtime::api(client, ExportConfig::KIND, Some(project));
         api.list_metadata(&ListParams::default().limit(1)).await.map_err(|error| match error {
             kube::Error::Api(status) if status.code == 404 => {
                 anyhow!("it lacks the CRD {}", ExportConfig::KIND.resource())
             }
-            other => anyhow!(runtime::explain(other)),
+            other => anyhow!(runtime::describe_error(other)),
         })?;
-        while !self.store.cluster.read().export_configs.whole {
-            inbox.changed().await;
-        }
+        watches.until_listed(MODULE, &EXPORT_CONFIGS, None).await;
         let watching = watches.health().iter().all(|watch| watch.stale < STALE);
         ensure!(watching, "{} cannot be watched there", ExportConfig::KIND.resource());
         Ok(())
@@ -101,9 +102,9 @@ impl Hub {
             let news = std::mem::discriminant(old) != std::mem::discriminant(&link);
             if news {
                 if let Link::Down(cause) = &link {
-                    tracing::warn!(module = super::MODULE, cause, "the hub is out of reach");
+                    tracing::warn!(module = MODULE, cause, "the hub is out of reach");
                 } else {
-                    tracing::info!(module = super::MODULE, "the hub answers");
+                    tracing::info!(module = MODULE, "the hub answers");
                 }
                 *old = link;
             }

@@ -7,13 +7,11 @@
 //! ```
 
 pub mod admit;
-mod controller;
 #[cfg(test)]
 mod fixtures;
 pub mod hub;
 mod module;
 pub mod plan;
+mod reconcile;
 
 pub use self::module::Module;
-
-pub const MODULE: &str = "exports";

@@ -5,20 +5,32 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use prometheus_client::registry::Registry;
 
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
 use super::{
-    MODULE, admit,
-    controller::Controller,
-    hub::{Access, Hub, Link},
-    plan::Config,
+    admit,
+    hub::{Access, EXPORT_CONFIGS, Hub, Link, MODULE},
+    plan::{self, Config},
+    reconcile::{ExportsReconciler, HubSeen, HubWrite},
 };
 use crate::{
     api::{
-        Findings,
+        Cluster, Filter, Findings, KindLoader, WriteError, WriteResult,
         views::{self, ExportStatus},
     },
-    runtime::{self, Host, Mode, Runtime, Store, metrics},
+    runtime::{self, Backend, BackendKind, Host, Inbox, Runtime, Store, metrics, step::Mode},
     webhook::{Admission, Request},
 };
+
+const SYSTEM: Filter = Filter::Namespace(views::Slice::NAMESPACE);
+const ADMISSION: [KindLoader; 2] =
+    [KindLoader::of::<views::ServiceExport>(), KindLoader::of::<views::Slice>().only(SYSTEM)];
+const PUBLISHING: [KindLoader; 3] = [
+    KindLoader::of::<views::Pod>(),
+    KindLoader::of::<views::ServiceEntry>().only(SYSTEM).optional(),
+    KindLoader::of::<views::VirtualService>().only(SYSTEM).optional(),
+];
 
 pub struct Module {
     pub mode: Mode,
@@ -27,23 +39,87 @@ pub struct Module {
 }
 
 impl runtime::Module for Module {
+    fn name(&self) -> &'static str {
+        MODULE
+    }
+
     fn mode(&self) -> Mode {
         self.mode
     }
 
     fn start(self: Box<Self>, host: &mut Host) {
-        let (runtime, system) = (host.runtime.clone(), host.watches.within(views::Slice::NAMESPACE));
-        host.watches.require::<views::ServiceExport>();
-        system.require::<views::Slice>();
+        let runtime = host.runtime.clone();
+        runtime.watches.watch(&ADMISSION);
         host.admit(MODULE, Admitter(runtime.store.clone()));
 
         let Some((config, access)) = self.publishing else { return };
-        host.watches.require::<views::Pod>();
-        system.allow::<views::ServiceEntry>().allow::<views::VirtualService>();
-        let hub = Arc::<Hub>::default();
+        let (hub, mut copy) = (Arc::<Hub>::default(), Cluster::default());
         host.spawn(hub.clone().follow(access, config.project.clone()));
-        host.control(self.mode, Controller::new(runtime.clone(), config, hub.clone()));
+        let (inbox, link) = (hub.store.subscribe(&EXPORT_CONFIGS, &mut copy), hub.link.subscribe());
+        let backend = HubBackend {
+            runtime: runtime.clone(),
+            config,
+            hub: hub.clone(),
+            inbox,
+            copy: copy.into(),
+            link: link.clone().into(),
+        };
+        host.control(self.mode, backend);
+        host.report(BackendKind::Hub, move || *link.borrow() == Link::Up);
         register(host.registry, runtime, hub);
+    }
+}
+
+struct HubBackend {
+    runtime: Runtime,
+    config: Config,
+    hub: Arc<Hub>,
+    inbox: Arc<Inbox>,
+    /// The step's copy of the hub's objects.
+    copy: Mutex<Cluster>,
+    link: tokio::sync::Mutex<watch::Receiver<Link>>,
+}
+
+impl Backend for HubBackend {
+    const MODULE: &'static str = MODULE;
+    type Reconciler = ExportsReconciler;
+
+    fn inputs(&self) -> Vec<KindLoader> {
+        [&ADMISSION[..], &PUBLISHING].concat()
+    }
+
+    fn reconciler(&self, mode: Mode, seed: u64) -> ExportsReconciler {
+        ExportsReconciler::new(self.config.clone(), mode, seed)
+    }
+
+    fn view<T>(&self, read: impl FnOnce(HubSeen) -> T) -> T {
+        let (link, mut copy) = (self.hub.link.borrow().clone(), self.copy.lock());
+        let changes = self.inbox.update(&mut copy);
+        let hub = match &link {
+            Link::Connecting => plan::Hub::Connecting,
+            Link::Down(cause) => plan::Hub::Down(cause),
+            Link::Up => plan::Hub::Up(&copy.export_configs),
+        };
+        read(HubSeen { hub, changes })
+    }
+
+    async fn changed(&self) {
+        let mut link = self.link.lock().await;
+        tokio::select! {
+            _ = link.changed() => {}
+            () = self.inbox.changed() => {}
+        }
+    }
+
+    async fn send(&self, (key, write): HubWrite) -> (HubWrite, WriteResult) {
+        let result = match self.hub.client.get() {
+            Some(client) => runtime::perform(&write, client, &self.runtime.metrics).await,
+            None => Err(WriteError::Outdated),
+        };
+        if let Some(cause) = result.as_ref().err().filter(|error| **error != WriteError::Outdated) {
+            tracing::warn!(module = MODULE, object = %key, %cause, "cannot {write}");
+        }
+        ((key, write), result)
     }
 }
 

@@ -6,8 +6,7 @@ use serde_json::Value;
 
 use crate::api::{Cluster, Findings, Key, review, syntax, views::AntreaGateway};
 
-/// `per_node` allows more than one Gateway in a namespace.
-pub fn review(object: &Value, old: Option<&Value>, cluster: &Cluster, per_node: bool) -> Findings {
+pub fn review(object: &Value, old: Option<&Value>, cluster: &Cluster) -> Findings {
     let creating = !old.is_some_and(Value::is_object);
     review::review(object, old, |gateway: &AntreaGateway| {
         let mut findings = Findings::default();
@@ -21,10 +20,7 @@ pub fn review(object: &Value, old: Option<&Value>, cluster: &Cluster, per_node: 
             findings.error("serviceCIDR", format!("{} is not a CIDR, such as 10.96.0.0/12", syntax::Quoted(range)));
         }
         let mut others = cluster.antrea_gateways.in_namespace(&gateway.metadata.namespace);
-        if creating
-            && !per_node
-            && let Some((other, _)) = others.find(|(key, _)| key.name != gateway.metadata.name)
-        {
+        if creating && let Some((other, _)) = others.find(|(key, _)| key.name != gateway.metadata.name) {
             let message = format!("Gateway {other} exists, and Antrea's agents use only one; delete that one first");
             findings.error("metadata.name", message);
         }
@@ -86,18 +82,17 @@ mod tests {
             "internalIP: an address is required",
             r#"serviceCIDR: "10.96.0.0" is not a CIDR, such as 10.96.0.0/12"#,
         ];
-        assert_eq!(errors(&review(&bad, None, &Cluster::default(), false)), wanted);
-        assert!(!review(&bad, Some(&bad), &Cluster::default(), false).has_errors());
+        assert_eq!(errors(&review(&bad, None, &Cluster::default())), wanted);
+        assert!(!review(&bad, Some(&bad), &Cluster::default()).has_errors());
     }
 
     #[test]
-    fn a_second_gateway_is_refused_only_when_it_is_made_and_one_is_the_rule() {
+    fn a_second_gateway_is_refused_only_when_it_is_made() {
         let (mut cluster, second) = (Cluster::default(), gateway("b", "10.0.0.2"));
         cluster.insert_manifest(&gateway("a", "10.0.0.1")).unwrap();
-        assert!(errors(&review(&second, None, &cluster, false))[0].contains("Gateway kube-system/a exists"));
-        assert!(review(&second, None, &cluster, true).is_empty());
-        assert!(review(&second, Some(&second), &cluster, false).is_empty());
-        assert!(review(&gateway("a", "10.0.0.1"), None, &cluster, false).is_empty());
+        assert!(errors(&review(&second, None, &cluster))[0].contains("Gateway kube-system/a exists"));
+        assert!(review(&second, Some(&second), &cluster).is_empty());
+        assert!(review(&gateway("a", "10.0.0.1"), None, &cluster).is_empty());
     }
 
     #[test]

@@ -5,10 +5,8 @@
 //! ```
 
 pub mod admit;
-mod controller;
 mod module;
 pub mod plan;
+mod reconcile;
 
 pub use self::module::Module;
-
-pub const MODULE: &str = "gateway_node";

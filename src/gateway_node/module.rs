@@ -1,13 +1,18 @@
 //! Starts the module: its watches, its webhook and its controller.
 
+use std::convert::Infallible;
+
 use futures::future::BoxFuture;
 
-use super::{MODULE, admit, controller::Controller, plan::Config};
+use super::{admit, plan::Config, reconcile::GatewayNodeReconciler};
 use crate::{
-    api::{Findings, Key, views},
-    runtime::{self, Host, Mode, Store, metrics},
+    api::{Findings, Key, KindLoader, views},
+    runtime::{self, Backend, Host, Store, metrics, step::Mode},
     webhook::{Admission, Request},
 };
+
+const MODULE: &str = "gateway_node";
+const GATEWAYS: KindLoader = KindLoader::of::<views::AntreaGateway>();
 
 pub struct Module {
     pub mode: Mode,
@@ -18,20 +23,23 @@ pub struct Module {
 }
 
 impl runtime::Module for Module {
+    fn name(&self) -> &'static str {
+        MODULE
+    }
+
     fn mode(&self) -> Mode {
         self.mode
     }
 
     fn start(self: Box<Self>, host: &mut Host) {
         let (Self { mode, config, account, mut writers }, runtime) = (*self, host.runtime.clone());
-        host.watches.require::<views::AntreaGateway>();
-        writers.push(account.clone());
-        host.admit(MODULE, Admitter { store: runtime.store.clone(), per_node: config.per_node, writers });
+        runtime.watches.watch(&[GATEWAYS]);
+        writers.push(account);
+        host.admit(MODULE, Admitter { store: runtime.store.clone(), writers });
         if mode < Mode::Observe {
             return;
         }
-        host.watches.require::<views::Node>().allow::<views::ServiceCidr>();
-        host.control(mode, Controller::new(runtime.clone(), config.clone(), account.namespace));
+        host.control(mode, config.clone());
         metrics::on_scrape(host.registry, move |scrape| {
             if !runtime.leadership.leads() {
                 return Ok(());
@@ -46,21 +54,37 @@ impl runtime::Module for Module {
     }
 }
 
+/// The module writes only to the API server.
+impl Backend for Config {
+    const MODULE: &'static str = MODULE;
+    type Reconciler = GatewayNodeReconciler;
+
+    fn inputs(&self) -> Vec<KindLoader> {
+        vec![GATEWAYS, KindLoader::of::<views::Node>(), KindLoader::of::<views::ServiceCidr>().optional()]
+    }
+
+    fn reconciler(&self, mode: Mode, seed: u64) -> GatewayNodeReconciler {
+        GatewayNodeReconciler::new(self.clone(), mode, seed)
+    }
+
+    fn view<T>(&self, read: impl FnOnce(()) -> T) -> T {
+        read(())
+    }
+
+    async fn send(&self, request: Infallible) -> Infallible {
+        request
+    }
+}
+
 struct Admitter {
     store: Store,
-    per_node: bool,
     writers: Vec<Key>,
 }
 
 impl Admission for Admitter {
     fn validate<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Findings> {
         let mut findings = admit::writer(request.user.username.as_deref().unwrap_or_default(), &self.writers);
-        findings.extend(admit::review(
-            &request.object,
-            Some(&request.old_object),
-            &self.store.cluster.read(),
-            self.per_node,
-        ));
+        findings.extend(admit::review(&request.object, Some(&request.old_object), &self.store.cluster.read()));
         Box::pin(async { findings })
     }
 }

@@ -62,10 +62,5 @@ pub fn text(path: &Path) -> Result<(String, String), Refusal> {
         return Err(Refusal::whole(name, format_args!("larger than {MOST_MIB} MiB; split it into several files")));
     }
     // Like kubectl, this puts U+FFFD for what does not decode, which in a comment does no harm.
-    let text = UTF_8.decode(&bytes).0;
-    if text.contains('\0') {
-        return Err(Refusal::whole(name, "not UTF-8, nor UTF-16 with a byte-order mark; save it as UTF-8"));
-    }
-    // Files that were joined into one each bring their own mark.
-    Ok((name, text.replace("\n\u{feff}", "\n")))
+    Ok((name, UTF_8.decode(&bytes).0.into_owned()))
 }

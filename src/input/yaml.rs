@@ -24,6 +24,10 @@ pub struct Node {
 
 /// The root of each document.
 pub fn parse(text: &str) -> Result<Vec<Node>> {
+    // The parser would take it for the end of the text, and say nothing of the rest.
+    if let Some(at) = text.find('\0') {
+        return Err((at..at + 1, "YAML cannot hold a NUL character; save it as UTF-8".into()));
+    }
     let mut builder = Builder::default();
     for part in json_values(text).unwrap_or_else(|| std::iter::once(0..text.len()).collect()) {
         builder.feed(&text[part.clone()], part.start)?;

@@ -7,7 +7,10 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde::Serialize;
 
-use crate::api::{View, gateway::v2::Gateway, views};
+use crate::{
+    api::{Filter, KindLoader, View, gateway::v2::Gateway, views},
+    egress::{ADMISSION_INPUTS, PLANNING_INPUTS},
+};
 
 /// The chart puts the release's name in its place.
 const RELEASE: &str = "$release";
@@ -26,6 +29,7 @@ pub(super) fn grants() -> BTreeMap<&'static str, Grant> {
     let mut grants = BTreeMap::from([
         ("certificates.injectCABundle", bundles()),
         ("certificates.selfManaged", authority()),
+        ("process", process()),
         ("lease", lease()),
         ("cloudRoutes.observe", cloud_routes(false)),
         ("cloudRoutes.manage", cloud_routes(true)),
@@ -55,6 +59,17 @@ fn authority() -> Grant {
     Grant { own_namespace: vec![named(&format!("{RELEASE}-ca"), secrets)], ..Grant::default() }
 }
 
+/// Always granted.
+fn process() -> Grant {
+    let own_namespace = vec![
+        // The other replicas' addresses.
+        rule("discovery.k8s.io", "endpointslices", &["list"]),
+        // The settings that it publishes for the command line.
+        named(RELEASE, rule("", "configmaps", &["patch"])),
+    ];
+    Grant { own_namespace, ..Grant::default() }
+}
+
 /// Granted when any module observes or manages.
 fn lease() -> Grant {
     let own_namespace = vec![
@@ -62,7 +77,8 @@ fn lease() -> Grant {
         rule("coordination.k8s.io", "leases", &["create"]),
         named(RELEASE, rule("coordination.k8s.io", "leases", &["get", "update"])),
     ];
-    Grant { own_namespace, ..Grant::default() }
+    // Other releases are known by a label on theirs.
+    Grant { own_namespace, everywhere: vec![rule("rbac.authorization.k8s.io", "clusterroles", &["list"])] }
 }
 
 /// The cloud's Secret is mounted, so it needs no rule.
@@ -76,34 +92,25 @@ fn cloud_routes(manage: bool) -> Grant {
 }
 
 fn admit() -> Grant {
-    let everywhere = vec![
+    let mut everywhere: Vec<_> = ADMISSION_INPUTS.iter().map(watching).collect();
+    everywhere.extend([
         // A request to scale holds only the count, so admission gets the gateway.
-        on::<Gateway>(&["get", "list", "watch"]),
-        on::<views::KubeOvnGateway>(&["get", "list", "watch"]),
-        on::<views::Vpc>(WATCH),
-        on::<views::Subnet>(WATCH),
-        on::<views::Pool>(WATCH),
-        on::<views::Attachment>(WATCH),
-        on::<views::Namespace>(WATCH),
-        on::<views::Node>(WATCH),
-        on::<views::ServiceCidr>(WATCH),
-        rule("networking.k8s.io", "networkpolicies", WATCH),
+        on::<Gateway>(&["get"]),
+        on::<views::KubeOvnGateway>(&["get"]),
         rule("authorization.k8s.io", "subjectaccessreviews", &["create"]),
-    ];
+    ]);
     Grant { everywhere, ..Grant::default() }
 }
 
 fn observe() -> Grant {
     let mut grant = admit();
-    grant.everywhere.extend([
-        on::<views::Pod>(WATCH),
-        on::<views::Deployment>(WATCH),
-        on::<views::ReplicaSet>(WATCH),
-        on::<views::Budget>(WATCH),
-        on::<views::Service>(WATCH),
-        named(views::EndpointSlice::API_SERVER.1, on::<views::EndpointSlice>(WATCH)),
-    ]);
+    grant.everywhere.extend(PLANNING_INPUTS.iter().map(watching));
     grant
+}
+
+fn watching(KindLoader { kind, filter, .. }: &KindLoader) -> PolicyRule {
+    let rule = rule(kind.group, kind.plural, WATCH);
+    if let Filter::Named((_, name)) = filter { named(name, rule) } else { rule }
 }
 
 fn manage() -> Grant {
@@ -117,8 +124,8 @@ fn manage() -> Grant {
         gateways("finalizers", &["update"]),
         on::<views::Deployment>(&["get", "create", "patch"]),
         on::<views::Budget>(&["get", "create", "patch"]),
-        // The agent's settings are an annotation of its pod.
-        on::<views::Pod>(&["patch"]),
+        // The agent's settings are an annotation of its pod, and a pod on a dead node holds its addresses until it is gone.
+        on::<views::Pod>(&["patch", "delete"]),
         // For the pod's readiness gate.
         rule("", "pods/status", &["patch"]),
         rule("events.k8s.io", "events", &["create", "patch"]),

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::spec;
 use crate::{
     api::{Cluster, Findings, net::Family, review, views::Network},
-    ovn::{Intent, Obstacle, Owner, Segment, Switchboard},
+    ovn::{Intent, NetworkCache, Obstacle, Owner, Segment},
 };
 
 /// What a Network is judged against.
@@ -16,15 +16,15 @@ pub struct World<'a> {
     pub cluster: &'a Cluster,
     pub router: &'a str,
     /// OVN's rows, where they are known.
-    pub board: Option<&'a Switchboard>,
+    pub cache: Option<&'a NetworkCache>,
 }
 
 /// Every problem of a manifest. An update is refused only for what the old object did not already have.
 pub fn review(object: &Value, old: Option<&Value>, world: World) -> Findings {
-    let mut findings = review::review(object, old, |network| judge(network, world));
+    let mut findings = review::review(object, old, |network| validate(network, world));
     let segments = |object: &Value| Some(spec::read(&Network::deserialize(object).ok()?).0);
     if let (Some(before), Some(after)) = (old.and_then(segments), segments(object)) {
-        edits(&before, &after, world.board, &mut findings);
+        edits(&before, &after, world.cache, &mut findings);
     }
     findings
 }
@@ -46,15 +46,15 @@ pub fn defaults(object: &mut Value, old: Option<&Value>) {
 }
 
 pub(super) fn owner(network: &Network) -> Owner {
-    Owner { key: (&network.key()).into(), uid: network.metadata.uid.clone() }
+    Owner { key: network.key(), uid: network.metadata.uid.clone() }
 }
 
-fn judge(network: &Network, world: World) -> Findings {
+fn validate(network: &Network, world: World) -> Findings {
     let (segments, mut findings) = spec::read(network);
     neighbours(network, &segments, world.cluster, |_| true, &mut findings);
     let intent = Intent::Keep { router: world.router.into(), segments };
-    let board = world.board.filter(|_| !findings.has_errors());
-    if let Some(obstacle) = board.and_then(|board| board.converge(&owner(network), &intent).err()) {
+    let cache = world.cache.filter(|_| !findings.has_errors());
+    if let Some(obstacle) = cache.and_then(|cache| cache.converge(&owner(network), &intent).err()) {
         let field = match &obstacle {
             // Not the fault of this object, and its status will say so.
             Obstacle::AmbiguousRouter(_) => return findings,
@@ -101,12 +101,12 @@ pub(super) fn neighbours(
 }
 
 /// Warns of edits that attached pods would feel.
-fn edits(before: &[Segment], after: &[Segment], board: Option<&Switchboard>, findings: &mut Findings) {
+fn edits(before: &[Segment], after: &[Segment], cache: Option<&NetworkCache>, findings: &mut Findings) {
     for old in before {
         let (new, family) = (after.iter().find(|new| new.switch == old.switch), family(old.gateway));
         match new.filter(|new| new.subnet() == old.subnet()) {
             Some(new) if new.gateway != old.gateway => {
-                let pods = match board.map(|board| board.is_occupied(old)) {
+                let pods = match cache.map(|cache| cache.is_occupied(old)) {
                     Some(false) => continue,
                     Some(true) => "the switch has ports attached, whose pods",
                     None => "if pods are attached, they",
@@ -114,7 +114,7 @@ fn edits(before: &[Segment], after: &[Segment], board: Option<&Switchboard>, fin
                 let message = format!("{pods} go on using {} until they are restarted", old.gateway.addr());
                 findings.warn(spec::path(family, "gateway"), message);
             }
-            None if board.is_none() => {
+            None if cache.is_none() => {
                 let message = format!("{} stays in place for as long as ports are attached to it", old.subnet());
                 findings.warn(spec::path(family, "subnet"), message);
             }

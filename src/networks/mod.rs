@@ -6,17 +6,14 @@
 //! ```
 
 pub mod admit;
-mod controller;
 mod module;
 pub mod plan;
+mod reconcile;
 mod spec;
 #[cfg(test)]
 mod tests;
 
 pub use module::Module;
-
-/// The module's name in routes, logs and metrics.
-const MODULE: &str = "networks";
 
 /// ovn4nfv's router.
 pub const ROUTER: &str = "ovn4nfv-master";

@@ -7,19 +7,19 @@ use serde_json::json;
 use super::{admit, spec};
 use crate::{
     api::{
-        Cluster, Key,
+        ApiWrite, Cluster, Key, Notice,
         views::{
             Network,
             ovn4nfv::{CREATE_FAILED, CREATED, DELETE_FAILED, FINALIZER, FORCE_DELETE},
         },
     },
-    ovn::{Intent, Owner, Segment, Switchboard},
-    runtime::{Plan, Write, events::Notice},
+    ovn::{Intent, NetworkCache, Owner, Segment},
+    runtime::step::Plan,
 };
 
 #[derive(Debug)]
 pub enum Step {
-    Api(Write),
+    Api(ApiWrite),
     /// One transaction. `changes` is what it held when it was planned.
     Rows {
         owner: Owner,
@@ -47,7 +47,7 @@ pub(super) fn summary(owner: &Owner, changes: &[String]) -> String {
 pub enum Backend<'a> {
     /// `refusal` is why the database refused this Network's last transaction.
     Up {
-        board: &'a Switchboard,
+        cache: &'a NetworkCache,
         refusal: Option<&'a str>,
     },
     /// It has been away too briefly to be worth a report.
@@ -76,17 +76,17 @@ pub fn outline(network: &Network, router: &str) -> Vec<(String, Vec<String>)> {
 
 /// Rows whose Network went without its finalizer go too, once no port is attached.
 fn leftovers(key: &Key, backend: Backend) -> Plan<Step> {
-    let (Backend::Up { board, .. }, mut plan) = (backend, Plan::default()) else { return Plan::default() };
-    let owner = Owner { key: key.into(), uid: String::new() };
-    match rows(board, owner, Intent::Remove { unmarked: Vec::new(), force: false }) {
+    let (Backend::Up { cache, .. }, mut plan) = (backend, Plan::default()) else { return Plan::default() };
+    let owner = Owner { key: key.clone(), uid: String::new() };
+    match rows(cache, owner, Intent::Remove { unmarked: Vec::new(), force: false }) {
         Ok(step) => plan.steps.extend(step),
-        Err(cause) => plan.reports.push(Notice::warning("RowsLeftBehind", cause).about::<Network>(key, "")),
+        Err(cause) => plan.events.push(Notice::warning("RowsLeftBehind", cause).about::<Network>(key, "")),
     }
     plan
 }
 
-fn rows(board: &Switchboard, owner: Owner, intent: Intent) -> Result<Option<Step>, String> {
-    let changes = board.converge(&owner, &intent).map_err(|obstacle| obstacle.to_string())?.describe();
+fn rows(cache: &NetworkCache, owner: Owner, intent: Intent) -> Result<Option<Step>, String> {
+    let changes = cache.converge(&owner, &intent).map_err(|obstacle| obstacle.to_string())?.describe().to_vec();
     Ok((!changes.is_empty()).then_some(Step::Rows { owner, intent, changes }))
 }
 
@@ -117,19 +117,19 @@ struct Draft<'a> {
 
 impl Draft<'_> {
     fn keep(&mut self, cluster: &Cluster, router: &str, backend: Backend) {
-        let (board, refusal) = match backend {
-            Backend::Up { board, refusal } => (board, refusal),
+        let (cache, refusal) = match backend {
+            Backend::Up { cache, refusal } => (cache, refusal),
             Backend::Connecting => return,
             // Its rows go on working.
             Backend::Down(cause) if self.network.status.state == CREATED => return self.warn("OvnUnreachable", cause),
             Backend::Down(cause) => return self.fail("OvnUnreachable", cause),
         };
         let owner = admit::owner(self.network);
-        let segments = match admitted(self.network, cluster, board.has_switch(&owner.key)) {
+        let segments = match admitted(self.network, cluster, cache.has_switch(&owner.key)) {
             Ok(segments) => segments,
             Err(cause) => return self.fail("Invalid", &cause),
         };
-        match rows(board, owner, Intent::Keep { router: router.into(), segments }) {
+        match rows(cache, owner, Intent::Keep { router: router.into(), segments }) {
             Err(cause) => self.fail("Blocked", &cause),
             Ok(step) => {
                 self.finalizer(true);
@@ -149,9 +149,9 @@ impl Draft<'_> {
         let (reason, cause, retry) = match backend {
             Backend::Connecting => return,
             Backend::Down(cause) => ("OvnUnreachable", cause.to_owned(), None),
-            Backend::Up { board, refusal } => {
+            Backend::Up { cache, refusal } => {
                 let unmarked = if is_held { inherited(self.network, cluster) } else { Vec::new() };
-                match (rows(board, admit::owner(self.network), Intent::Remove { unmarked, force }), refusal) {
+                match (rows(cache, admit::owner(self.network), Intent::Remove { unmarked, force }), refusal) {
                     (Err(cause), _) => ("Blocked", cause, None),
                     (Ok(Some(step)), Some(cause)) => ("OvnRefused", cause.to_owned(), Some(step)),
                     (Ok(step), _) => {
@@ -172,7 +172,7 @@ impl Draft<'_> {
     fn finalizer(&mut self, wanted: bool) {
         let (key, metadata) = (self.network.key(), &self.network.metadata);
         let write =
-            Write::finalizer::<Network>(&key, &metadata.resource_version, &metadata.finalizers, FINALIZER, wanted);
+            ApiWrite::finalizer::<Network>(&key, &metadata.resource_version, &metadata.finalizers, FINALIZER, wanted);
         self.plan.steps.extend(write.map(Step::Api));
     }
 
@@ -180,7 +180,7 @@ impl Draft<'_> {
     fn state(&mut self, state: &str) {
         if self.network.status.state != state && self.plan.steps.is_empty() {
             let version = &self.network.metadata.resource_version;
-            let write = Write::status::<Network>(&self.network.key(), version, &json!({"state": state}));
+            let write = ApiWrite::status::<Network>(&self.network.key(), version, &json!({"state": state}));
             self.plan.steps.push(Step::Api(write));
         }
     }
@@ -192,6 +192,6 @@ impl Draft<'_> {
 
     fn warn(&mut self, reason: &str, cause: &str) {
         let notice = Notice::warning(reason, cause);
-        self.plan.reports.push(notice.about::<Network>(&self.network.key(), &self.network.metadata.uid));
+        self.plan.events.push(notice.about::<Network>(&self.network.key(), &self.network.metadata.uid));
     }
 }

@@ -7,9 +7,9 @@ use super::{
 };
 use crate::{
     api::{Cluster, Key, Severity},
-    ovn::Switchboard,
-    ovsdb::Replica,
+    ovn::NetworkCache,
 };
+use ovsdb::Replica;
 
 fn manifest(namespace: &str, name: &str, spec: &Value) -> Value {
     let mut whole = json!({"cniType": "ovn4nfv", "ipv4Subnets": [{"subnet": "10.1.0.0/24"}]});
@@ -37,7 +37,7 @@ fn cluster() -> Cluster {
 
 #[track_caller]
 fn assert_only(object: &Value, old: Option<&Value>, severity: Severity, text: &str) {
-    let findings = admit::review(object, old, World { cluster: &cluster(), router: ROUTER, board: None });
+    let findings = admit::review(object, old, World { cluster: &cluster(), router: ROUTER, cache: None });
     let fits = matches!(&findings[..], [only] if only.severity == severity && only.to_string().contains(text));
     assert!(fits, "expected only {text:?}, and got {findings:?}");
 }
@@ -109,24 +109,24 @@ fn a_new_gateway_warns_of_pods_only_as_far_as_ports_are_known() {
     assert_only(&new, Some(&old), Severity::Warning, "gateway: if pods are attached, they go on using 10.1.0.1");
 
     let uuid = |row: u8| format!("00000000-0000-0000-0000-{row:012}");
-    let apply = |board: &mut Switchboard, table: &str, row, change: Value| {
-        board.apply(table, uuid(row).parse().unwrap(), serde_json::from_str(&change.to_string()).unwrap());
+    let apply = |cache: &mut NetworkCache, table: &str, row, change: Value| {
+        cache.apply(table, uuid(row).parse().unwrap(), serde_json::from_str(&change.to_string()).unwrap());
     };
-    let said = |board: &Switchboard| {
-        let world = World { cluster: &cluster(), router: ROUTER, board: Some(board) };
+    let said = |cache: &NetworkCache| {
+        let world = World { cluster: &cluster(), router: ROUTER, cache: Some(cache) };
         admit::review(&new, Some(&old), world).iter().map(|finding| finding.message.clone()).collect::<Vec<_>>()
     };
-    let mut board = Switchboard::default();
+    let mut cache = NetworkCache::default();
     let marks =
         json!(["map", [["vendor", "postern"], ["postern.dev/network", "own/blue"], ["gateway_ip", "10.1.0.1/24"]]]);
     let switch = json!({"name": "blue", "ports": ["uuid", uuid(2)], "external_ids": marks});
-    apply(&mut board, "Logical_Switch", 1, json!({"insert": switch}));
-    apply(&mut board, "Logical_Switch_Port", 2, json!({"insert": {"name": "stor-blue"}}));
-    assert_eq!(said(&board), [""; 0]);
-    apply(&mut board, "Logical_Switch_Port", 3, json!({"insert": {"name": "pod"}}));
-    apply(&mut board, "Logical_Switch", 1, json!({"modify": {"ports": ["uuid", uuid(3)]}}));
+    apply(&mut cache, "Logical_Switch", 1, json!({"insert": switch}));
+    apply(&mut cache, "Logical_Switch_Port", 2, json!({"insert": {"name": "stor-blue"}}));
+    assert_eq!(said(&cache), [""; 0]);
+    apply(&mut cache, "Logical_Switch_Port", 3, json!({"insert": {"name": "pod"}}));
+    apply(&mut cache, "Logical_Switch", 1, json!({"modify": {"ports": ["uuid", uuid(3)]}}));
     assert_eq!(
-        said(&board),
+        said(&cache),
         ["the switch has ports attached, whose pods go on using 10.1.0.1 until they are restarted"]
     );
 }
@@ -149,9 +149,9 @@ fn a_default_gateway_follows_its_subnet_only_when_it_is_left_outside() {
 
 #[test]
 fn the_finalizer_precedes_the_rows_and_a_refused_transaction_is_reported_and_retried() {
-    let (key, board, mut cluster) = (Key::new("own", "blue"), Switchboard::default(), cluster());
+    let (key, cache, mut cluster) = (Key::new("own", "blue"), NetworkCache::default(), cluster());
     let steps = |cluster: &Cluster, refusal| {
-        let plan = plan::plan(&key, cluster, ROUTER, Backend::Up { board: &board, refusal });
+        let plan = plan::plan(&key, cluster, ROUTER, Backend::Up { cache: &cache, refusal });
         plan.steps.iter().map(ToString::to_string).collect::<Vec<_>>()
     };
     let rows = "create Logical_Switch_Port stor-blue; create Logical_Switch blue; \

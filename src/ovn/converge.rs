@@ -5,39 +5,19 @@ use std::{
     net::IpAddr,
 };
 
+use ovsdb::{Atom, Condition, Datum, Mutation, Operation, Row, Uuid};
+
 use super::{
-    Action, Bfd, Northbound, Obstacle, Owner, Policy, Rows, Transaction,
+    Action, Bfd, Members, Northbound, Obstacle, Policy, Rows,
+    draft::{Draft, Edits},
     labels::Labels,
     northbound::ROUTER,
     record::Record,
-    records::{AddressSet, BfdSession, Collection, RouterPolicy},
+    records::{AddressSet, BfdSession, Collection, PortGroup, RouterPolicy},
     table::Table,
 };
-use crate::ovsdb::{Atom, Condition, Datum, Mutation, Operation, Row, Uuid};
 
 const HIGHEST_PRIORITY: u16 = 32767;
-
-#[derive(Debug, Default)]
-pub(super) struct Edits {
-    pub guards: Vec<Operation>,
-    pub writes: Vec<Operation>,
-    /// (router, policy) references to add and to remove. A policy with none left is deleted by the server.
-    pub attach: Vec<(Uuid, Atom)>,
-    pub detach: Vec<(Uuid, Uuid)>,
-    pub deleted: BTreeSet<Uuid>,
-    pub notes: Vec<String>,
-}
-
-impl Edits {
-    pub fn append(&mut self, other: Self) {
-        self.guards.extend(other.guards);
-        self.writes.extend(other.writes);
-        self.attach.extend(other.attach);
-        self.detach.extend(other.detach);
-        self.deleted.extend(other.deleted);
-        self.notes.extend(other.notes);
-    }
-}
 
 /// A set of references in the cache's order, so that equal sets compare equal.
 fn references(mut rows: Vec<Atom>) -> Datum {
@@ -45,64 +25,8 @@ fn references(mut rows: Vec<Atom>) -> Datum {
     Datum::Set(rows)
 }
 
-/// Unique keys, each with its table.
-type Claims = BTreeSet<(&'static str, String)>;
-
-/// One owner's edits, kept apart from the transaction until they are known to be possible.
-pub(super) struct Draft<'a, C = Northbound> {
-    earlier: &'a Transaction,
-    pub northbound: &'a C,
-    pub owner: &'a Owner,
-    pub edits: Edits,
-    claims: Claims,
-    /// Whether anything changes besides members.
-    structural: bool,
-}
-
-impl<'a, C> Draft<'a, C> {
-    pub fn new(earlier: &'a Transaction, northbound: &'a C, owner: &'a Owner) -> Self {
-        Self { earlier, northbound, owner, edits: Edits::default(), claims: Claims::new(), structural: false }
-    }
-
-    pub fn insert<R: Record>(&mut self, key: &str, mut columns: Row) -> Atom {
-        let name = format!("row{}", self.earlier.edits.writes.len() + self.edits.writes.len());
-        self.structural = true;
-        self.note::<R>("create", key, "");
-        columns.retain(|_, value| *value != Datum::Set(Vec::new()) && *value != Datum::Map(Vec::new()));
-        self.edits.writes.push(Operation::insert(R::TABLE, name.clone(), columns));
-        Atom::Named(name)
-    }
-
-    pub fn update<R: Record>(&mut self, uuid: Uuid, key: &str, present: &R, mut columns: Row) {
-        let present = present.columns();
-        columns.retain(|column, value| present.get(column) != Some(value));
-        if !columns.is_empty() {
-            self.structural = true;
-            self.note::<R>("change", key, &format!(": {}", columns.keys().cloned().collect::<Vec<_>>().join(", ")));
-            self.edits.writes.push(Operation::update(R::TABLE, uuid, columns));
-        }
-    }
-
-    pub fn delete<R: Record>(&mut self, uuid: Uuid, key: &str, detail: &str) {
-        if !self.earlier.edits.deleted.contains(&uuid) {
-            self.structural = true;
-            self.note::<R>("delete", key, detail);
-            self.edits.deleted.insert(uuid);
-            self.edits.writes.push(Operation::delete(R::TABLE, uuid));
-        }
-    }
-
-    pub fn guard_absent<R: Record>(&mut self, conditions: Vec<Condition>) {
-        self.edits.guards.push(Operation::expect(R::TABLE, conditions, []));
-    }
-
-    pub fn note<R: Record>(&mut self, verb: &str, key: &str, detail: &str) {
-        self.edits.notes.push(format!("{}: {verb} {} {key}{detail}", self.owner.key, R::TABLE));
-    }
-}
-
-impl<'a> Draft<'a> {
-    pub fn converge(mut self, wanted: &Rows) -> Result<(Edits, Claims), Obstacle> {
+impl<'a> Draft<'a, Northbound> {
+    pub fn converge(mut self, wanted: &Rows) -> Result<Edits, Obstacle> {
         let northbound = self.northbound;
         for (name, networks) in &wanted.address_sets {
             let members = networks.iter().map(AddressSet::spell).collect();
@@ -122,14 +46,29 @@ impl<'a> Draft<'a> {
         self.delete_unclaimed(&northbound.port_groups);
         self.delete_unclaimed(&northbound.bfd);
 
-        // These guards scan their tables. A change of members, the frequent case, has a guard by UUID and needs no more.
+        // A change of members, the frequent case, has a guard of its own and needs no more.
         if self.structural {
             self.guard_all(&northbound.address_sets);
             self.guard_all(&northbound.port_groups);
             self.guard_all(&northbound.bfd);
             self.guard_all(&northbound.policies);
         }
-        Ok((self.edits, self.claims))
+        Ok(self.edits)
+    }
+
+    pub fn converge_members(mut self, wanted: &Members) -> Edits {
+        let Northbound { port_groups, switching, .. } = self.northbound;
+        for (name, ports) in wanted {
+            let found = port_groups.find(name).filter(|(_, it)| it.owner().as_ref() == Some(&self.owner.key));
+            let Some((uuid, present)) = found else { continue };
+            let differing = |member: bool| {
+                let ports = ports.iter().filter(|(_, wanted)| **wanted == member);
+                let rows = ports.flat_map(|(port, _)| switching.ports.rows(port));
+                rows.filter(|port| present.ports.contains(port) != member).map(PortGroup::atom).collect()
+            };
+            self.change_members(uuid, name, present, differing(true), differing(false));
+        }
+        self.edits
     }
 
     /// Deletes the owner's BFD sessions whose router port is gone, and nothing else.
@@ -153,7 +92,7 @@ impl<'a> Draft<'a> {
         let mut columns = R::new(name, Labels::of(self.owner)).columns();
         columns.extend(other_columns);
         let Some((uuid, present)) = self.claim(table, name, false)? else {
-            self.guard_absent::<R>(vec![Condition::equals("name", Datum::one(name))]);
+            // The table's unique index refuses a row that someone has made meanwhile.
             columns.insert(R::MEMBERS.into(), Datum::set(members.iter().map(R::atom)));
             self.insert::<R>(name, columns);
             return Ok(());
@@ -162,6 +101,18 @@ impl<'a> Draft<'a> {
 
         let added: Vec<_> = members.difference(present.members()).map(R::atom).collect();
         let removed: Vec<_> = present.members().difference(members).map(R::atom).collect();
+        self.change_members(uuid, name, present, added, removed);
+        Ok(())
+    }
+
+    fn change_members<R: Collection>(
+        &mut self,
+        uuid: Uuid,
+        name: &str,
+        present: &R,
+        added: Vec<Atom>,
+        removed: Vec<Atom>,
+    ) {
         if !added.is_empty() || !removed.is_empty() {
             self.note::<R>("change", name, &format!(": {} +{} -{}", R::MEMBERS, added.len(), removed.len()));
             let (added, removed) = (Datum::Set(added), Datum::Set(removed));
@@ -174,7 +125,6 @@ impl<'a> Draft<'a> {
             let mutations = vec![Mutation::delete(R::MEMBERS, removed), Mutation::insert(R::MEMBERS, added)];
             self.edits.writes.push(Operation::mutate(R::TABLE, uuid, mutations));
         }
-        Ok(())
     }
 
     /// Returns how a policy refers to the session.
@@ -197,12 +147,6 @@ impl<'a> Draft<'a> {
             self.update(uuid, &key, present, wanted.columns());
             return Ok(uuid.into());
         }
-        if table.find(&key).is_none() {
-            self.guard_absent::<BfdSession>(vec![
-                Condition::equals("logical_port", Datum::one(&wanted.logical_port)),
-                Condition::equals("dst_ip", Datum::one(&wanted.dst_ip)),
-            ]);
-        }
         Ok(self.insert::<BfdSession>(&key, wanted.columns()))
     }
 
@@ -222,7 +166,7 @@ impl<'a> Draft<'a> {
             let columns = self.policy_columns(policy, sessions)?;
             let Some((uuid, present)) = by_name.get(name).and_then(|uuid| surplus.remove_entry(uuid)) else {
                 let reference = self.insert::<RouterPolicy>(name, columns);
-                self.edits.attach.push((router, reference));
+                self.edits.attach.push(((ROUTER, router, "policies"), reference));
                 continue;
             };
             self.update(uuid, name, present, columns);
@@ -230,7 +174,7 @@ impl<'a> Draft<'a> {
                 self.structural = true;
                 self.note::<RouterPolicy>("move", name, &format!(" to the router {}", wanted.router));
                 self.detach(uuid);
-                self.edits.attach.push((router, uuid.into()));
+                self.edits.attach.push(((ROUTER, router, "policies"), uuid.into()));
             }
         }
         for (uuid, present) in surplus {
@@ -239,8 +183,8 @@ impl<'a> Draft<'a> {
             self.detach(uuid);
         }
         if let Some(router) = target.filter(|_| self.structural) {
-            let by_name = vec![Condition::equals("name", Datum::one(&wanted.router))];
-            self.edits.guards.push(Operation::expect(ROUTER, by_name, [(router, Row::new())]));
+            let name = Row::from([("name".into(), Datum::one(&wanted.router))]);
+            self.edits.guards.push(Operation::expect(ROUTER, vec![Condition::row(router)], [(router, name)]));
         }
         Ok(())
     }
@@ -264,7 +208,7 @@ impl<'a> Draft<'a> {
         };
         let mut columns = self.columns(&RouterPolicy {
             priority: policy.priority,
-            expression: policy.expression.clone(),
+            expression: policy.expression.to_string(),
             action: action.to_owned(),
             nexthops: next_hops.iter().map(IpAddr::to_string).collect(),
             labels: Labels::of_policy(self.owner, &policy.name),
@@ -279,7 +223,7 @@ impl<'a> Draft<'a> {
         for router in self.northbound.routing.policies.parents(policy) {
             let holds = vec![Condition::row(router), Condition::includes("policies", Datum::one(policy))];
             self.edits.guards.push(Operation::expect(ROUTER, holds, [(router, Row::new())]));
-            self.edits.detach.push((router, policy));
+            self.edits.detach.push(((ROUTER, router, "policies"), policy));
         }
     }
 
@@ -295,7 +239,7 @@ impl<'a> Draft<'a> {
         if let Some(owner) = self.earlier.claims.get(&claim) {
             return Err(taken(owner.clone()));
         }
-        if !self.claims.insert(claim) {
+        if self.edits.claims.insert(claim, self.owner.key.clone()).is_some() {
             return Err(Obstacle::Invalid(format!("the {} row {key:?} is listed twice", R::TABLE)));
         }
         let Some((uuid, present)) = table.find(key) else { return Ok(None) };
@@ -303,8 +247,7 @@ impl<'a> Draft<'a> {
             None => Err(Obstacle::Foreign { table: R::TABLE, key: key.to_owned() }),
             Some(owner) if owner == self.owner.key => Ok(Some((uuid, present))),
             Some(owner) if evict => {
-                let unchanged = [(uuid, present.columns())];
-                self.edits.guards.push(Operation::expect(R::TABLE, vec![Condition::row(uuid)], unchanged));
+                self.guard_row::<R>(uuid, present.columns());
                 self.delete::<R>(uuid, key, &format!(" of {owner}"));
                 Ok(None)
             }
@@ -315,17 +258,16 @@ impl<'a> Draft<'a> {
     fn delete_unclaimed<R: Record>(&mut self, table: &Table<R>) {
         for (uuid, present) in table.of(&self.owner.key) {
             let claim = (R::TABLE, present.key().unwrap_or_default());
-            if !self.claims.contains(&claim) {
+            if !self.edits.claims.contains_key(&claim) {
                 self.delete::<R>(uuid, &claim.1, "");
             }
         }
     }
 
-    /// Requires that the owner has exactly the cached rows in this table.
     fn guard_all<R: Record>(&mut self, table: &Table<R>) {
-        let rows = table.of(&self.owner.key).map(|(uuid, present)| (uuid, self.columns(present)));
-        let guard = Operation::expect(R::TABLE, vec![Labels::owned_by(&self.owner.key)], rows);
-        self.edits.guards.push(guard);
+        for (uuid, present) in table.of(&self.owner.key) {
+            self.guard_row::<R>(uuid, self.columns(present));
+        }
     }
 
     fn columns(&self, record: &impl Record) -> Row {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Owner, OwnerKey};
-use crate::ovsdb::{Condition, Datum};
+use super::Owner;
+use crate::api::Key;
 
 pub(super) const VENDOR: (&str, &str) = ("vendor", "postern");
 /// kube-ovn's sweep of a custom VPC spares policies that have this key.
@@ -36,23 +36,14 @@ impl Labels {
         labels
     }
 
-    /// Selects the rows whose [`Labels::owner`] is `key`.
-    pub fn owned_by(key: &OwnerKey) -> Condition {
-        Condition::includes("external_ids", Datum::map([VENDOR, (GATEWAY, &key.to_string())]))
-    }
-
-    pub fn owner(&self) -> Option<OwnerKey> {
+    pub fn owner(&self) -> Option<Key> {
         self.owner_of(GATEWAY)
     }
 
-    pub fn owner_of(&self, kind: &str) -> Option<OwnerKey> {
+    pub fn owner_of(&self, kind: &str) -> Option<Key> {
         self.0.get(VENDOR.0).filter(|vendor| *vendor == VENDOR.1)?;
         let (namespace, name) = self.0.get(kind)?.split_once('/')?;
-        Some(OwnerKey { namespace: namespace.to_owned(), name: name.to_owned() })
-    }
-
-    pub fn uid(&self) -> &str {
-        self.0.get(UID).map_or("", String::as_str)
+        Some(Key { namespace: namespace.to_owned(), name: name.to_owned() })
     }
 
     pub fn policy_name(&self) -> &str {

@@ -1,21 +1,21 @@
-//! The cache of the northbound database, and the record of what changed in it.
+//! The cache of the northbound database.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
-};
+use std::{cmp::Reverse, collections::BTreeSet, net::IpAddr};
 
 use parking_lot::Mutex;
 
+use ovsdb::{Change, Datum, Replica, Schema, Selection, Uuid};
+
 use super::{
-    Action, Bfd, ForeignPolicy, Owner, OwnerKey, Policy, Port, RouterPort, Rows,
+    Acl, Action, Bfd, Cache, Changes, Direction, ForeignPolicy, Mark, Match, OvnView, Policy, Port, RouterPort, Rows,
+    Term, Verdict,
     record::Record,
     records::{AclRule, AddressSet, BfdSession, PortGroup, QosRule, RouterPolicy},
+    sequence::{GLOBAL, Sequence},
     table::Table,
     topology::{Routing, Switching},
 };
-use crate::ovsdb::{Change, Replica, Schema, Selection, Uuid};
+use crate::api::Key;
 
 pub(super) const ROUTER: &str = "Logical_Router";
 const ROUTER_PORT: &str = "Logical_Router_Port";
@@ -24,27 +24,6 @@ const SWITCH_PORT: &str = "Logical_Switch_Port";
 
 /// Past this many names nobody is taking the changes, as on a standby, and `everything` stands for them.
 const MOST_CHANGES: usize = 50_000;
-
-/// What changed in the cache.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Changes {
-    /// Anything may have changed, and the other fields are empty.
-    pub everything: bool,
-    /// Those whose rows changed, BFD status included.
-    pub owners: BTreeSet<OwnerKey>,
-    /// Logical switch ports that were added, removed or changed.
-    pub ports: BTreeSet<String>,
-    /// The addresses of ports that were removed, each with the name of its switch.
-    pub released: BTreeSet<(String, IpAddr)>,
-    /// Routers that appeared or vanished, or whose ports changed.
-    pub routers: BTreeSet<String>,
-}
-
-impl Changes {
-    fn everything() -> Self {
-        Self { everything: true, ..Self::default() }
-    }
-}
 
 /// The part of the northbound database that gateways depend on.
 #[derive(Debug, Default)]
@@ -57,6 +36,7 @@ pub struct Northbound {
     pub(super) qos: Table<QosRule>,
     pub(super) switching: Switching,
     pub(super) routing: Routing,
+    pub(super) global: Option<(Uuid, Sequence)>,
     /// The optional columns that this server lacks.
     pub(super) absent_columns: Vec<&'static str>,
     changes: Mutex<Changes>,
@@ -71,59 +51,14 @@ impl Northbound {
         !self.routing.ports.rows(name).is_empty()
     }
 
-    pub fn router_port(&self, name: &str) -> Option<RouterPort> {
-        self.routing.port(name)
-    }
-
-    /// The names of a switch's ports that lead to routers.
-    pub fn ports_to_routers(&self, switch: &str) -> Vec<String> {
-        self.switching.router_ports(switch)
-    }
-
-    /// The logical switch port of this name.
-    pub fn port(&self, name: &str) -> Option<Port> {
-        self.switching.port(*self.switching.ports.rows(name).first()?)
+    /// `None` for a database that ovn-northd has never served.
+    pub fn sequence(&self) -> Option<Sequence> {
+        self.global.map(|(_, sequence)| sequence)
     }
 
     /// Every logical switch port with its name, in no particular order.
     pub fn ports(&self) -> impl Iterator<Item = (&str, Port)> {
         self.switching.all()
-    }
-
-    /// Whether the session exists, and OVN forwards to its peer.
-    pub fn bfd_up(&self, logical_port: &str, ip: IpAddr) -> bool {
-        self.bfd.find(&BfdSession::key_of(logical_port, ip)).is_some_and(|(_, session)| session.is_up())
-    }
-
-    /// Everyone who has rows, once for each key and in the order of keys.
-    pub fn owners(&self) -> Vec<Owner> {
-        let sets = self.address_sets.owners().chain(self.port_groups.owners()).chain(self.qos.owners());
-        let owners: BTreeMap<_, _> = sets.chain(self.bfd.owners()).chain(self.policies.owners()).collect();
-        owners.into_iter().map(|(key, uid)| Owner { key: key.clone(), uid: uid.to_owned() }).collect()
-    }
-
-    /// The owner's present rows, [normalized](Rows::normalized). What someone edited into a form that [`Rows`] cannot
-    /// hold is left out, so only [`Transaction::converge`](super::Transaction::converge) can tell that nothing differs.
-    pub fn rows(&self, key: &OwnerKey) -> Option<Rows> {
-        let present = self.address_sets.has_owner(key)
-            || self.port_groups.has_owner(key)
-            || self.qos.has_owner(key)
-            || self.bfd.has_owner(key)
-            || self.policies.has_owner(key);
-        let port_names = |group: &PortGroup| {
-            group.ports.iter().filter_map(|port| self.switching.ports.name(*port)).map(str::to_owned).collect()
-        };
-        let mut routers = self.policies.of(key).flat_map(|(policy, _)| self.routing.policies.parents(policy));
-        let rows = Rows {
-            router: routers.find_map(|router| self.routing.routers.name(router)).unwrap_or_default().to_owned(),
-            address_sets: self.address_sets.of(key).map(|(_, set)| (set.name.clone(), set.networks())).collect(),
-            port_groups: self.port_groups.of(key).map(|(_, group)| (group.name.clone(), port_names(group))).collect(),
-            bfd: self.bfd.of(key).filter_map(|(_, session)| bfd(session)).collect(),
-            policies: self.policies.of(key).filter_map(|(_, record)| policy(record)).collect(),
-            acls: self.acls_of(key),
-            marks: self.marks_of(key),
-        };
-        present.then(|| rows.normalized())
     }
 
     /// The policies on a router that are not ours, highest priority first.
@@ -145,7 +80,119 @@ impl Northbound {
         policies
     }
 
-    pub(super) fn take_changes(&self) -> Changes {
+    /// A change of members alone is the frequent one, and concerns only those ports.
+    fn apply_port_group(&mut self, uuid: Uuid, change: Change) {
+        let changes = self.changes.get_mut();
+        let toggled = match &change {
+            Change::Modify(row) if row.len() == 1 => row.get("ports").cloned(),
+            _ => None,
+        };
+        let mut owners = BTreeSet::new();
+        self.port_groups.apply(uuid, change, if toggled.is_some() { &mut owners } else { &mut changes.owners });
+        if let Some(owner) = owners.pop_first() {
+            let names = toggled.into_iter().flat_map(Datum::uuids).filter_map(|port| self.switching.ports.name(port));
+            changes.members.entry(owner).or_default().extend(names.map(str::to_owned));
+        }
+    }
+
+    fn acls_of(&self, owner: &Key) -> Vec<Acl> {
+        let acl = |group: &str, rule: &AclRule| {
+            Some(Acl {
+                name: rule.labels.policy_name().into(),
+                port_group: group.into(),
+                direction: [Direction::FromLport, Direction::ToLport]
+                    .into_iter()
+                    .find(|it| it.as_str() == rule.direction)?,
+                priority: rule.priority,
+                expression: rule.expression.clone(),
+                verdict: [Verdict::Pass, Verdict::Drop, Verdict::AllowRelated]
+                    .into_iter()
+                    .find(|it| it.as_str() == rule.action)?,
+                label: rule.label.try_into().ok()?,
+            })
+        };
+        let held = self.port_groups.of(owner).flat_map(|(_, group)| group.acls.iter().map(|uuid| (&group.name, *uuid)));
+        held.filter_map(|(group, uuid)| acl(group, self.acls.get(uuid)?)).collect()
+    }
+
+    fn marks_of(&self, owner: &Key) -> Vec<Mark> {
+        let mark = |(uuid, rule): (Uuid, &QosRule)| {
+            let switches = self.switching.qos.parents(uuid).filter_map(|switch| self.switching.switches.name(switch));
+            Some(Mark {
+                name: rule.labels.policy_name().into(),
+                switches: switches.map(Into::into).collect(),
+                expression: rule.expression.clone(),
+                value: (*rule.action.get("mark")?).try_into().ok()?,
+            })
+        };
+        self.qos.of(owner).filter_map(mark).collect()
+    }
+}
+
+impl OvnView for Northbound {
+    fn port(&self, name: &str) -> Option<Port> {
+        self.switching.port(*self.switching.ports.rows(name).first()?)
+    }
+
+    fn ports_on(&self, switch: &str) -> Vec<String> {
+        self.switching.ports_on(switch)
+    }
+
+    fn ports_to_routers(&self, switch: &str, _: &str) -> Vec<String> {
+        self.switching.router_ports(switch)
+    }
+
+    fn router_port(&self, name: &str) -> Option<RouterPort> {
+        self.routing.port(name)
+    }
+
+    fn is_session_up(&self, router_port: &str, peer: IpAddr) -> bool {
+        self.bfd.find(&BfdSession::key_of(router_port, peer)).is_some_and(|(_, session)| session.is_up())
+    }
+
+    fn actions(&self, gateway: &Key) -> Vec<Action> {
+        let never = Term::Never.to_string();
+        self.policies.of(gateway).filter(|(_, it)| it.expression != never).filter_map(|(_, it)| action(it)).collect()
+    }
+
+    fn shows_rows(&self) -> bool {
+        true
+    }
+
+    fn rows(&self, key: &Key) -> Option<Rows> {
+        let present = self.address_sets.has_owner(key)
+            || self.port_groups.has_owner(key)
+            || self.qos.has_owner(key)
+            || self.bfd.has_owner(key)
+            || self.policies.has_owner(key);
+        let port_names = |group: &PortGroup| {
+            group.ports.iter().filter_map(|port| self.switching.ports.name(*port)).map(str::to_owned).collect()
+        };
+        let mut routers = self.policies.of(key).flat_map(|(policy, _)| self.routing.policies.parents(policy));
+        let rows = Rows {
+            router: routers.find_map(|router| self.routing.routers.name(router)).unwrap_or_default().to_owned(),
+            address_sets: self.address_sets.of(key).map(|(_, set)| (set.name.clone(), set.networks())).collect(),
+            port_groups: self.port_groups.of(key).map(|(_, group)| (group.name.clone(), port_names(group))).collect(),
+            bfd: self.bfd.of(key).filter_map(|(_, session)| bfd(session)).collect(),
+            policies: self.policies.of(key).filter_map(|(_, record)| policy(record)).collect(),
+            acls: self.acls_of(key),
+            marks: self.marks_of(key),
+        };
+        present.then(|| rows.normalized())
+    }
+
+    fn owners(&self) -> Vec<Key> {
+        let sets = self.address_sets.owners().chain(self.port_groups.owners()).chain(self.qos.owners());
+        let owners: BTreeSet<_> = sets.chain(self.bfd.owners()).chain(self.policies.owners()).collect();
+        owners.into_iter().cloned().collect()
+    }
+}
+
+impl Cache for Northbound {
+    const LOCK: &'static str = "postern";
+    type Changes = Changes;
+
+    fn take_changes(&self) -> Changes {
         std::mem::take(&mut self.changes.lock())
     }
 }
@@ -161,17 +208,20 @@ fn bfd(session: &BfdSession) -> Option<Bfd> {
     })
 }
 
-fn policy(record: &RouterPolicy) -> Option<Policy> {
-    let action = match record.action.as_str() {
-        "drop" => Action::Drop,
-        "reroute" => Action::Reroute {
+fn action(record: &RouterPolicy) -> Option<Action> {
+    match record.action.as_str() {
+        "drop" => Some(Action::Drop),
+        "reroute" => Some(Action::Reroute {
             next_hops: record.nexthops.iter().filter_map(|hop| hop.parse().ok()).collect(),
             bfd: !record.bfd_sessions.is_empty(),
-        },
-        _ => return None,
-    };
-    let name = record.labels.policy_name().to_owned();
-    Some(Policy { name, priority: record.priority, expression: record.expression.clone(), action })
+        }),
+        _ => None,
+    }
+}
+
+fn policy(record: &RouterPolicy) -> Option<Policy> {
+    let (name, expression) = (record.labels.policy_name().to_owned(), record.expression.parse::<Match>().ok()?);
+    Some(Policy { name, priority: record.priority, expression, action: action(record)? })
 }
 
 impl Replica for Northbound {
@@ -187,6 +237,7 @@ impl Replica for Northbound {
             (RouterPolicy::TABLE, [RouterPolicy::COLUMNS, &optional].concat()),
             (AclRule::TABLE, AclRule::COLUMNS.to_vec()),
             (QosRule::TABLE, QosRule::COLUMNS.to_vec()),
+            (GLOBAL, Sequence::COLUMNS.to_vec()),
             (ROUTER, vec!["name", "ports", "policies"]),
             (ROUTER_PORT, vec!["name", "status"]),
             (SWITCH, vec!["name", "ports", "qos_rules"]),
@@ -206,8 +257,9 @@ impl Replica for Northbound {
     fn apply(&mut self, table: &str, uuid: Uuid, change: Change) {
         let changes = self.changes.get_mut();
         match table {
+            GLOBAL => Sequence::apply(&mut self.global, uuid, change),
             AddressSet::TABLE => self.address_sets.apply(uuid, change, &mut changes.owners),
-            PortGroup::TABLE => self.port_groups.apply(uuid, change, &mut changes.owners),
+            PortGroup::TABLE => self.apply_port_group(uuid, change),
             BfdSession::TABLE => self.bfd.apply(uuid, change, &mut changes.owners),
             RouterPolicy::TABLE => self.policies.apply(uuid, change, &mut changes.owners),
             AclRule::TABLE => self.acls.apply(uuid, change, &mut changes.owners),
@@ -225,7 +277,12 @@ impl Replica for Northbound {
             }
             _ => {}
         }
-        let count = changes.owners.len() + changes.ports.len() + changes.released.len() + changes.routers.len();
+        let changes = self.changes.get_mut();
+        let count = changes.owners.len()
+            + changes.members.len()
+            + changes.ports.len()
+            + changes.released.len()
+            + changes.routers.len();
         if changes.everything || count > MOST_CHANGES {
             *changes = Changes::everything();
         }

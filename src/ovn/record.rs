@@ -2,11 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{
-    OwnerKey,
-    labels::{GATEWAY, Labels},
-};
-use crate::ovsdb::{Atom, Datum, Row, Uuid};
+use super::labels::{GATEWAY, Labels};
+use crate::api::Key;
+use ovsdb::{Atom, Datum, Row, Uuid};
 
 /// A row of a table that holds rows of ours.
 pub(super) trait Record: Default {
@@ -21,7 +19,7 @@ pub(super) trait Record: Default {
 
     fn labels(&self) -> &Labels;
 
-    fn owner(&self) -> Option<OwnerKey> {
+    fn owner(&self) -> Option<Key> {
         self.labels().owner_of(Self::OWNER)
     }
 
@@ -56,7 +54,7 @@ macro_rules! columns {
     ) => {
         const COLUMNS: &'static [&'static str] = &[$($set,)+ $($($watched,)+)?];
 
-        fn patch(&mut self, column: &str, difference: $crate::ovsdb::Datum) {
+        fn patch(&mut self, column: &str, difference: ovsdb::Datum) {
             use $crate::ovn::record::Column;
             match column {
                 $($set => self.$set_field.patch(difference),)+
@@ -70,9 +68,9 @@ macro_rules! columns {
             &self.labels
         }
 
-        fn columns(&self) -> $crate::ovsdb::Row {
+        fn columns(&self) -> ovsdb::Row {
             use $crate::ovn::record::Column;
-            $crate::ovsdb::Row::from([
+            ovsdb::Row::from([
                 $(($set.into(), self.$set_field.datum()),)+
                 $($(($unwatched.into(), self.$unwatched_field.datum()),)+)?
             ])
@@ -83,7 +81,7 @@ pub(super) use columns;
 
 /// A field that holds a column.
 pub(super) trait Column {
-    /// Takes in a difference, in the form that [`crate::ovsdb::Change::Modify`] describes.
+    /// Takes in a difference, in the form that [`ovsdb::Change::Modify`] describes.
     fn patch(&mut self, difference: Datum);
     fn datum(&self) -> Datum;
 }

@@ -11,7 +11,7 @@ use super::{
     labels::Labels,
     record::{Record, columns},
 };
-use crate::ovsdb::{Atom, Uuid};
+use ovsdb::{Atom, Uuid};
 
 /// A row that is a name and a set of members.
 pub(super) trait Collection: Record {

@@ -2,30 +2,19 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     net::IpAddr,
 };
 
 use ipnet::IpNet;
 use serde::Serialize;
 
-/// The gateway that a row belongs to.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub struct OwnerKey {
-    pub namespace: String,
-    pub name: String,
-}
-
-impl fmt::Display for OwnerKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
-}
+use super::Match;
+use crate::api::Key;
 
 /// One incarnation of a gateway.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Owner {
-    pub key: OwnerKey,
+    pub key: Key,
     pub uid: String,
 }
 
@@ -86,8 +75,7 @@ pub struct Policy {
     /// What identifies the policy among its owner's while its other fields change.
     pub name: String,
     pub priority: u16,
-    /// The `match` column.
-    pub expression: String,
+    pub expression: Match,
     pub action: Action,
 }
 
@@ -102,6 +90,19 @@ pub enum Action {
         bfd: bool,
     },
 }
+
+impl Action {
+    /// None for a drop.
+    pub fn next_hops(&self) -> &[IpAddr] {
+        match self {
+            Self::Drop => &[],
+            Self::Reroute { next_hops, .. } => next_hops,
+        }
+    }
+}
+
+/// For some port groups, whether each of some ports is a member. It says nothing of other ports.
+pub type Members = BTreeMap<String, BTreeMap<String, bool>>;
 
 /// An ACL. It applies on every switch where its port group has a port.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -2,23 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ovsdb::{Atom, Uuid};
+
 use super::{
-    Acl, Direction, Mark, Northbound, Obstacle, OwnerKey, Rows, Verdict,
-    converge::Draft,
+    Acl, Direction, Mark, Northbound, Obstacle, Rows,
+    draft::Draft,
     labels::Labels,
     northbound::SWITCH,
     record::Record,
     records::{AclRule, QosRule},
     table::Table,
 };
-use crate::ovsdb::{Atom, Condition, Datum, Mutation, Operation, Uuid};
 
 /// Ahead of network policies, which are in tier 2. kube-ovn moves every ACL of tier 0 there when it starts.
 const TIER: i64 = 1;
 /// Only one rule applies to a packet, and ours decide where it goes.
 const MARK_PRIORITY: u16 = 32000;
 
-impl Draft<'_> {
+impl Draft<'_, Northbound> {
     /// Returns what the `acls` column of each port group should hold.
     pub fn acls<'r>(&mut self, wanted: &'r Rows) -> Result<BTreeMap<&'r str, Vec<Atom>>, Obstacle> {
         let mut groups: BTreeMap<&str, Vec<Atom>> = BTreeMap::new();
@@ -46,6 +47,7 @@ impl Draft<'_> {
     /// Switches that OVN lacks are left out.
     pub fn marks(&mut self, wanted: &[Mark]) {
         let Northbound { qos, switching, .. } = self.northbound;
+        let rules_of = |switch| (SWITCH, switch, "qos_rules");
         let mut surplus: BTreeMap<Uuid, _> = qos.of(&self.owner.key).collect();
         for Mark { name, switches, expression, value } in wanted {
             let mut missing: BTreeSet<Uuid> =
@@ -69,14 +71,14 @@ impl Draft<'_> {
                     self.note::<QosRule>("change", name, &format!(": switches +{} -{}", missing.len(), extra.len()));
                     self.guard_unchanged(qos, uuid);
                 }
-                self.edit_switches(extra, Mutation::delete, &reference);
+                self.edits.detach.extend(extra.into_iter().map(|switch| (rules_of(switch), uuid)));
             }
-            self.edit_switches(missing, Mutation::insert, &reference);
+            self.edits.attach.extend(missing.into_iter().map(|switch| (rules_of(switch), reference.clone())));
         }
         for (uuid, present) in surplus {
             self.note::<QosRule>("delete", present.labels.policy_name(), "");
             self.guard_unchanged(qos, uuid);
-            self.edit_switches(switching.qos.parents(uuid), Mutation::delete, &uuid.into());
+            self.edits.detach.extend(switching.qos.parents(uuid).map(|switch| (rules_of(switch), uuid)));
         }
     }
 
@@ -95,52 +97,8 @@ impl Draft<'_> {
     }
 
     fn guard_unchanged<R: Record>(&mut self, table: &Table<R>, uuid: Uuid) {
-        let cached = table.get(uuid).map(|row| (uuid, row.columns()));
-        self.edits.guards.push(Operation::expect(R::TABLE, vec![Condition::row(uuid)], cached));
-    }
-
-    fn edit_switches(
-        &mut self,
-        switches: impl IntoIterator<Item = Uuid>,
-        mutation: fn(&'static str, Datum) -> Mutation,
-        rule: &Atom,
-    ) {
-        let edit = |switch| Operation::mutate(SWITCH, switch, vec![mutation("qos_rules", Datum::one(rule.clone()))]);
-        self.edits.writes.extend(switches.into_iter().map(edit));
-    }
-}
-
-impl Northbound {
-    pub(super) fn acls_of(&self, owner: &OwnerKey) -> Vec<Acl> {
-        let acl = |group: &str, rule: &AclRule| {
-            Some(Acl {
-                name: rule.labels.policy_name().into(),
-                port_group: group.into(),
-                direction: [Direction::FromLport, Direction::ToLport]
-                    .into_iter()
-                    .find(|it| it.as_str() == rule.direction)?,
-                priority: rule.priority,
-                expression: rule.expression.clone(),
-                verdict: [Verdict::Pass, Verdict::Drop, Verdict::AllowRelated]
-                    .into_iter()
-                    .find(|it| it.as_str() == rule.action)?,
-                label: rule.label.try_into().ok()?,
-            })
-        };
-        let held = self.port_groups.of(owner).flat_map(|(_, group)| group.acls.iter().map(|uuid| (&group.name, *uuid)));
-        held.filter_map(|(group, uuid)| acl(group, self.acls.get(uuid)?)).collect()
-    }
-
-    pub(super) fn marks_of(&self, owner: &OwnerKey) -> Vec<Mark> {
-        let mark = |(uuid, rule): (Uuid, &QosRule)| {
-            let switches = self.switching.qos.parents(uuid).filter_map(|switch| self.switching.switches.name(switch));
-            Some(Mark {
-                name: rule.labels.policy_name().into(),
-                switches: switches.map(Into::into).collect(),
-                expression: rule.expression.clone(),
-                value: (*rule.action.get("mark")?).try_into().ok()?,
-            })
-        };
-        self.qos.of(owner).filter_map(mark).collect()
+        if let Some(row) = table.get(uuid) {
+            self.guard_row::<R>(uuid, row.columns());
+        }
     }
 }

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use super::{OwnerKey, record::Record};
-use crate::ovsdb::{Change, Uuid};
+use super::record::Record;
+use crate::api::Key;
+use ovsdb::{Change, Uuid};
 
 #[derive(Debug, Default)]
 pub(super) struct Table<R> {
     /// Boxed, because a hash map keeps up to half of its slots empty.
     rows: HashMap<Uuid, Box<R>>,
-    by_owner: BTreeMap<OwnerKey, BTreeSet<Uuid>>,
+    by_owner: BTreeMap<Key, BTreeSet<Uuid>>,
     by_key: HashMap<String, Uuid>,
     /// Foreign rows whose members were not kept: network policies can have a great many.
     partial: HashSet<Uuid>,
@@ -19,7 +20,7 @@ pub(super) struct Table<R> {
 
 impl<R: Record> Table<R> {
     /// Applies a change, and adds the row's owners before and after it to `touched`.
-    pub fn apply(&mut self, uuid: Uuid, change: Change, touched: &mut BTreeSet<OwnerKey>) {
+    pub fn apply(&mut self, uuid: Uuid, change: Change, touched: &mut BTreeSet<Key>) {
         let mut record = self.remove(uuid, touched).unwrap_or_default();
         let (Change::Insert(columns) | Change::Modify(columns)) = change else {
             self.partial.remove(&uuid);
@@ -41,7 +42,7 @@ impl<R: Record> Table<R> {
         self.rows.insert(uuid, record);
     }
 
-    fn remove(&mut self, uuid: Uuid, touched: &mut BTreeSet<OwnerKey>) -> Option<Box<R>> {
+    fn remove(&mut self, uuid: Uuid, touched: &mut BTreeSet<Key>) -> Option<Box<R>> {
         let record = self.rows.remove(&uuid)?;
         // Another row of the same transaction may have taken the key already.
         if let Some(key) = record.key().filter(|key| self.by_key.get(key) == Some(&uuid)) {
@@ -69,16 +70,15 @@ impl<R: Record> Table<R> {
         Some((uuid, self.get(uuid)?))
     }
 
-    pub fn of<'a>(&'a self, owner: &OwnerKey) -> impl Iterator<Item = (Uuid, &'a R)> + use<'a, R> {
+    pub fn of<'a>(&'a self, owner: &Key) -> impl Iterator<Item = (Uuid, &'a R)> + use<'a, R> {
         self.by_owner.get(owner).into_iter().flatten().filter_map(|uuid| Some((*uuid, self.get(*uuid)?)))
     }
 
-    /// Each owner, with the UID on one of its rows.
-    pub fn owners(&self) -> impl Iterator<Item = (&OwnerKey, &str)> {
-        self.by_owner.iter().filter_map(|(key, rows)| Some((key, self.get(*rows.first()?)?.labels().uid())))
+    pub fn owners(&self) -> impl Iterator<Item = &Key> {
+        self.by_owner.keys()
     }
 
-    pub fn has_owner(&self, owner: &OwnerKey) -> bool {
+    pub fn has_owner(&self, owner: &Key) -> bool {
         self.by_owner.contains_key(owner)
     }
 }

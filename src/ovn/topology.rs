@@ -7,10 +7,10 @@ use std::{
 };
 
 use super::{
-    Changes,
+    changes::Changes,
     record::{Column, toggle},
 };
-use crate::ovsdb::{Change, Datum, Row, Uuid};
+use ovsdb::{Change, Datum, Row, Uuid};
 
 /// A logical switch port.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,18 +29,24 @@ pub struct RouterPort {
     pub chassis: Option<String>,
 }
 
-/// The references in one column of a table, as (child, parent) pairs.
+/// The references in one column of a table.
 #[derive(Debug, Default)]
-pub(super) struct References(BTreeSet<(Uuid, Uuid)>);
+pub(super) struct References {
+    by_child: BTreeSet<(Uuid, Uuid)>,
+    by_parent: BTreeSet<(Uuid, Uuid)>,
+}
+
+fn paired_with(pairs: &BTreeSet<(Uuid, Uuid)>, first: Uuid) -> impl Iterator<Item = Uuid> {
+    pairs.range((first, Uuid::MIN)..=(first, Uuid::MAX)).map(|(_, second)| *second)
+}
 
 impl References {
     pub fn parents(&self, child: Uuid) -> impl Iterator<Item = Uuid> {
-        self.0.range((child, Uuid::MIN)..=(child, Uuid::MAX)).map(|(_, parent)| *parent)
+        paired_with(&self.by_child, child)
     }
 
-    /// This looks at every pair, so it is for rare events.
     pub fn children(&self, parent: Uuid) -> Vec<Uuid> {
-        self.0.iter().filter(|pair| pair.1 == parent).map(|(child, _)| *child).collect()
+        paired_with(&self.by_parent, parent).collect()
     }
 
     /// Follows a change to the parent's `column`, and returns the children that came or went.
@@ -51,7 +57,8 @@ impl References {
             }
             Change::Delete => self.children(parent),
         };
-        toggle(&mut self.0, children.iter().map(|child| (*child, parent)));
+        toggle(&mut self.by_child, children.iter().map(|child| (*child, parent)));
+        toggle(&mut self.by_parent, children.iter().map(|child| (parent, *child)));
         children
     }
 }
@@ -141,6 +148,8 @@ pub(super) struct Switching {
     pub qos: References,
     /// The ports of type `router`.
     to_routers: BTreeSet<Uuid>,
+    /// The same as (switch, port) pairs.
+    to_routers_by_switch: BTreeSet<(Uuid, Uuid)>,
 }
 
 impl Switching {
@@ -160,20 +169,30 @@ impl Switching {
 
     /// The names of a switch's ports that lead to routers.
     pub fn router_ports(&self, switch: &str) -> Vec<String> {
-        let switches = self.switches.rows(switch);
-        let ports =
-            self.to_routers.iter().filter(|port| self.membership.parents(**port).any(|it| switches.contains(&it)));
-        ports.filter_map(|port| self.ports.name(*port)).map(str::to_owned).collect()
+        self.names(self.switches.rows(switch).iter().flat_map(|it| paired_with(&self.to_routers_by_switch, *it)))
+    }
+
+    pub fn ports_on(&self, switch: &str) -> Vec<String> {
+        self.names(self.switches.rows(switch).iter().flat_map(|switch| self.membership.children(*switch)))
+    }
+
+    fn names(&self, ports: impl Iterator<Item = Uuid>) -> Vec<String> {
+        ports.filter_map(|port| self.ports.name(port)).map(str::to_owned).collect()
+    }
+
+    fn set_leads_to_router(&mut self, port: Uuid, leads: bool) {
+        if self.to_routers.contains(&port) != leads {
+            toggle(&mut self.to_routers, [port].into_iter());
+            toggle(&mut self.to_routers_by_switch, self.membership.parents(port).map(|switch| (switch, port)));
+        }
     }
 
     pub fn apply_port(&mut self, uuid: Uuid, mut change: Change, changes: &mut Changes) {
         let mut names = self.ports.apply(uuid, &mut change);
         match change {
             Change::Insert(mut row) | Change::Modify(mut row) => {
-                match row.remove("type").map(Datum::string) {
-                    Some(Some(kind)) if kind == "router" => drop(self.to_routers.insert(uuid)),
-                    Some(_) => drop(self.to_routers.remove(&uuid)),
-                    None => {}
+                if let Some(kind) = row.remove("type") {
+                    self.set_leads_to_router(uuid, kind.string().is_some_and(|kind| kind == "router"));
                 }
                 if self.details.entry(uuid).or_default().patch(row) && names.is_empty() {
                     names.extend(self.ports.name(uuid).map(str::to_owned));
@@ -182,7 +201,7 @@ impl Switching {
             Change::Delete => {
                 self.membership.parents(uuid).for_each(|switch| self.release(uuid, switch, changes));
                 self.details.remove(&uuid);
-                self.to_routers.remove(&uuid);
+                self.set_leads_to_router(uuid, false);
             }
         }
         changes.ports.extend(names);
@@ -191,6 +210,8 @@ impl Switching {
     /// Returns the `QoS` rules that the switch gained or lost.
     pub fn apply_switch(&mut self, uuid: Uuid, mut change: Change, changes: &mut Changes) -> Vec<Uuid> {
         let mut ports = self.membership.apply(uuid, "ports", &mut change);
+        let to_routers = ports.iter().filter(|port| self.to_routers.contains(port));
+        toggle(&mut self.to_routers_by_switch, to_routers.map(|port| (uuid, *port)));
         for port in ports.iter().filter(|port| !self.membership.parents(**port).any(|switch| switch == uuid)) {
             self.release(*port, uuid, changes);
         }

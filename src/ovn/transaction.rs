@@ -1,52 +1,28 @@
 //! The changes of many owners, gathered into one atomic write.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
-use ipnet::IpNet;
+use ovsdb::{Atom, Datum, Mutation, Operation};
 
 use super::{
-    Northbound, Owner, OwnerKey, Rows,
-    converge::{Draft, Edits},
-    northbound::ROUTER,
+    Members, Northbound, Obstacle, Owner, Rows,
+    draft::{Draft, Edits, Parent},
+    sequence::{GLOBAL, Sequence},
 };
-use crate::ovsdb::{Atom, Datum, Mutation, Operation, Uuid};
-
-/// Why an owner's rows cannot be written.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Obstacle {
-    #[error("OVN has no logical router {0:?}; check that the VPC exists and is ready")]
-    MissingRouter(String),
-    #[error("OVN has several logical routers named {0:?}; remove all but one")]
-    AmbiguousRouter(String),
-    #[error("OVN's {table} row {key:?} was not made by Postern; remove it, or whatever made it")]
-    Foreign { table: &'static str, key: String },
-    #[error("OVN's {table} row {key:?} is in use by the gateway {owner}")]
-    Taken { table: &'static str, key: String, owner: OwnerKey },
-    #[error("OVN's {table} row {key:?} belongs to the Network {owner}; choose another name")]
-    NameInUse { table: &'static str, key: String, owner: OwnerKey },
-    #[error(
-        "OVN already has a switch {switch:?} with {found}, so it is left alone; choose another name, or give the \
-         Network that subnet and gateway to adopt it"
-    )]
-    Unlike { switch: String, found: String },
-    #[error("the switch {switch:?} still has ports attached, such as {port:?}; remove their pods first")]
-    Occupied { switch: String, port: String },
-    #[error("{subnet} overlaps {other} of the router's port {port:?}; choose another range")]
-    Overlap { subnet: IpNet, other: IpNet, port: String },
-    #[error("the plan is invalid: {0}")]
-    Invalid(String),
-}
+use crate::api::Key;
 
 /// Guarded operations that commit together or not at all.
 #[derive(Debug, Default)]
 pub struct Transaction {
-    pub(super) owners: BTreeSet<OwnerKey>,
-    /// Who has which unique key of which table once this commits.
-    pub(super) claims: HashMap<(&'static str, String), OwnerKey>,
-    pub(super) edits: Edits,
+    owners: BTreeSet<Key>,
+    edits: Edits,
 }
 
 impl Transaction {
+    pub(super) fn of(edits: Edits) -> Self {
+        Self { edits, ..Self::default() }
+    }
+
     /// Adds what turns the owner's present rows into `wanted`; on an error, adds nothing. Rows are the owner's by its
     /// key, whatever UID they carry, so `Rows::default()` removes them all. Ports that OVN lacks are left out of groups.
     ///
@@ -56,44 +32,56 @@ impl Transaction {
         if self.owners.contains(&owner.key) {
             return Err(Obstacle::Invalid(format!("{} is in this transaction twice", owner.key)));
         }
-        let (edits, claims) = Draft::new(self, northbound, owner).converge(wanted)?;
+        let edits = Draft::new(&self.edits, northbound, owner).converge(wanted)?;
         self.owners.insert(owner.key.clone());
-        self.claims.extend(claims.into_iter().map(|claim| (claim, owner.key.clone())));
         self.edits.append(edits);
         Ok(())
+    }
+
+    /// Like [`converge`](Self::converge), where only some ports' membership may differ. It costs what `wanted` lists.
+    /// Groups that the owner does not have are left out.
+    pub fn converge_members(&mut self, northbound: &Northbound, owner: &Owner, wanted: &Members) {
+        let edits = Draft::new(&self.edits, northbound, owner).converge_members(wanted);
+        self.edits.append(edits);
+    }
+
+    /// Raises [`Sequence::requested`], as `ovn-nbctl --wait` does.
+    pub fn request_progress(&mut self, northbound: &Northbound) {
+        let raise = |(uuid, _)| Operation::mutate(GLOBAL, uuid, vec![Mutation::increment(Sequence::COLUMNS[0])]);
+        self.edits.writes.extend(northbound.global.map(raise));
     }
 
     /// For an owner whose rows are to stay as they are: removes only the BFD sessions of ports that are gone. Some
     /// releases of ovn-northd crash on such a row, and the others report it as up for ever.
     pub fn prune(&mut self, northbound: &Northbound, owner: &Owner) {
-        let edits = Draft::new(self, northbound, owner).prune();
+        let edits = Draft::new(&self.edits, northbound, owner).prune();
         self.edits.append(edits);
     }
 
-    /// Whether nothing differs.
+    /// Whether there is nothing to send.
     pub fn is_empty(&self) -> bool {
-        self.edits.notes.is_empty()
+        self.edits.notes.is_empty() && self.edits.writes.is_empty()
     }
 
     /// One line for each row that changes.
-    pub fn describe(&self) -> Vec<String> {
-        self.edits.notes.clone()
+    pub fn describe(&self) -> &[String] {
+        &self.edits.notes
     }
 
     /// Every guard goes ahead of every write, because guards describe the cache, which has none of the writes.
-    pub(super) fn into_operations(self, lock: Option<&'static str>) -> Vec<Operation> {
+    pub fn into_operations(self, lock: Option<&'static str>) -> Vec<Operation> {
         let Edits { guards, writes, attach, detach, .. } = self.edits;
-        let mut routers: BTreeMap<Uuid, (Vec<Atom>, Vec<Atom>)> = BTreeMap::new();
-        for (router, policy) in attach {
-            routers.entry(router).or_default().0.push(policy);
+        // A mutation costs the server the whole column, so each column gets one.
+        let mut parents: BTreeMap<Parent, (Vec<Atom>, Vec<Atom>)> = BTreeMap::new();
+        for (parent, row) in attach {
+            parents.entry(parent).or_default().0.push(row);
         }
-        for (router, policy) in detach {
-            routers.entry(router).or_default().1.push(policy.into());
+        for (parent, row) in detach {
+            parents.entry(parent).or_default().1.push(row.into());
         }
-        let references = routers.into_iter().map(|(router, (attach, detach))| {
+        let references = parents.into_iter().map(|((table, row, column), (attach, detach))| {
             let (attach, detach) = (Datum::Set(attach), Datum::Set(detach));
-            let mutations = vec![Mutation::delete("policies", detach), Mutation::insert("policies", attach)];
-            Operation::mutate(ROUTER, router, mutations)
+            Operation::mutate(table, row, vec![Mutation::delete(column, detach), Mutation::insert(column, attach)])
         });
         let preamble = lock.map(Operation::assert_lock).into_iter().chain([Operation::comment("postern")]);
         preamble.chain(guards).chain(writes).chain(references).collect()

@@ -12,12 +12,34 @@ use kube::{Api, Client, api::PostParams};
 use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
+use super::{Watches, describe_error};
+
 /// How long a rival waits after the last renewal that it saw.
 const DURATION_SECONDS: u16 = 15;
 /// How long a leader acts after the start of its last renewal. Less than the duration, to leave a margin.
 const DEADLINE: Duration = Duration::from_secs(10);
 const PERIOD: Duration = Duration::from_secs(2);
 const REQUEST: Duration = Duration::from_secs(4);
+
+#[derive(Debug, thiserror::Error)]
+pub enum LeaseError {
+    #[error("the API server did not answer")]
+    NoAnswer,
+    #[error("a rival wrote the Lease")]
+    Conflict,
+    #[error("the Lease {name} is held by {holder:?}")]
+    HeldByAnother { name: String, holder: String },
+    #[error("{0}")]
+    Api(String),
+}
+
+/// Each call has its own time limit, so that an API server which is slow at every call can still be led.
+async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, LeaseError> {
+    tokio::time::timeout(REQUEST, request).await.map_err(|_| LeaseError::NoAnswer)?.map_err(|error| match error {
+        kube::Error::Api(status) if status.code == 409 => LeaseError::Conflict,
+        other => LeaseError::Api(describe_error(other)),
+    })
+}
 
 /// Whether this process leads.
 #[derive(Clone)]
@@ -51,12 +73,10 @@ impl Leadership {
     }
 
     /// Asks the API server, for a decision that must not rest on a clock which may have stood still.
-    pub async fn confirm(&self) -> Result<(), String> {
-        let lease = tokio::time::timeout(REQUEST, self.api.get(&self.name)).await;
-        let lease = lease.map_err(|_| "the API server did not answer".to_owned())?.map_err(super::explain)?;
-        match holder(&lease.spec.unwrap_or_default()) {
+    pub async fn confirm(&self) -> Result<(), LeaseError> {
+        match holder(&call(self.api.get(&self.name)).await?.spec.unwrap_or_default()) {
             holder if holder == self.identity => Ok(()),
-            holder => Err(format!("the Lease {} is held by {holder:?}", self.name)),
+            holder => Err(LeaseError::HeldByAnother { name: self.name.clone(), holder: holder.into() }),
         }
     }
 }
@@ -67,14 +87,17 @@ pub struct Elector {
     until: watch::Sender<Option<Instant>>,
     /// The Lease as last seen, and since when it has been so.
     seen: Option<(LeaseSpec, Instant)>,
+    /// Its `resourceVersion` as last seen.
+    revision: Option<u64>,
+    watches: Watches,
 }
 
 impl Elector {
-    pub fn new(client: Client, namespace: &str, name: &str, identity: &str) -> Self {
+    pub fn new(client: Client, namespace: &str, name: &str, identity: &str, watches: Watches) -> Self {
         let (until, receiver) = watch::channel(None);
         let api = Api::namespaced(client, namespace);
         let leadership = Leadership { api, name: name.into(), identity: identity.into(), until: receiver };
-        Self { leadership, until, seen: None }
+        Self { leadership, until, seen: None, revision: None, watches }
     }
 
     pub fn leadership(&self) -> Leadership {
@@ -85,37 +108,40 @@ impl Elector {
     pub async fn run(mut self, stop: CancellationToken) {
         while !stop.is_cancelled() {
             let began = Instant::now();
-            match tokio::time::timeout(REQUEST, self.attempt()).await {
-                Ok(Ok(leads)) => {
+            match self.attempt().await {
+                Ok(leads) => {
                     if leads != self.leadership.leads() {
                         tracing::info!(leads, "leadership changed");
                     }
                     self.until.send_replace(leads.then_some(began + DEADLINE));
                 }
-                Ok(Err(kube::Error::Api(status))) if status.code == 409 => tracing::debug!("a rival wrote the Lease"),
-                Ok(Err(error)) => tracing::warn!(error = super::explain(error), "cannot read or write the Lease"),
-                Err(_) => tracing::warn!("the API server did not answer about the Lease"),
+                Err(error @ LeaseError::Conflict) => tracing::debug!("{error}"),
+                Err(error) => tracing::warn!(%error, "cannot read or write the Lease"),
             }
             stop.run_until_cancelled(tokio::time::sleep_until(began + PERIOD)).await;
         }
-        if self.until.send_replace(None).is_some()
-            && !matches!(tokio::time::timeout(REQUEST, self.release()).await, Ok(Ok(())))
-        {
+        if self.until.send_replace(None).is_some() && self.release().await.is_err() {
             tracing::warn!("cannot release the Lease; the standby takes over when it expires");
         }
     }
 
-    async fn attempt(&mut self) -> kube::Result<bool> {
+    async fn attempt(&mut self) -> Result<bool, LeaseError> {
         let Leadership { api, name, identity, .. } = &self.leadership;
-        let Some(mut lease) = api.get_opt(name).await? else {
+        let Some(mut lease) = call(api.get_opt(name)).await? else {
             // Deleting the Lease does not depose its holder, who gets the usual time to make it again.
             if self.seen.as_ref().is_some_and(|(spec, since)| !may_take(spec, identity, since.elapsed())) {
                 return Ok(false);
             }
             let metadata = ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
             let spec = Some(taken(LeaseSpec::default(), identity));
-            return api.create(&PostParams::default(), &Lease { metadata, spec }).await.map(|_| true);
+            return call(api.create(&PostParams::default(), &Lease { metadata, spec })).await.map(|_| true);
         };
+        // The Lease is written every few seconds, so it is the first object to show that etcd has gone back in time.
+        let revision = lease.metadata.resource_version.as_ref().and_then(|text| text.parse().ok());
+        if std::mem::replace(&mut self.revision, revision) > revision {
+            tracing::warn!("the API server's data is older than it was, as after a restore; listing everything again");
+            self.watches.relist();
+        }
         let spec = lease.spec.take().unwrap_or_default();
         let since = self.seen.take().filter(|(seen, _)| *seen == spec).map_or_else(Instant::now, |(_, since)| since);
         self.seen = Some((spec.clone(), since));
@@ -123,15 +149,15 @@ impl Elector {
             return Ok(false);
         }
         lease.spec = Some(taken(spec, identity));
-        api.replace(name, &PostParams::default(), &lease).await.map(|_| true)
+        call(api.replace(name, &PostParams::default(), &lease)).await.map(|_| true)
     }
 
-    async fn release(&self) -> kube::Result<()> {
+    async fn release(&self) -> Result<(), LeaseError> {
         let Leadership { api, name, identity, .. } = &self.leadership;
-        let mut lease = api.get(name).await?;
+        let mut lease = call(api.get(name)).await?;
         if let Some(spec) = lease.spec.as_mut().filter(|spec| holder(spec) == identity) {
             spec.holder_identity = None;
-            api.replace(name, &PostParams::default(), &lease).await?;
+            call(api.replace(name, &PostParams::default(), &lease)).await?;
         }
         Ok(())
     }

@@ -18,7 +18,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{Leadership, Watches};
+use super::{Watches, lease::Leadership, step::Counts};
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
@@ -43,7 +43,7 @@ impl Controllers {
         registry.register("postern_reconciles", "Objects reconciled", this.reconciles.clone());
         registry.register(
             "postern_reconcile_duration_seconds",
-            "Time to plan and commit one batch of changes",
+            "Time to plan one batch of changes",
             this.duration.clone(),
         );
         registry.register("postern_queue_depth", "Objects with writes waiting or under way", this.queue.clone());
@@ -52,13 +52,14 @@ impl Controllers {
         this
     }
 
-    pub fn reconciled(&self, module: &'static str, success: bool) {
-        let result = if success { "success" } else { "error" };
-        self.reconciles.get_or_create(&[("module", module), ("result", result)]).inc();
-    }
-
-    pub fn passed(&self, took: Duration) {
+    pub fn stepped(&self, module: &'static str, took: Duration, counts: Counts) {
+        for (result, count) in [("success", counts.succeeded), ("error", counts.failed)] {
+            if count > 0 {
+                self.reconciles.get_or_create(&[("module", module), ("result", result)]).inc_by(count);
+            }
+        }
         self.duration.observe(took.as_secs_f64());
+        self.queued(module, counts.queued);
     }
 
     pub fn queued(&self, module: &'static str, depth: usize) {

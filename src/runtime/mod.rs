@@ -1,91 +1,49 @@
 //! What every module's controller stands on.
 //!
 //! ```text
-//! API server ──> watch ──> store ──> inbox ──> a module's controller, while `lease` says that it leads
+//! API server ──> watch ──> store ──> control_loop ──> a module's step ──> writes, while `lease` says that it leads
 //!                            └─────> admission, on every replica
 //! ```
+//!
+//! [`step`] is pure. The rest is I/O.
 
-mod apart;
-mod controller;
-mod decoded;
-pub mod events;
+#![allow(clippy::disallowed_methods, reason = "this is where the clock is read")]
+
+mod api_writer;
+mod client;
+mod context;
+mod control_loop;
+mod health;
 mod lease;
-pub mod metrics;
+pub(crate) mod metrics;
 mod module;
 mod observer;
-pub mod operations;
-mod retry;
+pub(crate) mod operations;
+mod ovn_backend;
+pub(crate) mod published;
+mod raw_object;
+mod recorder;
+mod releases;
+mod replicas;
+pub mod step;
 mod store;
+mod thread;
 mod watch;
-mod write;
 
-use kube::{
-    Api, Client,
-    api::{ApiResource, DynamicObject},
-};
-
-pub use self::{
-    apart::apart,
-    controller::{Controller, Need, Plan},
-    lease::{Elector, Leadership},
+pub(crate) use self::{
+    api_writer::perform,
+    context::Runtime,
+    control_loop::Backend,
+    health::{BackendKind, Health, ReplicaStatus},
+    lease::Elector,
     module::{Host, Module},
-    observer::Observer,
-    retry::Retries,
+    ovn_backend::OvnBackend,
+    recorder::Recorder,
+    releases::Releases,
+    replicas::Replicas,
+};
+pub use self::{
+    client::{MANAGER, api, describe_error},
     store::{Inbox, Store},
     watch::{PAGE, Watches},
-    write::{Failure, Verb, Write},
 };
-use crate::api::Kind;
-
-/// The field manager of our writes, and the controller named in our events.
-pub const MANAGER: &str = "postern";
-
-/// How much a module does. Each mode includes the one before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
-pub enum Mode {
-    /// Nothing
-    Off,
-    /// Serve its webhooks
-    Admit,
-    /// Also log what it would change
-    Observe,
-    /// Also make those changes
-    Manage,
-}
-
-/// The parts that modules share.
-#[derive(Clone)]
-pub struct Runtime {
-    pub client: Client,
-    pub store: Store,
-    pub leadership: Leadership,
-    pub events: events::Events,
-    pub metrics: metrics::Controllers,
-}
-
-/// Untyped access to a kind, in one namespace or, for `None`, in all.
-pub fn api(client: &Client, kind: Kind, namespace: Option<&str>) -> Api<DynamicObject> {
-    let resource = ApiResource {
-        group: kind.group.into(),
-        version: kind.version.into(),
-        api_version: kind.api_version(),
-        kind: kind.name.into(),
-        plural: kind.plural.into(),
-    };
-    match namespace {
-        Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
-        None => Api::all_with(client.clone(), &resource),
-    }
-}
-
-/// A client error in words for a user: the API server's own message, or the whole chain of causes.
-pub fn explain(error: kube::Error) -> String {
-    match error {
-        kube::Error::Api(status) => status.message,
-        kube::Error::Service(cause) if cause.to_string().contains("(Connect)") => {
-            let root = anyhow::Chain::new(&*cause).last().map(ToString::to_string).unwrap_or_default();
-            format!("cannot connect to the API server: {root}; check the kubeconfig's context, and the network")
-        }
-        other => format!("{:#}", anyhow::Error::new(other)),
-    }
-}

@@ -4,42 +4,50 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use prometheus_client::registry::Registry;
+use serde_json::Value;
 
-use super::{Controller, Mode, Runtime, Watches, controller};
-use crate::webhook::{Admission, Routes};
+use super::{Backend, BackendKind, Health, Runtime, control_loop, step::Mode, thread::run_on_thread};
+use crate::{
+    ovn::{self, Cache, Link, Ovn},
+    webhook::{Admission, Routes},
+};
 
 /// A module whose flags have been checked.
 pub trait Module {
+    /// As in routes, logs and metrics.
+    fn name(&self) -> &'static str;
+
     fn mode(&self) -> Mode;
 
-    /// Starts its watches, and hands over its webhooks and its controller. Not called in mode `off`.
+    /// What commands need to know in order to reach the module's conclusions.
+    fn settings(&self) -> Value {
+        Value::Null
+    }
+
+    /// Starts its watches, and hands over its webhooks and its backend. Not called in mode `off`.
     fn start(self: Box<Self>, host: &mut Host);
 }
 
-/// What the process offers to its modules.
+/// What the process offers to its modules, and what they have asked of it.
 pub struct Host<'a> {
     pub runtime: &'a Runtime,
-    pub watches: &'a Watches,
     pub registry: &'a mut Registry,
+    pub health: Health,
+    /// None of these may end.
+    pub tasks: Vec<BoxFuture<'static, ()>>,
+    /// Whether any module needs the Lease.
+    pub controls: bool,
     rules: Vec<(&'static str, Arc<dyn Admission>)>,
-    controllers: Vec<BoxFuture<'static, ()>>,
 }
 
 impl<'a> Host<'a> {
-    pub fn new(runtime: &'a Runtime, watches: &'a Watches, registry: &'a mut Registry) -> Self {
-        Self { runtime, watches, registry, rules: Vec::new(), controllers: Vec::new() }
+    pub fn new(runtime: &'a Runtime, registry: &'a mut Registry) -> Self {
+        Self { runtime, registry, health: Health::default(), tasks: Vec::new(), controls: false, rules: Vec::new() }
     }
 
-    /// Starts the modules that are on. Returns the routes with theirs added, and their controllers.
-    pub fn start(mut self, modules: Vec<Box<dyn Module>>, routes: Routes) -> (Routes, Vec<BoxFuture<'static, ()>>) {
-        for module in modules.into_iter().filter(|module| module.mode() > Mode::Off) {
-            module.start(&mut self);
-        }
-        let routes = self
-            .rules
-            .into_iter()
-            .fold(routes, |routes, (module, rules)| routes.admission(&module.replace('_', "-"), rules));
-        (routes, self.controllers)
+    /// Adds the modules' webhooks to `routes`.
+    pub fn routes(&mut self, routes: Routes) -> Routes {
+        self.rules.drain(..).fold(routes, |routes, (module, rules)| routes.admission(&module.replace('_', "-"), rules))
     }
 
     /// Serves `/validate/<module>` and `/mutate/<module>`, with dashes for underscores, which a webhook's path
@@ -48,13 +56,29 @@ impl<'a> Host<'a> {
         self.rules.push((module, Arc::new(rules)));
     }
 
-    /// Runs a controller whenever this process leads.
-    pub fn control(&mut self, mode: Mode, controller: impl Controller) {
-        self.spawn(controller::run(self.runtime.clone(), mode, controller));
+    /// Watches a module's inputs, and runs its step whenever this process leads.
+    pub fn control<B: Backend>(&mut self, mode: Mode, backend: B) {
+        self.runtime.watches.watch(&backend.inputs());
+        self.controls = true;
+        self.health.managed.extend((mode == Mode::Manage).then_some(B::MODULE));
+        self.spawn(run_on_thread(control_loop::run(self.runtime.clone(), mode, backend)));
     }
 
-    /// Runs a loop of the module's own, which must never end, and stands for election on its behalf.
-    pub fn spawn(&mut self, controller: impl Future<Output = ()> + Send + 'static) {
-        self.controllers.push(Box::pin(controller));
+    /// The connection has a thread of its own, because it waits while a step reads the cache.
+    pub fn connect_ovn<C: Cache>(&mut self, config: ovn::Config) -> Ovn<C> {
+        let (ovn, task) = Ovn::new(config);
+        self.spawn(run_on_thread(task));
+        let watched = ovn.clone();
+        self.report(BackendKind::Ovn, move || matches!(watched.link(), Link::Up { .. }));
+        ovn
+    }
+
+    /// Has `/status` tell whether a backend works.
+    pub fn report(&mut self, kind: BackendKind, works: impl Fn() -> bool + Send + Sync + 'static) {
+        self.health.backends.push((kind, Box::new(works)));
+    }
+
+    pub fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.push(Box::pin(task));
     }
 }

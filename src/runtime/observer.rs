@@ -29,7 +29,6 @@ impl Observer {
         if !changes.is_empty() {
             self.logged.insert(key.clone(), changes);
         }
-        self.metrics.reconciled(self.module, true);
         self.metrics.held_back(self.module, self.held_back);
     }
 }

@@ -1,13 +1,15 @@
-//! The plain HTTP port: liveness, readiness and metrics.
+//! The plain HTTP port: liveness, readiness, status and metrics.
 
 use std::sync::Arc;
 
 use axum::{
-    Router,
+    Json, Router,
     http::{StatusCode, header::CONTENT_TYPE},
     routing::get,
 };
 use prometheus_client::{encoding::text::encode, registry::Registry};
+
+use super::ReplicaStatus;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -15,6 +17,7 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 pub fn router(
     registry: Registry,
     obstacle: impl Fn() -> Option<&'static str> + Clone + Send + Sync + 'static,
+    status: impl Fn() -> ReplicaStatus + Clone + Send + Sync + 'static,
 ) -> Router {
     let registry = Arc::new(registry);
     let ready = move || {
@@ -25,5 +28,9 @@ pub fn router(
         let encoded = encode(&mut text, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
         std::future::ready(encoded.map(|()| ([(CONTENT_TYPE, OPEN_METRICS)], text)))
     };
-    Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(ready)).route("/metrics", get(metrics))
+    Router::new()
+        .route("/healthz", get(async || "ok"))
+        .route("/readyz", get(ready))
+        .route("/status", get(move || std::future::ready(Json(status()))))
+        .route("/metrics", get(metrics))
 }

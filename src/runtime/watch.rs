@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, HashSet},
     pin::pin,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::StreamExt;
@@ -13,14 +13,17 @@ use kube::{
     runtime::watcher::{self, Event},
 };
 use parking_lot::Mutex;
+use tokio::{sync::watch, time::Instant};
 
-use super::{Store, decoded::Decoded};
-use crate::api::{Cluster, Kind, View};
+use super::{Store, client::resource, raw_object::RawObject};
+use crate::api::{Filter, Key, Kind, KindLoader};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(5);
-/// A watch that resumes says nothing, so one that has not failed for this long counts as recovered.
+/// A watch that works may say nothing, so one that has not failed for this long counts as recovered.
 const RECOVERED: Duration = Duration::from_secs(15);
+/// How long a list may take before its absence is worth a warning.
+const LIST_WARNING: Duration = Duration::from_secs(3);
 /// The API server ends each watch after this many seconds, which bounds how long a dead one goes unnoticed.
 const WATCH_SECONDS: u32 = 60;
 /// Objects in one page of a list. The client holds a page three times over, and all kinds are listed at once.
@@ -31,129 +34,169 @@ pub struct Watches {
     client: Client,
     store: Store,
     namespace: Option<String>,
-    states: Arc<Mutex<BTreeMap<Kind, State>>>,
+    kinds: Arc<Mutex<BTreeMap<Kind, (KindLoader, watch::Sender<State>)>>>,
 }
 
+#[derive(Clone, Copy, Default)]
 struct State {
     stale_since: Option<Instant>,
-    undecodable: fn(&Cluster) -> usize,
+    /// When the last list that was completed began.
+    listed: Option<Instant>,
+    /// A list that began before this must be repeated.
+    wanted: Option<Instant>,
 }
 
 /// How one watch is doing.
-pub struct Health {
+pub struct WatchHealth {
     pub kind: Kind,
     pub stale: Duration,
     pub undecodable: usize,
 }
 
 impl Watches {
-    pub fn new(client: Client, store: Store) -> Self {
-        Self { client, store, namespace: None, states: Arc::default() }
+    /// With a `namespace`, every watch sees only that one.
+    pub fn new(client: Client, store: Store, namespace: Option<&str>) -> Self {
+        Self { client, store, namespace: namespace.map(Into::into), kinds: Arc::default() }
     }
 
-    /// The same watches, of which new ones see a single namespace. Only for kinds that one module alone reads.
-    #[must_use]
-    pub fn within(&self, namespace: &str) -> Self {
-        Self { namespace: Some(namespace.into()), ..self.clone() }
-    }
-
-    /// Watches a kind whose table is not whole until the cluster serves it.
-    pub fn require<T: View>(&self) -> &Self {
-        self.start::<T>(watcher::Config::default(), false)
-    }
-
-    /// Watches a kind that a cluster may lack, which then counts as having no objects.
-    pub fn allow<T: View>(&self) -> &Self {
-        self.start::<T>(watcher::Config::default(), true)
-    }
-
-    /// Watches the objects of a kind that have `label`.
-    pub fn labelled<T: View>(&self, label: &str) -> &Self {
-        self.start::<T>(watcher::Config::default().labels(label), false)
-    }
-
-    /// Watches one object of a kind.
-    pub fn one<T: View>(&self, (namespace, name): (&str, &str)) -> &Self {
-        let fields = format!("metadata.namespace={namespace},metadata.name={name}");
-        self.start::<T>(watcher::Config::default().fields(&fields), false)
-    }
-
-    pub fn health(&self) -> Vec<Health> {
-        let cluster = self.store.cluster.read();
-        let health = |(kind, state): (&Kind, &State)| Health {
-            kind: *kind,
-            stale: state.stale_since.map(|since| since.elapsed()).unwrap_or_default(),
-            undecodable: (state.undecodable)(&cluster),
-        };
-        self.states.lock().iter().map(health).collect()
-    }
-
-    fn start<T: View>(&self, config: watcher::Config, optional: bool) -> &Self {
-        self.states.lock().entry(T::KIND).or_insert_with(|| {
-            tokio::spawn(self.clone().follow::<T>(config.timeout(WATCH_SECONDS).page_size(PAGE), optional));
-            State { stale_since: Some(Instant::now()), undecodable: |cluster| T::table(cluster).undecodable.len() }
-        });
-        self
-    }
-
-    fn mark<T: View>(&self, stale: bool) {
-        if let Some(state) = self.states.lock().get_mut(&T::KIND) {
-            state.stale_since = stale.then(|| state.stale_since.unwrap_or_else(Instant::now));
+    /// Watches these kinds, unless they are watched already.
+    pub fn watch(&self, loaders: &[KindLoader]) {
+        for loader in loaders {
+            self.kinds.lock().entry(loader.kind).or_insert_with(|| {
+                let state = watch::Sender::new(State { stale_since: Some(Instant::now()), ..State::default() });
+                tokio::spawn(self.clone().follow(*loader, state.clone()));
+                (*loader, state)
+            });
         }
     }
 
-    async fn follow<T: View>(self, config: watcher::Config, optional: bool) {
-        let api: Api<Decoded<T>> = match &self.namespace {
-            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &()),
-            None => Api::all(self.client.clone()),
+    /// Waits until each kind has been listed, in a list that began no earlier than `since`.
+    pub async fn until_listed(&self, module: &str, loaders: &[KindLoader], since: Option<Instant>) {
+        let states: Vec<_> = loaders.iter().filter_map(|it| self.kinds.lock().get(&it.kind).cloned()).collect();
+        let is_listed = |state: &State| state.listed.is_some() && state.listed >= since;
+        for (_, state) in &states {
+            state.send_modify(|state| state.wanted = state.wanted.max(since));
+        }
+        let mut all = pin!(async {
+            for (_, state) in &states {
+                state.subscribe().wait_for(is_listed).await.ok();
+            }
+        });
+        if tokio::time::timeout(LIST_WARNING, &mut all).await.is_err() {
+            let lacking = states.iter().filter(|(_, state)| !is_listed(&state.borrow()));
+            let missing: Vec<_> = lacking.map(|(loader, _)| loader.kind.resource()).collect();
+            tracing::warn!(module, ?missing, "waiting until these can be listed; install any CRD that is missing");
+            all.await;
+        }
+    }
+
+    /// Has every kind listed again.
+    pub fn relist(&self) {
+        for (_, state) in self.kinds.lock().values() {
+            state.send_modify(|state| state.wanted = Some(Instant::now()));
+        }
+    }
+
+    pub fn health(&self) -> Vec<WatchHealth> {
+        let cluster = self.store.cluster.read();
+        let health = |(loader, state): &(KindLoader, watch::Sender<State>)| WatchHealth {
+            kind: loader.kind,
+            stale: state.borrow().stale_since.map(|since| since.elapsed()).unwrap_or_default(),
+            undecodable: (loader.table)(&cluster).count_undecodable(),
         };
-        let mut events = pin!(watcher::watcher(api, config));
-        // Objects go straight into the table, so that a relist holds their keys twice and nothing else.
-        let mut listing: Option<HashSet<_>> = None;
-        let (mut retry, mut complaint) = (FIRST_RETRY, String::new());
+        self.kinds.lock().values().map(health).collect()
+    }
+
+    /// After any failure it lists again. Resuming would trust a revision that a restored etcd may not have, or may have
+    /// given to other changes.
+    async fn follow(self, loader: KindLoader, state: watch::Sender<State>) {
+        let (kind, mut wishes) = (loader.kind.resource(), state.subscribe());
+        let (mut retry, mut complaint, mut cannot_watch) = (FIRST_RETRY, String::new(), false);
         loop {
-            match tokio::time::timeout(RECOVERED, events.next()).await {
-                Ok(None) => return,
-                Err(_quiet) => {}
-                Ok(Some(Ok(Event::Init))) => listing = Some(HashSet::new()),
-                Ok(Some(Ok(Event::InitApply(object) | Event::Apply(object)))) => {
-                    let (key, view) = object.into_parts();
-                    if let Some(seen) = &mut listing {
-                        seen.insert(key.clone());
-                    }
-                    self.store.apply(key, view);
-                }
-                Ok(Some(Ok(Event::InitDone))) => self.store.listed::<T>(&listing.take().unwrap_or_default()),
-                Ok(Some(Ok(Event::Delete(object)))) => self.store.delete::<T>(object.into_parts().0),
-                Ok(Some(Err(error))) => {
-                    // A table that has objects is never emptied on the word of a 404.
-                    let unserved = is_not_served(&error);
-                    let absent = optional && unserved && T::table(&self.store.cluster.read()).is_empty();
-                    if absent {
-                        self.store.listed::<T>(&HashSet::new());
-                    }
-                    self.mark::<T>(!absent);
-                    let error = error.to_string();
-                    if error != complaint {
-                        if absent {
-                            tracing::info!(kind = T::KIND.resource(), "the cluster does not serve this kind yet");
-                        } else if unserved {
-                            tracing::warn!(kind = T::KIND.resource(), "the cluster lacks this kind; install its CRD");
-                        } else {
-                            tracing::warn!(kind = T::KIND.resource(), error, "a watch failed and will be retried");
-                        }
-                        complaint = error;
-                    }
-                    tokio::time::sleep(retry).await;
-                    retry = (retry * 2).min(LAST_RETRY);
-                    continue;
+            let began = Instant::now();
+            let error = tokio::select! {
+                error = self.list_and_watch(&loader, &state, cannot_watch) => error,
+                _ = wishes.wait_for(|state| state.wanted > Some(began)) => continue,
+            };
+            if began.elapsed() >= RECOVERED && state.borrow().stale_since.is_none() {
+                (retry, complaint) = (FIRST_RETRY, String::new());
+            }
+            cannot_watch = !matches!(error, watcher::Error::InitialListFailed(_));
+            // A table that has objects is never emptied on the word of a 404.
+            let is_empty = || (loader.table)(&self.store.cluster.read()).all_keys().next().is_none();
+            let (unserved, text) = (is_not_served(&error), error.to_string());
+            let absent = loader.optional && unserved && is_empty();
+            if absent {
+                self.store.listed(&loader, &HashSet::new());
+                state.send_modify(|state| (state.listed, state.stale_since) = (Some(began), None));
+            } else {
+                state.send_modify(|state| state.stale_since = state.stale_since.or_else(|| Some(Instant::now())));
+            }
+            match (text == complaint, absent, unserved) {
+                (true, ..) => {}
+                (_, true, _) => tracing::info!(kind, "the cluster does not serve this kind yet"),
+                (.., true) => tracing::warn!(kind, "the cluster lacks this kind; install its CRD"),
+                _ => tracing::warn!(kind, error = text, "a watch failed and will be retried"),
+            }
+            complaint = text;
+            let failed = Some(Instant::now());
+            tokio::time::timeout(retry, wishes.wait_for(|state| state.wanted > failed)).await.ok();
+            retry = (retry * 2).min(LAST_RETRY);
+        }
+    }
+
+    /// If the last attempt could list and `cannot_watch`, a list does not show that this one works.
+    async fn list_and_watch(
+        &self,
+        loader: &KindLoader,
+        state: &watch::Sender<State>,
+        cannot_watch: bool,
+    ) -> watcher::Error {
+        let (began, (api, config)) = (Instant::now(), self.request(loader));
+        let mut events = pin!(watcher::watcher(api, config).chain(futures::stream::pending()));
+        // Objects go straight into the table, so that a relist holds their keys twice and nothing else.
+        let mut listing = Some(HashSet::new());
+        loop {
+            let mut works = true;
+            match tokio::time::timeout(RECOVERED, events.next()).await.ok().flatten().transpose() {
+                Err(error) => return error,
+                Ok(None | Some(Event::Init)) => {}
+                Ok(Some(Event::InitApply(object) | Event::Apply(object))) => self.put(loader, object, listing.as_mut()),
+                Ok(Some(Event::Delete(object))) => self.store.delete(loader, object.into_parts().0),
+                Ok(Some(Event::InitDone)) => {
+                    self.store.listed(loader, &listing.take().unwrap_or_default());
+                    state.send_modify(|state| state.listed = Some(began));
+                    works = !cannot_watch;
                 }
             }
-            if listing.is_none() {
-                self.mark::<T>(false);
-                retry = FIRST_RETRY;
-                complaint.clear();
+            state.send_if_modified(|state| state.stale_since.take_if(|_| works && listing.is_none()).is_some());
+        }
+    }
+
+    fn put(&self, loader: &KindLoader, object: RawObject, listing: Option<&mut HashSet<Key>>) {
+        let (key, text) = object.into_parts();
+        let view = (loader.decode_text)(text.get()).map_err(|error| error.to_string());
+        if let Err(reason) = &view {
+            tracing::warn!(kind = loader.kind.name, object = %key, reason, "cannot decode an object");
+        }
+        listing.map(|seen| seen.insert(key.clone()));
+        self.store.apply(loader, key, view);
+    }
+
+    fn request(&self, loader: &KindLoader) -> (Api<RawObject>, watcher::Config) {
+        let config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE);
+        let (namespace, config) = match loader.filter {
+            Filter::All => (None, config),
+            Filter::Labelled(label) => (None, config.labels(label)),
+            Filter::Namespace(namespace) => (Some(namespace), config),
+            Filter::Named((namespace, name)) => {
+                (None, config.fields(&format!("metadata.namespace={namespace},metadata.name={name}")))
             }
+        };
+        let (client, resource) = (self.client.clone(), resource(loader.kind));
+        match self.namespace.as_deref().or(namespace) {
+            Some(namespace) => (Api::namespaced_with(client, namespace, &resource), config),
+            None => (Api::all_with(client, &resource), config),
         }
     }
 }

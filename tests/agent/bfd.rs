@@ -4,8 +4,8 @@ use std::net::UdpSocket;
 use std::num::{NonZeroU8, NonZeroU32};
 use std::time::Duration;
 
-use postern::agent::bfd::{Packet, State};
-use postern::agent::settings::{Bfd, Settings};
+use agent::protocol::bfd::{Packet, State};
+use agent::settings::{Bfd, Settings};
 
 use crate::bird::{Bird, Session};
 use crate::namespace::{PATIENCE, throughout, until};

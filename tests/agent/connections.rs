@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use postern::agent::settings::{Departure, Settings};
+use agent::settings::{Departure, Settings};
 
 use crate::namespace::until;
 use crate::rig::{BOTH, Rig, settings};

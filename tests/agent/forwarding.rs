@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
-use postern::agent::settings::{METRICS_PORT, Settings};
+use agent::settings::{METRICS_PORT, Settings};
 
 use crate::namespace::until;
 use crate::rig::{BOTH, Rig, V4, V6, settings, untranslated};

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use postern::agent::settings::Settings;
+use agent::settings::Settings;
 
 use crate::namespace::{Namespace, command, throughout, until};
 use crate::rig::{BOTH, Rig, V4, settings, untranslated};

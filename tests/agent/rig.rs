@@ -12,9 +12,9 @@ use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use agent::settings::{self, METRICS_PORT, Settings, Side};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
-use postern::agent::settings::{self, METRICS_PORT, Settings, Side};
 use tempfile::TempDir;
 
 use crate::namespace::{Namespace, Process, command, until};

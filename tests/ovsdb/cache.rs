@@ -105,8 +105,8 @@ async fn a_session_counts_as_up_exactly_while_ovn_forwards_on_it() {
     for status in ["init", "up", "down", "up", "[]"] {
         let changes = changes(&server, &ovn, &format!("set BFD {session} status={status}")).await;
         assert_eq!(changes, Changes { owners: [owner("a").key].into(), ..Changes::default() });
-        assert_eq!(ovn.read().bfd_up("lrp", hop(10)), ["init", "up"].contains(&status), "{status}");
-        assert!(!ovn.read().bfd_up("lrp", hop(11)) && !ovn.read().bfd_up("other", hop(10)));
+        assert_eq!(ovn.read().is_session_up("lrp", hop(10)), ["init", "up"].contains(&status), "{status}");
+        assert!(!ovn.read().is_session_up("lrp", hop(11)) && !ovn.read().is_session_up("other", hop(10)));
     }
 }
 
@@ -117,7 +117,7 @@ async fn a_foreign_set_that_is_labelled_as_ours_is_read_afresh() {
     server.nbctl("create Address_Set name=a.set addresses=192.0.2.1");
     server.nbctl("set Address_Set a.set external_ids:vendor=postern external_ids:vpc-egress-gateway=shop/a");
     up_after(&ovn, first).await;
-    ovn.fence().await.unwrap();
+    ovn.lock().await.unwrap();
     apply(&ovn, &[("a", &gateway("a", &[]))]).await;
     assert!(!server.nbctl("get Address_Set a.set addresses").contains("192.0.2.1"));
 }

@@ -182,7 +182,7 @@ async fn a_session_follows_its_address_to_another_owner_in_any_order() {
 
     apply(&ovn, &[("a", &a(&[11])), ("b", &b(&[10]))]).await;
     assert_eq!([holder(&server, 10), holder(&server, 11)], [r#""shop/b""#, r#""shop/a""#]);
-    assert!(!ovn.read().bfd_up("lrp", hop(10)), "the new peer has yet to answer");
+    assert!(!ovn.read().is_session_up("lrp", hop(10)), "the new peer has yet to answer");
 
     apply(&ovn, &[("a", &a(&[10, 11]))]).await;
     assert_eq!(holder(&server, 10), r#""shop/a""#);

@@ -6,9 +6,10 @@ use std::{
     time::Duration,
 };
 
+use ovsdb::Limits;
 use postern::{
-    ovn::{Action, Bfd, Config, Link, Obstacle, Ovn, Owner, OwnerKey, Policy, Rows, Transaction},
-    ovsdb::Limits,
+    api::Key,
+    ovn::{Action, Bfd, Config, Link, Obstacle, Ovn, Owner, Policy, Rows, Transaction},
 };
 use serde_json::Value;
 use tokio::time::timeout;
@@ -45,7 +46,7 @@ pub fn impatient(endpoints: &str) -> Ovn {
 pub async fn writer(endpoints: &str) -> Ovn {
     let ovn = Ovn::connect(config(endpoints));
     up_after(&ovn, 0).await;
-    ovn.fence().await.unwrap();
+    ovn.lock().await.unwrap();
     ovn
 }
 
@@ -82,7 +83,7 @@ pub async fn catch_up(server: &Server, ovn: &Ovn) {
 }
 
 pub fn owner(name: &str) -> Owner {
-    Owner { key: OwnerKey { namespace: "shop".to_owned(), name: name.to_owned() }, uid: format!("uid-{name}") }
+    Owner { key: Key { namespace: "shop".to_owned(), name: name.to_owned() }, uid: format!("uid-{name}") }
 }
 
 pub fn hop(host: u8) -> IpAddr {
@@ -101,7 +102,7 @@ pub fn gateway(name: &str, hosts: &[u8]) -> Rows {
     let policy = |label: &str, priority, action| Policy {
         name: label.to_owned(),
         priority,
-        expression: format!("ip4.src == ${name}.group_ip4"),
+        expression: format!("ip4.src == ${name}.group_ip4").parse().unwrap(),
         action,
     };
     let networks = ["10.1.0.0/24", "10.2.0.7/32", "fd00::/64"].map(|text| text.parse().unwrap());

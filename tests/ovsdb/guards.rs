@@ -25,21 +25,47 @@ async fn overtaken(wanted: &Rows, edit: &str, table: &'static str) {
 
 #[tokio::test]
 async fn a_change_fails_if_any_row_of_its_owner_changed() {
-    let twin = "--id=@p create Logical_Router_Policy action=drop external_ids:vendor=postern \
-                external_ids:vpc-egress-gateway=shop/a -- add Logical_Router r policies @p";
     for (edit, table) in [
-        (twin, POLICY),
         ("set Logical_Router_Policy DROP match=ip6", POLICY),
         ("remove Logical_Router r policies DROP", POLICY),
         ("destroy BFD SESSION", "BFD"),
-        ("create BFD logical_port=lrp dst_ip=10.0.0.11", "BFD"),
         ("destroy Address_Set a.set", "Address_Set"),
         ("set Port_Group a.group name=other", "Port_Group"),
-        ("create Address_Set name=bystander.set", "Address_Set"),
         ("set Logical_Router r name=other", "Logical_Router"),
     ] {
         overtaken(&gateway("a", &[10, 11]), edit, table).await;
     }
+}
+
+#[tokio::test]
+async fn a_change_fails_if_someone_took_a_name_that_it_needs() {
+    for (edit, table) in
+        [("create BFD logical_port=lrp dst_ip=10.0.0.10", "BFD"), ("create Address_Set name=a.set", "Address_Set")]
+    {
+        let (server, ovn) = setup().await;
+        let transaction = plan(&ovn, &[("a", &gateway("a", &[10]))]);
+        server.nbctl(edit);
+        let before = versions(&server);
+        let error = ovn.commit(transaction).await.expect_err(edit);
+        assert!(error.is_conflict() && error.to_string().contains(table), "{error}");
+        assert_eq!(versions(&server), before, "{edit}");
+    }
+}
+
+/// A guard could find such a row only by searching the whole table.
+#[tokio::test]
+async fn a_row_that_appears_under_the_owners_name_meanwhile_goes_with_the_next_change() {
+    let (server, ovn) = setup().await;
+    let rows = gateway("a", &[10]);
+    let transaction = plan(&ovn, &[("a", &rows)]);
+    server.nbctl(
+        "--id=@p create Logical_Router_Policy action=drop external_ids:vendor=postern \
+         external_ids:vpc-egress-gateway=shop/a -- add Logical_Router r policies @p",
+    );
+    ovn.commit(transaction).await.unwrap();
+    assert_eq!(server.select(POLICY).len(), 3);
+    apply(&ovn, &[("a", &rows)]).await;
+    assert_eq!(server.select(POLICY).len(), 2);
 }
 
 #[tokio::test]
@@ -78,22 +104,22 @@ async fn the_work_of_ovn_and_of_others_is_no_conflict() {
 }
 
 #[tokio::test]
-async fn only_the_client_that_fenced_last_can_commit() {
+async fn only_the_client_that_locked_last_can_commit() {
     let (server, first) = setup().await;
     let rows = gateway("a", &[10]);
     let standby = Ovn::connect(config(&server.endpoint()));
     up_after(&standby, 0).await;
-    assert!(first.fenced() && !standby.fenced());
+    assert!(first.is_locked() && !standby.is_locked());
     assert_eq!(standby.commit(plan(&standby, &[("a", &rows)])).await, Err(Error::NotLockOwner));
 
     let second = writer(&server.endpoint()).await;
     let error = first.commit(plan(&first, &[("a", &rows)])).await.unwrap_err();
     assert_eq!((error.is_conflict(), error), (false, Error::NotLockOwner));
-    assert!(!first.fenced());
+    assert!(!first.is_locked());
     assert!(versions(&server).is_empty());
 
-    first.fence().await.unwrap();
-    first.fence().await.unwrap();
-    until(&second, "the lock is lost", || !second.fenced()).await;
+    first.lock().await.unwrap();
+    first.lock().await.unwrap();
+    until(&second, "the lock is lost", || !second.is_locked()).await;
     apply(&first, &[("a", &rows)]).await;
 }

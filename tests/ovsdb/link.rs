@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use postern::{
-    ovn::{Error, Link, Ovn},
-    ovsdb::Limits,
-};
+use ovsdb::Limits;
+use postern::ovn::{Error, Link, Ovn};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -14,7 +12,8 @@ use tokio::{
 
 use crate::{
     fixture::{
-        apply, config, contents, down_with, gateway, impatient, owner, plan, populate, session, setup, up_after, writer,
+        apply, config, contents, down_with, gateway, impatient, owner, plan, populate, session, setup, until, up_after,
+        writer,
     },
     server::{Server, schema},
 };
@@ -25,14 +24,14 @@ async fn the_cache_outlives_an_outage_and_the_lock_does_not() {
     let rows = gateway("a", &[10]);
     server.stop();
     down_with(&ovn, &format!("{}: Connection refused", server.endpoint())).await;
-    assert!(ovn.read().has_router("r") && !ovn.fenced());
+    assert!(ovn.read().has_router("r") && !ovn.is_locked());
     assert!(matches!(ovn.commit(plan(&ovn, &[("a", &rows)])).await, Err(Error::Down(_))));
-    assert!(matches!(ovn.fence().await, Err(Error::Down(reason)) if reason.contains("refused")));
+    assert!(matches!(ovn.lock().await, Err(Error::Down(reason)) if reason.contains("refused")));
 
     server.restart();
     up_after(&ovn, 1).await;
     assert_eq!(ovn.commit(plan(&ovn, &[("a", &rows)])).await, Err(Error::NotLockOwner));
-    ovn.fence().await.unwrap();
+    ovn.lock().await.unwrap();
     apply(&ovn, &[("a", &rows)]).await;
     assert_eq!(ovn.stats().reconnects, 1);
 }
@@ -46,6 +45,23 @@ async fn an_endpoint_that_is_down_or_silent_is_passed_over() {
     let ovn = impatient(&[stopped.unix_endpoint(), frozen.endpoint(), live.endpoint()].join(","));
     up_after(&ovn, 0).await;
     assert!(ovn.read().has_router("r"));
+}
+
+#[tokio::test]
+async fn an_endpoint_that_takes_no_writes_is_passed_over() {
+    let (standby, active) = (Server::start(), Server::start());
+    populate(&active);
+    standby.control("ovsdb-server/set-active-ovsdb-server", &[&active.endpoint()]);
+    standby.control("ovsdb-server/connect-active-ovsdb-server", &[]);
+    let ovn = writer(&[standby.endpoint(), active.endpoint()].join(",")).await;
+    until(&ovn, "the standby has the router", || ovn.read().has_router("r")).await;
+    let (rows, first) = (gateway("a", &[10]), session(&ovn));
+    assert!(matches!(ovn.commit(plan(&ovn, &[("a", &rows)])).await, Err(Error::ReadOnly(_))));
+
+    up_after(&ovn, first).await;
+    ovn.lock().await.unwrap();
+    apply(&ovn, &[("a", &rows)]).await;
+    assert_eq!(active.select("BFD").len(), 1);
 }
 
 #[tokio::test]
@@ -64,7 +80,7 @@ async fn a_transaction_on_a_dead_link_has_an_unknown_outcome_and_is_not_replayed
     let (server, _) = setup().await;
     let ovn = impatient(&server.endpoint());
     up_after(&ovn, 0).await;
-    ovn.fence().await.unwrap();
+    ovn.lock().await.unwrap();
     let (rows, first) = (gateway("a", &[10]), session(&ovn));
     server.freeze();
     assert_eq!(ovn.commit(plan(&ovn, &[("a", &rows)])).await, Err(Error::Interrupted));
@@ -72,7 +88,7 @@ async fn a_transaction_on_a_dead_link_has_an_unknown_outcome_and_is_not_replayed
 
     server.thaw();
     up_after(&ovn, first).await;
-    ovn.fence().await.unwrap();
+    ovn.lock().await.unwrap();
     apply(&ovn, &[("a", &rows)]).await;
     assert_eq!(server.select("Logical_Router_Policy").len(), 2);
 }
@@ -93,7 +109,7 @@ async fn a_database_restored_from_a_backup_replaces_the_cache() {
     assert!(ovn.take_changes().everything);
     assert_eq!((ovn.read().owners(), ovn.read().port("later")), (vec![owner("a")], None));
     server.nbctl("lsp-add s later");
-    ovn.fence().await.unwrap();
+    ovn.lock().await.unwrap();
     apply(&ovn, &[("a", &postern::ovn::Rows::default()), ("b", &new)]).await;
     assert_eq!(contents(&server), wanted);
 }

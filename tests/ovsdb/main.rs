@@ -1,6 +1,6 @@
 //! The OVSDB client and the northbound layer against real servers on loopback.
 //!
-//! Needs `ovsdb-server`, `ovsdb-tool`, `ovn-nbctl` and `ovn-nb.ovsschema` in `$POSTERN_TOOLS`, or OVN installed.
+//! Needs `ovsdb-server`, `ovsdb-tool`, `ovn-nbctl`, `ovn-northd`, `ovn-trace` and the schemas in `$POSTERN_TOOLS`, or OVN installed.
 
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "helpers fail the test that calls them")]
@@ -10,7 +10,8 @@ mod converge;
 mod fixture;
 mod guards;
 mod link;
-mod planner;
+mod model;
+mod northd;
 mod raft;
 mod random;
 mod server;

@@ -34,8 +34,8 @@ async fn the_client_follows_the_lead_when_the_leader_is_killed() {
     assert!(!changes.everything, "only what was missed is fetched");
     assert!(changes.ports.contains("later") && changes.owners.contains(&owner("a").key));
 
-    assert!(!ovn.fenced());
-    ovn.fence().await.unwrap();
+    assert!(!ovn.is_locked());
+    ovn.lock().await.unwrap();
     let rows = gateway("a", &[10, 11]);
     apply(&ovn, &[("a", &rows)]).await;
     let fresh = Ovn::connect(config(&endpoints));
@@ -74,7 +74,7 @@ fn a_paused_client_cannot_commit_through_a_member_that_lost_the_lead() {
     let error = paused.block_on(deposed.commit(transaction)).unwrap_err();
     assert!(matches!(error, Error::Interrupted | Error::Down(_)), "{error}");
     paused.block_on(up_after(&deposed, 1));
-    assert!(!deposed.fenced());
+    assert!(!deposed.is_locked());
     running.block_on(apply(&successor, &[("b", &gateway("b", &[]))]));
     let rows = versions(&members[leader(&members)]);
     assert!(rows.iter().all(|row| row["external_ids"].to_string().contains("shop/b")), "{rows:?}");

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use postern::ovn::{Action, Error, Ovn, Policy, Rows, Transaction};
+use postern::ovn::{Action, Ovn, Policy, Rows, Transaction};
 use serde_json::{Value, json};
 
 use crate::{
@@ -87,7 +87,7 @@ impl World {
                     self.edit_by_hand();
                 }
                 match self.ovn.commit(transaction).await {
-                    Err(Error::Conflict { .. }) => self.dirty.extend(planned),
+                    Err(error) if error.is_conflict() => self.dirty.extend(planned),
                     outcome => outcome.unwrap(),
                 }
             }
@@ -101,7 +101,7 @@ impl World {
                     self.server.restore(&self.backup);
                 }
                 up_after(&self.ovn, before).await;
-                self.ovn.fence().await.unwrap();
+                self.ovn.lock().await.unwrap();
             }
         }
     }
@@ -109,8 +109,10 @@ impl World {
     fn plan(&mut self) -> (Transaction, Vec<usize>) {
         let changes = self.ovn.take_changes();
         for (index, rows) in self.wanted.iter().enumerate() {
+            let key = &owner(OWNERS[index]).key;
             let selects_a_port = rows.port_groups.values().any(|ports| !ports.is_disjoint(&changes.ports));
-            if changes.everything || selects_a_port || changes.owners.contains(&owner(OWNERS[index]).key) {
+            if changes.everything || selects_a_port || changes.owners.contains(key) || changes.members.contains_key(key)
+            {
                 self.dirty.insert(index);
             }
         }
@@ -168,7 +170,8 @@ impl World {
             let ports = self.some((0..6).map(|n| format!("p{n}")));
             rows.port_groups.insert(format!("{name}.group{extra}"), ports.into_iter().collect());
             let action = Action::Reroute { next_hops: self.some((10..16).map(hop)), bfd: self.rng.bool() };
-            let (priority, expression) = (self.rng.u16(29003..29006), format!("ip4.src[0..1] == {extra}"));
+            let (priority, expression) =
+                (self.rng.u16(29003..29006), format!("ip4.src[0..7] == {extra}").parse().unwrap());
             rows.policies.push(Policy { name: format!("bucket{extra}"), priority, expression, action });
         }
         self.wanted[index] = rows;

@@ -21,6 +21,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub const DATABASE: &str = "OVN_Northbound";
+const SCHEMA: &str = "ovn-nb.ovsschema";
 const PATIENCE: Duration = Duration::from_mins(1);
 
 /// An `ovsdb-server` with a folder of its own. Dropping it ends the process.
@@ -58,7 +59,7 @@ impl Server {
             let server = Self::blank();
             let mut command = tool("ovsdb-tool");
             if index == 0 {
-                command.arg("create-cluster").arg(server.path("db")).arg(schema_file()).arg(&first);
+                command.arg("create-cluster").arg(server.path("db")).arg(schema_file(SCHEMA)).arg(&first);
             } else {
                 let local = format!("tcp:{}", free_address());
                 command.arg("join-cluster").arg(server.path("db")).args([DATABASE, &local, &first]);
@@ -236,13 +237,17 @@ pub fn wait(what: &str, mut condition: impl FnMut() -> bool) {
 }
 
 pub fn schema() -> Value {
-    serde_json::from_slice(&fs::read(schema_file()).unwrap()).unwrap()
+    schema_of(SCHEMA)
 }
 
-fn schema_file() -> PathBuf {
+pub fn schema_of(name: &str) -> Value {
+    serde_json::from_slice(&fs::read(schema_file(name)).unwrap()).unwrap()
+}
+
+fn schema_file(name: &str) -> PathBuf {
     let folders = tools().chain(["/usr/share/ovn", "/usr/local/share/ovn"].map(PathBuf::from));
-    let mut files = folders.map(|folder| folder.join("ovn-nb.ovsschema"));
-    files.find(|file| file.exists()).expect("cannot find ovn-nb.ovsschema; set POSTERN_TOOLS")
+    let mut files = folders.map(|folder| folder.join(name));
+    files.find(|file| file.exists()).unwrap_or_else(|| panic!("cannot find {name}; set POSTERN_TOOLS"))
 }
 
 /// Each server gets a loopback address of its own, so that nothing takes its port while it is down.
@@ -255,14 +260,14 @@ fn tools() -> impl Iterator<Item = PathBuf> {
     env::var_os("POSTERN_TOOLS").map(PathBuf::from).into_iter()
 }
 
-fn tool(program: &str) -> Command {
+pub fn tool(program: &str) -> Command {
     let path = tools().map(|folder| folder.join(program)).find(|path| path.exists());
     let mut command = Command::new(path.unwrap_or_else(|| program.into()));
     command.stdin(Stdio::null());
     command
 }
 
-fn run(command: &mut Command) -> String {
+pub fn run(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; set POSTERN_TOOLS"));
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap().trim().to_owned()

@@ -2,10 +2,8 @@
 
 use std::{fs, path::Path};
 
-use postern::{
-    ovn::{Config, Ovn},
-    ovsdb::TlsFiles,
-};
+use ovsdb::TlsFiles;
+use postern::ovn::{Config, Ovn};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 
@@ -89,7 +87,7 @@ async fn certificates_that_rotate_on_disk_are_used_for_the_next_connection() {
     let mut rows = gateway("a", &[10]);
     let hosts = (0..50_000_u32).map(|host| std::net::IpAddr::from(host.to_be_bytes()).into());
     rows.address_sets.insert("a.large".to_owned(), hosts.collect());
-    ovn.fence().await.unwrap();
+    ovn.lock().await.unwrap();
     apply(&ovn, &[("a", &rows)]).await;
 }
 

@@ -24,10 +24,11 @@ impl Certificate {
     }
 }
 
-/// Whether two thirds of the life of a certificate that we made have passed.
+/// Whether two thirds of the life of a certificate that we made have passed, or it was made while the clock was ahead
+/// and is not valid yet.
 pub(crate) fn due(not_before: SystemTime, not_after: SystemTime, now: SystemTime) -> bool {
     let life = not_after.duration_since(not_before + BACKDATING).unwrap_or_default();
-    now >= not_after - life / 3
+    now >= not_after - life / 3 || now < not_before
 }
 
 /// Skips whatever is not a certificate, as the API server does.

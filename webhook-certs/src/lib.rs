@@ -73,7 +73,7 @@ impl Certificates {
         self.resolver.clone()
     }
 
-    /// Whether an unexpired certificate is being served and its CA has reached every target that exists.
+    /// Whether a certificate that is valid now is being served and its CA has reached every target that exists.
     pub fn ready(&self) -> bool {
         self.resolver.ready()
     }

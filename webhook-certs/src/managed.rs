@@ -108,7 +108,8 @@ impl<'a> Managed<'a> {
     fn renew_leaf(&mut self) -> Result<(), Error> {
         let (Some(issuer), Some(leaf)) = (&self.issuer, self.resolver.current()) else { return Ok(()) };
         let can_last_longer = leaf.not_after < issuer.certificate.not_after;
-        if can_last_longer && certificate::due(leaf.not_before, leaf.not_after, SystemTime::now()) {
+        let now = SystemTime::now();
+        if (can_last_longer || now < leaf.not_before) && certificate::due(leaf.not_before, leaf.not_after, now) {
             self.serve_under(issuer.clone())?;
         }
         Ok(())

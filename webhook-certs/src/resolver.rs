@@ -63,7 +63,8 @@ impl Resolver {
     }
 
     pub(crate) fn ready(&self) -> bool {
-        self.trusted.load(Ordering::Relaxed) && self.current().is_some_and(|leaf| leaf.not_after > SystemTime::now())
+        self.trusted.load(Ordering::Relaxed)
+            && self.current().is_some_and(|leaf| (leaf.not_before..leaf.not_after).contains(&SystemTime::now()))
     }
 }
 

@@ -83,6 +83,14 @@ mod tests {
     }
 
     #[test]
+    fn a_ca_made_while_the_clock_was_ahead_is_replaced_once() {
+        let early = next(None, 5 * DAY);
+        let corrected = next(Some(&early), DAY);
+        assert!(corrected.authority.certificate.not_before < early.authority.certificate.not_before - 3 * DAY);
+        assert!(next(Some(&corrected), DAY) == corrected);
+    }
+
+    #[test]
     fn an_expired_ca_is_replaced_and_not_trusted() {
         let first = next(None, Duration::ZERO);
         let second = next(Some(&first), 31 * DAY);

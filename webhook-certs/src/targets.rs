@@ -25,6 +25,8 @@ pub struct Targets {
     pub validating: Vec<String>,
     pub mutating: Vec<String>,
     pub crds: Vec<String>,
+    /// Our Service's namespace and name. A bundle for another Service is another installation's, and is left alone.
+    pub service: Option<(String, String)>,
 }
 
 impl Targets {
@@ -50,7 +52,7 @@ impl Targets {
                     api,
                     kind: kind.kind,
                     name: name.to_owned(),
-                    fields: fields(&object.data),
+                    fields: fields(&object.data, self.service.as_ref()),
                     version: object.metadata.resource_version,
                 })),
                 Err(error) => bundles.failure = Some(error),
@@ -106,11 +108,16 @@ impl Bundles {
     }
 }
 
-fn fields(object: &Value) -> Vec<Field> {
+fn fields(object: &Value, ours: Option<&(String, String)>) -> Vec<Field> {
     let webhooks = object["webhooks"].as_array().map_or(0, Vec::len);
     let places = (0..webhooks).map(|index| format!("/webhooks/{index}")).chain(["/spec/conversion/webhook".to_owned()]);
     let field = |place: String| {
         let config = object.pointer(&place)?.get("clientConfig")?;
+        if let Some((service, (namespace, name))) = config.get("service").zip(ours)
+            && (service["namespace"] != **namespace || service["name"] != **name)
+        {
+            return None;
+        }
         let pem = config["caBundle"].as_str().and_then(|text| STANDARD.decode(text).ok()).unwrap_or_default();
         Some(Field { pointer: format!("{place}/clientConfig/caBundle"), certificates: certificate::from_pem(&pem) })
     };
@@ -138,12 +145,18 @@ mod tests {
         let wanted = vec![Authority::generate(Duration::from_hours(1), SystemTime::now()).unwrap().certificate];
         let right = STANDARD.encode(certificate::to_pem(&wanted));
         let paths = |object: Value| -> Vec<Value> {
-            operations(&fields(&object), |_| wanted.clone()).iter().map(|operation| operation["path"].clone()).collect()
+            operations(&fields(&object, Some(&("here".into(), "ours".into()))), |_| wanted.clone())
+                .iter()
+                .map(|operation| operation["path"].clone())
+                .collect()
         };
         let webhooks = json!([{"clientConfig": {"caBundle": right}}, {"clientConfig": {"caBundle": "Cg=="}}]);
         assert_eq!(paths(json!({"webhooks": webhooks})), ["/webhooks/1/clientConfig/caBundle"]);
         let converted = json!({"spec": {"conversion": {"webhook": {"clientConfig": {}}}}});
         assert_eq!(paths(converted), ["/spec/conversion/webhook/clientConfig/caBundle"]);
+        let served_by =
+            |name| json!({"webhooks": [{"clientConfig": {"service": {"namespace": "here", "name": name}}}]});
+        assert_eq!((paths(served_by("ours")).len(), paths(served_by("theirs")).len()), (1, 0));
         assert_eq!(paths(json!({"spec": {"conversion": {"strategy": "None"}}})), [""; 0]);
     }
 }

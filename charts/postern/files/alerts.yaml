@@ -64,6 +64,13 @@ groups:
         annotations:
           summary: Postern cannot reach OVN's northbound database.
           description: Routes stay as they are. Check ovn.northbound, ovn.tls and the database.
+      - alert: PosternOvnNotApplying
+        expr: max(postern_ovn_stalled{job="$release"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: OVN is not applying changes.
+          description: No replica fails over, with or without BFD. Check ovn-northd and the southbound database.
       - alert: PosternOvnTransactionsFailing
         expr: >-
           sum(rate(postern_ovn_transaction_failures_total{job="$release"}[5m]))

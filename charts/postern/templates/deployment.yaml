@@ -92,7 +92,7 @@ spec:
           ports:
             - {name: webhook, containerPort: {{ .Values.ports.webhook }}, protocol: TCP}
             - {name: metrics, containerPort: {{ .Values.ports.metrics }}, protocol: TCP}
-          # Ready means only that the certificate is trusted. Caches may need conversion, which needs a ready replica.
+          # Ready does not wait for the caches: they may need conversion, which needs a ready replica.
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 2

@@ -1,7 +1,9 @@
 {{- $grants := .Files.Get "generated/rbac.yaml" | replace "$release" .Release.Name | fromYaml }}
-{{- $wanted := list }}
+{{- $wanted := list "process" }}
+{{- $managed := list }}
 {{- range $module, $settings := .Values.modules }}
   {{- $wanted = append $wanted (printf "%s.%s" $module $settings.mode) }}
+  {{- if eq $settings.mode "manage" }}{{ $managed = append $managed (kebabcase $module) }}{{ end }}
 {{- end }}
 {{- if include "postern.leads" . }}
   {{- $wanted = append $wanted "lease" }}
@@ -25,6 +27,10 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
 metadata:
   {{- include $metadata $ | nindent 2 }}
+    {{- if and $managed (eq $kind "ClusterRole") }}
+    # A younger release that would manage one of these modules stands by.
+    postern.dev/manages: {{ join "." $managed | quote }}
+    {{- end }}
 rules:
   {{- toYaml $rules | nindent 2 }}
 ---

@@ -3,6 +3,7 @@
 mod convert;
 pub(crate) mod counterpart;
 pub mod limits;
+mod names;
 pub mod schema;
 pub mod status;
 pub mod v1;
@@ -10,18 +11,4 @@ pub mod v2;
 
 pub use convert::{UnknownVersion, convert, note};
 
-pub const V1: &str = "postern.dev/v1";
-pub const V2: &str = "postern.dev/v2";
-/// The version of kube-ovn's own gateways, whose layout is that of [`V1`].
-pub const KUBE_OVN: &str = "kubeovn.io/v1";
-
-/// Holds, as JSON, the parts of the spec that the version in which a gateway is shown has no field for.
-pub const CONVERSION: &str = "postern.dev/conversion";
-/// Holds a gateway until its rows have left OVN.
-pub const FINALIZER: &str = "postern.dev/ovn-rows";
-/// On a gateway's Deployment, budget and pods. The value is the gateway's name, shortened where needed.
-pub const LABEL: &str = "postern.dev/gateway";
-/// Stops all writes for a gateway, unless its value is `false`.
-pub const PAUSED: &str = "postern.dev/paused";
-/// On a gateway pod: the agent's settings, which the kubelet mounts as a file.
-pub const SETTINGS: &str = "postern.dev/settings";
+pub use names::*;

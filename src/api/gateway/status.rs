@@ -1,5 +1,7 @@
 //! A gateway's status, as v2 has it.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -24,13 +26,30 @@ pub struct Status {
     pub external_ips: Vec<String>,
     /// The number of pods that `pods` sources select.
     pub selected_pods: i64,
-    /// True once a replica has carried traffic. From then on `whenUnavailable: Drop` drops.
+    /// True once a replica has carried traffic, or the gateway has dropped it. From then on `whenUnavailable: Drop` drops.
     pub served: bool,
     /// One entry for each gateway pod.
     pub members: Vec<Member>,
     pub workload: Workload,
     /// Why the gateway is, or is not, validated and ready.
     pub conditions: Vec<Condition>,
+    pub last_applied: LastApplied,
+}
+
+/// What Postern last wrote for the gateway, kept so that a restart loses nothing. Its form may change.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LastApplied {
+    /// The last valid spec as JSON, which is followed while the gateway is invalid. Empty if it is very large.
+    pub spec: Arc<str>,
+    /// The hash of that spec.
+    pub spec_hash: String,
+    /// The band of OVN priorities that the gateway's policies are in. 0 is the highest.
+    pub band: i32,
+    /// The generation that the last apply left the Deployment at. Any other means that someone has edited it.
+    pub deployment_generation: i64,
+    /// The same for the PodDisruptionBudget.
+    pub budget_generation: i64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

@@ -9,13 +9,13 @@ use crate::api::Selector;
 #[serde(from = "RawPolicy")]
 pub struct NetworkPolicy {
     pub pods: Selector,
-    pub ingress: Passage,
-    pub egress: Passage,
+    pub ingress: PolicyEffect,
+    pub egress: PolicyEffect,
 }
 
 /// What a policy does to one direction. Policies add up, so of those that select a pod the greatest decides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Passage {
+pub enum PolicyEffect {
     #[default]
     Untouched,
     Restricted,
@@ -41,9 +41,9 @@ impl From<RawPolicy> for NetworkPolicy {
         let passage = |name: &str, by_default: bool, open: bool| {
             let applies = if types.is_empty() { by_default } else { types.iter().any(|kind| kind == name) };
             match (applies, open) {
-                (false, _) => Passage::Untouched,
-                (true, false) => Passage::Restricted,
-                (true, true) => Passage::Open,
+                (false, _) => PolicyEffect::Untouched,
+                (true, false) => PolicyEffect::Restricted,
+                (true, true) => PolicyEffect::Open,
             }
         };
         let open_in = spec.ingress.into_iter().flatten().any(|rule| allows_all(rule.from, rule.ports));

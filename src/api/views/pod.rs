@@ -1,11 +1,14 @@
-//! Pods: a few words for each, and more for those that may be a gateway's.
+//! Pods. Little is kept of most, and more of those that may be a gateway's.
 
 use std::net::IpAddr;
 
 use serde::Deserialize;
 
 use super::{Condition, comma_list, condition};
-use crate::api::{Labels, OwnerRef, gateway};
+use crate::api::{
+    Labels, OwnerRef,
+    gateway::{self, AGENT_CONTAINER},
+};
 
 /// The type of a gateway pod's readiness gate.
 pub const SERVING: &str = "postern.dev/serving";
@@ -34,7 +37,12 @@ pub struct GatewayPod {
     pub ready: bool,
     /// The state of the readiness gate, which the controller opens once OVN sends the pod traffic.
     pub serving: bool,
+    /// Whether the agent's container runs.
+    pub running: bool,
+    /// Being deleted, or finished.
     pub terminating: bool,
+    /// Marked for an eviction, which may never come.
+    pub disrupted: bool,
     /// What kube-ovn allocated on the pod network.
     pub internal: Vec<IpAddr>,
     /// The attachments that Multus reports, by `namespace/name`.
@@ -107,6 +115,7 @@ struct ContainerStatus {
 #[serde(default)]
 struct ContainerState {
     waiting: Option<StateDetail>,
+    running: Option<StateDetail>,
     terminated: Option<StateDetail>,
 }
 
@@ -152,14 +161,18 @@ impl From<RawPod> for Pod {
         let finished = matches!(status.phase.as_str(), "Succeeded" | "Failed");
         let gateway = labels.get(gateway::LABEL).map(|_| {
             let networks: Vec<NetworkStatus> = serde_json::from_str(&annotations.network_status).unwrap_or_default();
-            let doomed = condition(&status.conditions, "DisruptionTarget", "True").is_some();
             Box::new(GatewayPod {
                 uid,
                 owner: owner_references.into_iter().find(|owner| owner.controller).unwrap_or_default().uid,
                 node: spec.node_name,
                 ready: condition(&status.conditions, "ContainersReady", "True").is_some(),
                 serving: condition(&status.conditions, SERVING, "True").is_some(),
-                terminating: deletion_timestamp.is_some() || finished || doomed,
+                running: status
+                    .container_statuses
+                    .iter()
+                    .any(|it| it.name == AGENT_CONTAINER && it.state.running.is_some()),
+                terminating: deletion_timestamp.is_some() || finished,
+                disrupted: condition(&status.conditions, "DisruptionTarget", "True").is_some(),
                 internal: comma_list(&annotations.addresses),
                 attached: networks.into_iter().map(|net| (net.name, comma_list(&net.ips.join(",")))).collect(),
                 settings: annotations.settings,

@@ -1,32 +1,46 @@
 //! The objects that make up a gateway's workload. Only those with the gateway label are watched.
 
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::apps::v1::DeploymentSpec;
 use serde::Deserialize;
 
 use super::{Condition, condition};
-use crate::api::Meta;
+use crate::api::{
+    Meta,
+    gateway::{AGENT_CONTAINER, AGENT_IMAGE},
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
+#[serde(from = "RawDeployment")]
 pub struct Deployment {
     pub metadata: Meta,
-    pub spec: Spec,
+    /// The image as it was applied, before any mutating webhook changed it.
+    pub agent_image: Option<String>,
     status: DeploymentStatus,
 }
 
-/// An object's spec as compact JSON, a fraction of the size of its tree.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(from = "serde_json::Value")]
-pub struct Spec(Box<str>);
-
-impl From<serde_json::Value> for Spec {
-    fn from(spec: serde_json::Value) -> Self {
-        Self(spec.to_string().into())
-    }
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawDeployment {
+    metadata: RawMeta,
+    spec: DeploymentSpec,
+    status: DeploymentStatus,
 }
 
-impl Spec {
-    pub fn to_value(&self) -> serde_json::Value {
-        serde_json::from_str(&self.0).unwrap_or_default()
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawMeta {
+    #[serde(flatten)]
+    rest: Meta,
+    annotations: BTreeMap<String, String>,
+}
+
+impl From<RawDeployment> for Deployment {
+    fn from(RawDeployment { mut metadata, spec, status }: RawDeployment) -> Self {
+        let containers = spec.template.spec.unwrap_or_default().containers;
+        let running = || containers.into_iter().find(|container| container.name == AGENT_CONTAINER)?.image;
+        Self { agent_image: metadata.annotations.remove(AGENT_IMAGE).or_else(running), metadata: metadata.rest, status }
     }
 }
 
@@ -75,5 +89,4 @@ pub struct ReplicaSet {
 #[serde(default)]
 pub struct Budget {
     pub metadata: Meta,
-    pub spec: Spec,
 }

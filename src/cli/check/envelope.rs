@@ -2,6 +2,7 @@
 //! layout of other projects' kinds.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::kinds::ADMITTED;
@@ -64,7 +65,7 @@ pub fn near_miss(document: &Document) -> Findings {
     let (group, name) = (document.api_version().split('/').next().unwrap_or_default(), document.kind());
     let edits = |a: &str, b: &str| strsim::levenshtein(&a.to_lowercase(), &b.to_lowercase());
     // KubeSlice has this kind too, two letters away from the one that Postern admits.
-    let mut kinds = ADMITTED.iter().map(|admitted| admitted.shelf.kind).filter(|_| name != "ServiceImport");
+    let mut kinds = ADMITTED.iter().map(|admitted| admitted.loader.kind).filter(|_| name != "ServiceImport");
     let meant = kinds.find(|kind| edits(kind.group, group) <= 2 && edits(kind.name, name) <= 2);
     match meant.or((group == Gateway::KIND.group || name == Gateway::KIND.name).then_some(Gateway::KIND)) {
         Some(kind) if kind.name == name && kind.group == document.group() => {}
@@ -75,6 +76,10 @@ pub fn near_miss(document: &Document) -> Findings {
         None => {}
     }
     findings
+}
+
+pub fn has_readable_metadata(object: &Value) -> bool {
+    Option::<ObjectMeta>::deserialize(&object["metadata"]).is_ok()
 }
 
 /// `object` is the document without its nulls.
@@ -92,7 +97,11 @@ pub fn check(document: &Document, object: &Value) -> Findings {
     }
     if let Err(error) = serde_path_to_error::deserialize::<_, Option<ObjectMeta>>(metadata) {
         let field = format!("metadata.{}", error.path());
-        let hint = if error.inner().to_string().ends_with("a string") { "; put it in quotes" } else { "" };
+        let is_text = field.split('.').nth(1).is_some_and(|name| ["name", "namespace", "generateName"].contains(&name))
+            || ["metadata.labels.", "metadata.annotations.", "metadata.finalizers["]
+                .iter()
+                .any(|it| field.starts_with(it));
+        let hint = if is_text { "; put it in quotes" } else { "" };
         findings.error(field.trim_end_matches('.'), format!("{}{hint}", error.inner()));
         return findings;
     }

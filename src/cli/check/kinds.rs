@@ -4,31 +4,35 @@ use serde_json::Value;
 
 use crate::{
     api::{
-        Cluster, Findings,
+        Cluster, Findings, KindLoader,
         gateway::{self, KUBE_OVN, V1, v2::Gateway},
-        views::{
-            AntreaGateway, Attachment, KubeOvnGateway, Namespace, Network, NetworkPolicy, Node, Pod, Pool,
-            ServiceExport, Slice, Subnet, Vpc,
-        },
+        views::{AntreaGateway, KubeOvnGateway, Network, Pod, ServiceExport, Slice, Subnet},
     },
-    cli::live::Shelf,
-    egress::admit,
+    egress::{ADMISSION_INPUTS, admit},
     networks,
 };
 
 pub const ADMITTED: &[Admitted] = &[
-    Admitted { shelf: GATEWAYS, reads: AROUND_GATEWAYS, review: gateway },
-    Admitted { shelf: KUBE_OVN_GATEWAYS, reads: AROUND_GATEWAYS, review: gateway },
-    Admitted { shelf: Shelf::namespaced::<Network>(), reads: &[Shelf::global::<Subnet>()], review: network },
-    Admitted { shelf: Shelf::namespaced::<AntreaGateway>(), reads: &[], review: antrea_gateway },
-    Admitted { shelf: Shelf::namespaced::<ServiceExport>(), reads: &[Shelf::namespaced::<Slice>()], review: export },
+    Admitted {
+        loader: KindLoader::of::<Gateway>(),
+        reads: &[ADMISSION_INPUTS, &[KindLoader::of::<Pod>()]],
+        review: gateway,
+    },
+    Admitted {
+        loader: KindLoader::of::<KubeOvnGateway>(),
+        reads: &[ADMISSION_INPUTS, &[KindLoader::of::<Pod>()]],
+        review: gateway,
+    },
+    Admitted { loader: KindLoader::of::<Network>(), reads: &[&[KindLoader::of::<Subnet>()]], review: network },
+    Admitted { loader: KindLoader::of::<AntreaGateway>(), reads: &[], review: antrea_gateway },
+    Admitted { loader: KindLoader::of::<ServiceExport>(), reads: &[&[KindLoader::of::<Slice>()]], review: export },
 ];
 
 pub struct Admitted {
     /// The kind. Every version of its group goes to `review`.
-    pub shelf: Shelf,
+    pub loader: KindLoader,
     /// The other kinds that its rules look at.
-    pub reads: &'static [Shelf],
+    pub reads: &'static [&'static [KindLoader]],
     /// Does as the webhooks do: fills in defaults, judges, and leaves the object in its table's version.
     pub review: fn(&mut Value, &Context) -> Findings,
 }
@@ -38,24 +42,7 @@ pub struct Context<'a> {
     pub old: Option<&'a Value>,
     pub cluster: &'a Cluster,
     pub egress: &'a admit::Config,
-    /// Whether each annotated node has an Antrea Gateway.
-    pub per_node: bool,
 }
-
-pub const GATEWAYS: Shelf = Shelf::namespaced::<Gateway>();
-const KUBE_OVN_GATEWAYS: Shelf = Shelf::namespaced::<KubeOvnGateway>();
-pub const AROUND_GATEWAYS: &[Shelf] = &[
-    GATEWAYS,
-    KUBE_OVN_GATEWAYS,
-    Shelf::global::<Vpc>(),
-    Shelf::global::<Subnet>(),
-    Shelf::global::<Pool>(),
-    Shelf::namespaced::<Attachment>(),
-    Shelf::global::<Namespace>(),
-    Shelf::global::<Node>(),
-    Shelf::namespaced::<NetworkPolicy>(),
-    Shelf::namespaced::<Pod>(),
-];
 
 fn gateway(object: &mut Value, &Context { old, cluster, egress, .. }: &Context) -> Findings {
     let version = object["apiVersion"].as_str().unwrap_or_default().to_owned();
@@ -66,7 +53,8 @@ fn gateway(object: &mut Value, &Context { old, cluster, egress, .. }: &Context) 
         // The webhook never sees these, because the API server has refused them by then.
         let mut ours = object.clone();
         ours["apiVersion"] = V1.into();
-        findings.extend(admit::misfits(&ours).into_iter().filter(|misfit| misfit.message.starts_with("unknown field")));
+        findings
+            .extend(admit::schema_errors(&ours).into_iter().filter(|error| error.message.starts_with("unknown field")));
     } else if let Ok(stored) = gateway::convert(object.clone(), gateway::V2) {
         *object = stored;
     }
@@ -75,11 +63,11 @@ fn gateway(object: &mut Value, &Context { old, cluster, egress, .. }: &Context) 
 
 fn network(object: &mut Value, &Context { old, cluster, .. }: &Context) -> Findings {
     networks::admit::defaults(object, old);
-    networks::admit::review(object, old, networks::admit::World { cluster, router: networks::ROUTER, board: None })
+    networks::admit::review(object, old, networks::admit::World { cluster, router: networks::ROUTER, cache: None })
 }
 
 fn antrea_gateway(object: &mut Value, context: &Context) -> Findings {
-    crate::gateway_node::admit::review(object, context.old, context.cluster, context.per_node)
+    crate::gateway_node::admit::review(object, context.old, context.cluster)
 }
 
 fn export(object: &mut Value, context: &Context) -> Findings {

@@ -1,11 +1,11 @@
 //! `postern check`
 
+mod dry_run;
 pub mod envelope;
 pub mod kinds;
-mod rehearsal;
 mod remark;
 
-pub use self::{rehearsal::Rehearsal, remark::Remarks};
+pub use self::{dry_run::DryRun, remark::Remarks};
 use super::{
     options,
     output::{self, Output, counted},
@@ -31,9 +31,6 @@ pub struct Args {
     /// Check against the objects in the cluster, and a stored object's manifest as an update
     #[arg(long)]
     cluster: bool,
-    /// Allow several Antrea Gateways [default: as the installed controller does, if a cluster is read]
-    #[arg(long)]
-    gateway_node_per_node: bool,
     /// The namespace of objects that name none
     #[arg(long, short)]
     namespace: Option<String>,
@@ -49,21 +46,19 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     let documents = args.files.read()?;
     let client = if args.cluster { Some(args.kube.client().await?) } else { None };
     let namespace = args.namespace.as_deref().or(client.as_ref().map(kube::Client::default_namespace));
-    let mut rehearsal = Rehearsal::new(&documents, namespace.unwrap_or("default"), &[]);
+    let mut dry_run = DryRun::new(&documents, namespace.unwrap_or("default"), &[]);
     let mut controller = None;
     if let Some(client) = &client {
-        rehearsal.start_from(client, |_| ()).await?;
+        dry_run.start_from(client, |_| ()).await?;
         controller = Controller::find(client).await.unwrap_or_default();
     }
     let config = args.settings.resolve(controller.as_ref()).admit;
-    let installed = controller.as_ref().and_then(|controller| controller.flag("gateway-node-per-node"));
-    rehearsal.per_node = args.gateway_node_per_node || installed == Some("true");
     if client.is_none() {
-        rehearsal.start_empty(&config);
+        dry_run.start_empty(&config);
     }
-    let outcome = rehearsal.apply(&config);
+    let outcome = dry_run.apply(&config);
     let remarks = &outcome.remarks;
-    rehearsal.notes.iter().for_each(|note| eprintln!("note: {note}"));
+    dry_run.notes.iter().for_each(|note| eprintln!("note: {note}"));
     args.output.print(remarks, || {
         let skipped = documents.len() - outcome.judged.len();
         format!(

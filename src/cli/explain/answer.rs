@@ -5,7 +5,7 @@ use std::{fmt, net::IpAddr};
 use serde::Serialize;
 
 use super::foreign::Shadow;
-use crate::{cli::output::some_of, egress::plan::explain::Carrier};
+use crate::{cli::output::some_of, egress::explain::Carrier};
 
 /// Gateways that do not select the pod, of which the drawing names no more.
 const NAMED: usize = 10;
@@ -96,8 +96,8 @@ impl fmt::Display for Answer {
             }
         }
         let taken = self.paths.iter().any(|path| path.gateway.is_some());
-        let strangers = if taken { &[][..] } else { &self.not_matching };
-        for (title, reasons) in [("Gateways that lost", &self.lost[..]), ("Gateways that do not select it", strangers)]
+        let unmatched = if taken { &[][..] } else { &self.not_matching };
+        for (title, reasons) in [("Gateways that lost", &self.lost[..]), ("Gateways that do not select it", unmatched)]
         {
             if !reasons.is_empty() {
                 writeln!(f, "\n{title}:")?;

@@ -9,8 +9,8 @@ use serde::Serialize;
 use crate::{
     api::{Cluster, Key, Labels, Selector, gateway::v2::Source, net::Family},
     cli::options::network,
-    egress::plan::{explain::Sender, names::protocol},
-    ovn::ForeignPolicy,
+    egress::explain::Sender,
+    ovn::{ForeignPolicy, protocol},
 };
 
 /// kube-ovn's normal exit. Postern's policies are just above it.

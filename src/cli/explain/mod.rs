@@ -2,7 +2,7 @@
 
 mod answer;
 mod foreign;
-mod inquiry;
+mod path_query;
 mod services;
 
 use std::net::IpAddr;
@@ -10,21 +10,20 @@ use std::net::IpAddr;
 use anyhow::{Context, anyhow, ensure};
 use serde_json::{Value, json};
 
-use self::inquiry::Inquiry;
+use self::path_query::PathQuery;
 use super::{
-    check::kinds::AROUND_GATEWAYS,
-    live::{self, Failure, Shelf},
+    live::{self, Failure},
     options,
     output::Output,
-    scene::{PLANNED, Picture},
     settings::{Controller, Settings},
 };
 use crate::{
     api::{
-        Cluster, View,
+        Cluster, Filter, KindLoader, View,
         gateway::LABEL,
         views::{Budget, EndpointSlice, NetworkPolicy, Pod, Service},
     },
+    egress::{ADMISSION_INPUTS, PLANNING_INPUTS, explain::InferredOvn},
     ovn::Ovn,
     runtime,
 };
@@ -66,22 +65,22 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let is_name = |text| crate::egress::admit::syntax::name(text).is_ok();
     ensure!(is_name(namespace) && is_name(name), "{:?} names no pod; write NAMESPACE/POD", args.pod);
     let api = runtime::api(&client, Pod::KIND, Some(namespace));
-    let pod = live::patiently(api.get_opt(name)).await?.map_err(|error| anyhow!(runtime::explain(error)))?;
+    let pod = live::with_timeout(api.get_opt(name)).await?.map_err(|error| anyhow!(runtime::describe_error(error)))?;
     let pod = json!(pod.with_context(|| format!("there is no pod {name} in the namespace {namespace}"))?);
 
-    let (mut cluster, mut picture) = (Cluster::default(), Picture::default());
+    let (mut cluster, mut inferred) = (Cluster::default(), InferredOvn::default());
     let (mut nodes, mut subnets, mut unread) = (Vec::new(), Vec::new(), Vec::new());
-    let replicas = Shelf::labelled::<Pod>(LABEL);
-    let shelves = AROUND_GATEWAYS.iter().chain(PLANNED);
+    let replicas = KindLoader::of::<Pod>().only(Filter::Labelled(LABEL));
+    let loaders = ADMISSION_INPUTS.iter().chain(PLANNING_INPUTS);
     let needless = [Budget::KIND, NetworkPolicy::KIND, Pod::KIND];
-    for shelf in shelves.filter(|shelf| !needless.contains(&shelf.kind)).chain([&replicas]) {
-        let keep = |object: Value| match shelf.kind.name {
+    for loader in loaders.filter(|loader| !needless.contains(&loader.kind)).chain([&replicas]) {
+        let keep = |object: Value| match loader.kind.name {
             "Node" => nodes.extend(addresses(&object)),
             "Subnet" => subnets.push(object),
-            _ => picture.see(&object),
+            _ => inferred.see(&object),
         };
-        match shelf.fill(&client, &mut cluster, keep).await {
-            Err(Failure::Forbidden(kind)) if [Service::KIND, EndpointSlice::KIND].contains(&shelf.kind) => {
+        match live::fill(&client, loader, &mut cluster, keep).await {
+            Err(Failure::Forbidden(kind)) if [Service::KIND, EndpointSlice::KIND].contains(&loader.kind) => {
                 unread.push(format!(
                     "you may not list {kind}, so the answer may be wrong for Services and the API server"
                 ));
@@ -90,22 +89,22 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         }
     }
     cluster.insert_manifest(&pod)?;
-    picture.see(&pod);
-    picture.add_gateways(&cluster);
+    inferred.see(&pod);
+    inferred.add_gateways(&cluster);
     let config = args.settings.resolve(Controller::find(&client).await.unwrap_or_default().as_ref());
     let ovn = args.ovn.read().await?;
     let northbound = ovn.as_ref().map(Ovn::read);
-    let inquiry = Inquiry {
+    let query = PathQuery {
         pod: &pod,
         to: args.to,
         cluster: &cluster,
         nodes: &nodes,
         subnets: &subnets,
-        picture: &picture,
+        inferred: &inferred,
         ovn: northbound.as_deref(),
         config: &config,
     };
-    let mut answer = inquiry.answer()?;
+    let mut answer = query.answer()?;
     answer.notes.extend(unread);
     args.output.print(&answer, || answer.to_string())
 }

@@ -10,8 +10,7 @@ use crate::{
         net::Family,
         views::{Attachment, Provider, Subnet, Vpc, comma_list},
     },
-    cli::scene::Picture,
-    egress::plan::Config,
+    egress::{Config, explain::InferredOvn},
     input::{self, Document},
     ovn::Northbound,
 };
@@ -25,7 +24,7 @@ const DUAL_STACK_BFD_PORT: &str = "10.255.255.255,fd00:ffff::ffff";
 /// Completes the cluster, and returns what had to be guessed.
 pub fn complete(
     cluster: &mut Cluster,
-    picture: &mut Picture,
+    inferred: &mut InferredOvn,
     config: &mut Config,
     documents: &[Document],
     namespace: &str,
@@ -83,13 +82,13 @@ pub fn complete(
     for pod in documents.iter().filter(|document| document.kind() == "Pod" && document.group().is_empty()) {
         let key = input::key(&pod.value);
         let key = if key.namespace.is_empty() { Key::new(namespace, key.name) } else { key };
-        picture.add_pod(key, &pod.value, default.as_deref());
+        inferred.add_pod(key, &pod.value, default.as_deref());
     }
     Ok(guesses)
 }
 
 /// The addresses that a new replica is known not to get, unless its own spec lists them.
-pub fn held(cluster: &Cluster, picture: &Picture, ovn: Option<&Northbound>) -> BTreeSet<IpAddr> {
+pub fn held(cluster: &Cluster, inferred: &InferredOvn, ovn: Option<&Northbound>) -> BTreeSet<IpAddr> {
     let ours = || cluster.gateways.iter().map(|(_, gateway)| gateway);
     let theirs = cluster.kube_ovn_gateways.iter().map(|(_, gateway)| &gateway.spec);
     let specs = ours().map(|gateway| &gateway.spec).chain(theirs);
@@ -97,5 +96,5 @@ pub fn held(cluster: &Cluster, picture: &Picture, ovn: Option<&Northbound>) -> B
     let members = ours().flat_map(|gateway| &gateway.status).flat_map(|status| &status.members);
     let running = members.flat_map(|member| member.internal_ips.iter().chain(&member.external_ips));
     let ports = ovn.into_iter().flat_map(Northbound::ports).flat_map(|(_, port)| port.addresses);
-    listed.chain(running).flat_map(|list| comma_list(list)).chain(picture.held()).chain(ports).collect()
+    listed.chain(running).flat_map(|list| comma_list(list)).chain(inferred.held()).chain(ports).collect()
 }

@@ -68,7 +68,13 @@ fn lines(rows: &Rows) -> Vec<(String, Vec<String>)> {
             }
         };
         let title = format!("Logical_Router_Policy {} on {}", policy.name, rows.router);
-        (title, vec![format!("priority {}: {action}", policy.priority), format!("match {}", brief(&policy.expression))])
+        (
+            title,
+            vec![
+                format!("priority {}: {action}", policy.priority),
+                format!("match {}", brief(&policy.expression.to_string())),
+            ],
+        )
     });
     let acls = rows.acls.iter().map(|acl| {
         let (direction, verdict) = (acl.direction.as_str(), acl.verdict.as_str());

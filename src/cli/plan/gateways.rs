@@ -14,12 +14,12 @@ use super::{
 };
 use crate::{
     api::{Cluster, Key, View, gateway::v2::Gateway, net::Family},
-    cli::scene::{self, Picture},
-    egress::plan::{
-        Chore, Config, Fabric, Observed,
-        explain::{Sender, Survey},
+    cli::destinations,
+    egress::{
+        Config, GatewayWrite,
+        explain::{ClusterPlan, InferredOvn, Sender},
     },
-    ovn::{Northbound, Rows},
+    ovn::{Northbound, OvnView, Rows},
 };
 
 const NORMAL_EXIT: &str = "the normal exit";
@@ -34,37 +34,40 @@ pub struct Move {
 
 /// What the planner makes of a cluster, kept so that the cluster can change.
 pub struct State {
-    survey: Survey,
+    plan: ClusterPlan,
     workloads: BTreeMap<Key, [Value; 2]>,
     /// For each pod that any gateway takes: which, in words.
     exits: BTreeMap<Key, String>,
 }
 
 impl State {
-    pub fn new(config: &Config, cluster: &Cluster, picture: &Picture, ovn: Option<&Northbound>) -> Self {
-        let survey = Survey::new(config.clone(), cluster, ovn.map_or(picture as &dyn Fabric, |ovn| ovn));
-        let workload = |key: &Key| Some((key.clone(), survey.planner.workload(key, cluster)?.into()));
-        let workloads = survey.plans.keys().filter_map(workload).collect();
-        let outside = [false, true].map(|default| Family::ALL.map(|it| scene::outside(it, survey.topology(), default)));
+    pub fn new(config: &Config, cluster: &Cluster, inferred: &InferredOvn, ovn: Option<&Northbound>) -> Self {
+        let plan = ClusterPlan::new(config.clone(), cluster, ovn.map_or(inferred as &dyn OvnView, |ovn| ovn));
+        let workload = |key: &Key| Some((key.clone(), plan.workload(key, cluster)?));
+        let workloads = plan.gateways().filter_map(workload).collect();
+        let outside =
+            [false, true].map(|default| Family::ALL.map(|it| destinations::outside(it, plan.topology(), default)));
         let exit = |pod: &Key| {
-            let port = picture.port_of(pod).filter(|_| survey.replica(pod).is_none())?;
+            let (name, port) = inferred.port_of(pod).filter(|_| plan.replica(pod).is_none())?;
             let vpc = cluster.subnets.named(&port.switch)?.vpc_or(&config.admit.cluster_router);
             let mut ways = Vec::new();
             for &address in &port.addresses {
                 let outside = &outside[usize::from(vpc == config.admit.cluster_router)][usize::from(address.is_ipv6())];
-                for (gateway, share) in survey.intentions(&Sender { pod, address, node: "", vpc }, outside) {
-                    let way = format!("{gateway} to {}", scene::describe(&share, outside));
+                for (gateway, share) in
+                    plan.intentions(&Sender { pod, address, port: name, subnet: &port.switch, node: "", vpc }, outside)
+                {
+                    let way = format!("{gateway} to {}", destinations::describe(&share, outside));
                     ways.extend((!ways.contains(&way)).then_some(way));
                 }
             }
             (!ways.is_empty()).then(|| (pod.clone(), ways.join("; ")))
         };
         let exits = cluster.pods.iter().filter(|(_, pod)| pod.live).filter_map(|(key, _)| exit(key)).collect();
-        Self { survey, workloads, exits }
+        Self { plan, workloads, exits }
     }
 
     fn rows(&self, key: &Key) -> Option<&Rows> {
-        self.survey.plans.get(key)?.rows.as_ref()
+        self.plan.wanted_rows(key)
     }
 }
 
@@ -72,7 +75,7 @@ pub struct Comparison<'a> {
     pub before: &'a State,
     pub after: &'a State,
     pub cluster: &'a Cluster,
-    pub picture: &'a Picture,
+    pub inferred: &'a InferredOvn,
     pub ovn: Option<&'a Northbound>,
     /// Whether the settings are the controller's own, so that a Deployment which differs from them will be rewritten.
     pub authentic: bool,
@@ -83,29 +86,25 @@ impl Comparison<'_> {
     /// New gateways get example addresses that are not `held`.
     pub fn sections(&self, named: &[Key], mut held: BTreeSet<IpAddr>) -> Vec<Section> {
         let moved = |key: &&Key| !named.contains(key) && self.before.rows(key) != self.after.rows(key);
-        named
-            .iter()
-            .chain(self.after.survey.plans.keys().filter(moved))
-            .map(|key| self.section(key, &mut held))
-            .collect()
+        named.iter().chain(self.after.plan.gateways().filter(moved)).map(|key| self.section(key, &mut held)).collect()
     }
 
     fn section(&self, key: &Key, held: &mut BTreeSet<IpAddr>) -> Section {
         let Self { before, after, ovn, .. } = *self;
         let mut section = Section::new(Gateway::KIND, key);
-        section.obstacles = after.survey.obstacles(key);
+        section.obstacles = after.plan.obstacles(key);
         if let Some(wanted) = after.workloads.get(key) {
             section.changes = self.workload(key, wanted);
             section.objects = wanted.to_vec();
         }
         let present = match ovn {
-            Some(ovn) => Fabric::rows(ovn, key),
+            Some(ovn) => ovn.rows(key),
             None => before.rows(key).cloned(),
         };
-        let rows = if before.survey.plans.contains_key(key) {
+        let rows = if before.plan.has(key) {
             after.rows(key).cloned()
         } else {
-            after.survey.foresee_beside(key, ovn.map_or(self.picture as &dyn Fabric, |ovn| ovn), held)
+            after.plan.preview_rows(key, ovn.map_or(self.inferred as &dyn OvnView, |ovn| ovn), held)
         };
         if let Some(rows) = rows {
             section.changes.extend(change::of_rows(&present.unwrap_or_default(), &rows));
@@ -115,11 +114,10 @@ impl Comparison<'_> {
     }
 
     fn workload(&self, key: &Key, wanted: &[Value; 2]) -> Vec<Change> {
-        let Survey { planner, plans, .. } = &self.after.survey;
         let mut changes = Vec::new();
-        for chore in planner.chores(&plans[key], self.cluster, &Observed::default(), "") {
-            let Chore::Apply { object, known, .. } = chore else {
-                if let Chore::Settings { pod, .. } = chore {
+        for write in self.after.plan.writes(key, self.cluster) {
+            let GatewayWrite::Apply { object, known, .. } = write else {
+                if let GatewayWrite::Settings { pod, .. } = write {
                     let (object, details) =
                         (format!("Pod {}/{pod}", key.namespace), vec!["new settings, with no restart".into()]);
                     changes.push(Change { action: Verb::Update, object, details });

@@ -4,26 +4,26 @@ mod assume;
 pub mod change;
 mod gateways;
 mod networks;
+mod section;
 
 use std::{collections::BTreeMap, fmt};
 
 use anyhow::bail;
 use serde::Serialize;
-use serde_json::Value;
 
 use self::{
-    change::Change,
     gateways::{Comparison, Move, State},
+    section::Section,
 };
 use super::{
-    check::{Rehearsal, kinds::AROUND_GATEWAYS},
+    check::DryRun,
     options,
     output::{self, Output},
-    scene::{PLANNED, Picture},
     settings::{Controller, Settings},
 };
 use crate::{
-    api::{Key, Kind, View, gateway::v2::Gateway, views::KubeOvnGateway},
+    api::{Key, View, gateway::v2::Gateway, views::KubeOvnGateway},
+    egress::{ADMISSION_INPUTS, PLANNING_INPUTS, explain::InferredOvn},
     input,
 };
 
@@ -55,29 +55,6 @@ pub struct Args {
     settings: Settings,
 }
 
-/// What would happen for one object.
-#[derive(Serialize)]
-pub struct Section {
-    kind: &'static str,
-    namespace: String,
-    name: String,
-    /// What it would wait for.
-    pub obstacles: Vec<String>,
-    pub changes: Vec<Change>,
-    /// The Kubernetes objects that it would have, whole.
-    pub objects: Vec<Value>,
-    /// The OVN rows that it would have, whole.
-    pub rows: Value,
-}
-
-impl Section {
-    fn new(kind: Kind, key: &Key) -> Self {
-        let Key { namespace, name } = key.clone();
-        let (obstacles, changes, objects) = Default::default();
-        Self { kind: kind.name, namespace, name, obstacles, changes, objects, rows: Value::Null }
-    }
-}
-
 #[derive(Serialize)]
 struct Plan {
     items: Vec<Section>,
@@ -93,15 +70,15 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     let client = if args.cluster { Some(args.kube.client().await?) } else { None };
     let namespace = args.namespace.as_deref().or(client.as_ref().map(kube::Client::default_namespace));
     let namespace = namespace.unwrap_or("default");
-    let shelves = [AROUND_GATEWAYS, PLANNED].concat();
-    let mut rehearsal = Rehearsal::new(&documents, namespace, &shelves);
-    let (mut picture, mut controller, mut ovn) = (Picture::default(), None, None);
+    let loaders = [ADMISSION_INPUTS, PLANNING_INPUTS].concat();
+    let mut dry_run = DryRun::new(&documents, namespace, &loaders);
+    let (mut inferred, mut controller, mut ovn) = (InferredOvn::default(), None, None);
     if let Some(client) = &client {
-        rehearsal.start_from(client, |object| picture.see(object)).await?;
-        if !rehearsal.cluster.gateways.whole || !rehearsal.cluster.deployments.whole {
-            bail!("{}; a plan against the cluster needs them", rehearsal.notes.join("; "));
+        dry_run.start_from(client, |object| inferred.see(object)).await?;
+        if !dry_run.cluster.gateways.synced || !dry_run.cluster.deployments.synced {
+            bail!("{}; a plan against the cluster needs them", dry_run.notes.join("; "));
         }
-        picture.add_gateways(&rehearsal.cluster);
+        inferred.add_gateways(&dry_run.cluster);
         controller = Controller::find(client).await.unwrap_or_default();
         ovn = args.ovn.read().await?;
     }
@@ -110,22 +87,22 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         config.agent.image = "<agent.image>".into();
     }
     if client.is_none() {
-        rehearsal.start_empty(&config.admit);
+        dry_run.start_empty(&config.admit);
     }
     let northbound = ovn.as_ref().map(crate::ovn::Ovn::read);
-    let before = State::new(&config, &rehearsal.cluster, &picture, northbound.as_deref());
-    let router = controller.as_ref().and_then(|controller| controller.flag("networks-router"));
-    let networks = networks::Before::new(&rehearsal.cluster, router);
-    let outcome = rehearsal.apply(&config.admit);
+    let before = State::new(&config, &dry_run.cluster, &inferred, northbound.as_deref());
+    let router: Option<String> = controller.as_ref().and_then(|controller| controller.settings("networks"));
+    let networks = networks::Before::new(&dry_run.cluster, router.as_deref());
+    let outcome = dry_run.apply(&config.admit);
     outcome.remarks.show_aside();
     if !outcome.remarks.pass(false) {
         return Ok(false);
     }
-    let Rehearsal { mut cluster, mut notes, .. } = rehearsal;
+    let DryRun { mut cluster, mut notes, .. } = dry_run;
     let keys = |kind| outcome.judged.iter().filter(move |(of, _)| *of == kind).map(|(_, object)| input::key(object));
     let named = Vec::from_iter(keys(Gateway::KIND).collect::<std::collections::BTreeSet<_>>());
     if client.is_none() && !named.is_empty() {
-        let guesses = assume::complete(&mut cluster, &mut picture, &mut config, &documents, namespace)?;
+        let guesses = assume::complete(&mut cluster, &mut inferred, &mut config, &documents, namespace)?;
         notes.extend(guesses.into_iter().map(|guess| format!("assumed that {guess}")));
     }
     if named.iter().any(|key| cluster.gateways.get(key).is_some_and(|gateway| gateway.status.is_none())) {
@@ -134,11 +111,11 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     if keys(KubeOvnGateway::KIND).next().is_some() {
         notes.push("kube-ovn runs the gateways of kubeovn.io; pass them through `postern convert` to plan them".into());
     }
-    let after = State::new(&config, &cluster, &picture, northbound.as_deref());
-    let (ovn, authentic) = (northbound.as_deref(), controller.is_some());
+    let after = State::new(&config, &cluster, &inferred, northbound.as_deref());
+    let (ovn, authentic) = (northbound.as_deref(), controller.as_ref().is_some_and(|it| it.published.is_some()));
     let comparison =
-        Comparison { before: &before, after: &after, cluster: &cluster, picture: &picture, ovn, authentic };
-    let mut items = comparison.sections(&named, assume::held(&cluster, &picture, ovn));
+        Comparison { before: &before, after: &after, cluster: &cluster, inferred: &inferred, ovn, authentic };
+    let mut items = comparison.sections(&named, assume::held(&cluster, &inferred, ovn));
     items.extend(keys(crate::api::views::Network::KIND).map(|key| networks.section(&key, &cluster)));
     let vacuous = items.is_empty();
     items.retain(|section| !section.changes.is_empty() || !section.obstacles.is_empty());

@@ -44,6 +44,10 @@ pub struct Modules {
 }
 
 impl Modules {
+    pub fn ovn_northbound(&self) -> String {
+        self.ovn.clone().config().map(|config| config.endpoints.to_string()).unwrap_or_default()
+    }
+
     pub fn checked(self, process: &Process) -> anyhow::Result<Vec<Box<dyn Module>>> {
         Ok(vec![
             Box::new(self.egress.module(self.ovn.clone())?),
@@ -72,7 +76,7 @@ pub struct Process {
     /// The HTTPS port of the webhooks
     #[arg(long, env = "POSTERN_WEBHOOK_PORT", default_value_t = 9443, value_name = "PORT")]
     pub webhook_port: u16,
-    /// The HTTP port of /healthz, /readyz and /metrics
+    /// The HTTP port of /healthz, /readyz, /status and /metrics
     #[arg(long, env = "POSTERN_METRICS_PORT", default_value_t = 9444, value_name = "PORT")]
     pub metrics_port: u16,
     #[arg(long, env = "POSTERN_LOG_FORMAT", value_enum, default_value_t = LogFormat::Json, help = "How logs are written")]
@@ -123,6 +127,7 @@ impl Tls {
             validating: vec![name.clone()],
             mutating: vec![name.clone()],
             crds: vec![Gateway::KIND.resource()],
+            service: Some((namespace.clone(), name.clone())),
         };
         let targets = if self.inject_ca_bundle { ours() } else { Targets::default() };
         if let Some(dir) = self.dir {

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use crate::{
     cloud_routes::{Module, Source},
-    runtime::Mode,
+    runtime::step::Mode,
 };
 
 #[derive(clap::Args)]

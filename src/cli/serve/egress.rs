@@ -6,12 +6,8 @@ use ipnet::IpNet;
 
 use crate::{
     cli::options::{self, network},
-    egress::{
-        self, admit,
-        plan::{self, Agent},
-        webhook::Tenancy,
-    },
-    runtime::Mode,
+    egress::{self, AgentConfig, Tenancy, admit},
+    runtime::step::Mode,
 };
 
 #[derive(clap::Args)]
@@ -62,7 +58,7 @@ impl Egress {
         let reconciles = self.mode >= Mode::Observe;
         let image = self.agent_image.unwrap_or_default();
         ensure!(!reconciles || !image.is_empty(), "--agent-image is needed, unless --egress-mode is off or admit");
-        let agent = Agent {
+        let agent = AgentConfig {
             image,
             pull_secrets: self.agent_pull_secrets,
             priority_class: self.agent_priority_class,
@@ -70,7 +66,7 @@ impl Egress {
         };
         Ok(egress::Module {
             mode: self.mode,
-            plan: plan::Config {
+            config: egress::Config {
                 admit: admit::Config { cluster_router: self.cluster_router },
                 cluster_cidrs: self.cluster_cidrs.into_iter().collect(),
                 open_to_custom_vpcs: self.open_to_custom_vpcs.into_iter().collect(),

@@ -7,7 +7,7 @@ use axum::http::Uri;
 
 use crate::{
     exports::{Module, hub, plan::Config},
-    runtime::Mode,
+    runtime::step::Mode,
 };
 
 #[derive(clap::Args)]

@@ -1,6 +1,5 @@
 //! The flags of the `gateway_node` module.
 
-use clap::ArgAction;
 use ipnet::IpNet;
 
 use crate::{
@@ -9,7 +8,7 @@ use crate::{
         Module,
         plan::{Config, Precedence},
     },
-    runtime::Mode,
+    runtime::step::Mode,
 };
 
 #[derive(clap::Args)]
@@ -27,11 +26,7 @@ pub struct GatewayNode {
     #[arg(id = "gateway-node-precedence", long, env = "POSTERN_GATEWAY_NODE_PRECEDENCE", value_name = "TYPE")]
     #[arg(value_enum, default_value_t = Precedence::Internal)]
     precedence: Precedence,
-    /// Whether every annotated node gets a Gateway, in place of one Ready node
-    #[arg(id = "gateway-node-per-node", long, env = "POSTERN_GATEWAY_NODE_PER_NODE", value_name = "BOOL")]
-    #[arg(default_value_t = false, action = ArgAction::Set)]
-    per_node: bool,
-    /// The cluster's Service range [default: ask the API server]
+    /// The cluster's Service range [default: that of the ServiceCIDR named kubernetes]
     #[arg(id = "gateway-node-service-cidr", long, env = "POSTERN_GATEWAY_NODE_SERVICE_CIDR", value_name = "CIDR")]
     service_cidr: Option<IpNet>,
     /// The service accounts that may write Gateways, besides Postern's own
@@ -46,7 +41,7 @@ fn account(text: &str) -> Result<Key, &'static str> {
 
 impl GatewayNode {
     pub fn module(self, account: Key) -> Module {
-        let Self { mode, namespace, precedence, per_node, service_cidr, writers } = self;
-        Module { mode, config: Config { namespace, precedence, per_node, service_cidr }, account, writers }
+        let Self { mode, namespace, precedence, service_cidr, writers } = self;
+        Module { mode, config: Config { namespace, precedence, service_cidr }, account, writers }
     }
 }

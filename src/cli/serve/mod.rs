@@ -21,12 +21,13 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::args::Args;
 use crate::{
-    egress::webhook::Converter,
+    egress::Converter,
     runtime::{
-        Elector, Host, Runtime, Store, Watches,
-        events::Events,
+        Elector, Host, Module, Recorder, Releases, Replicas, Runtime, Store, Watches,
         metrics::{self, Controllers},
         operations,
+        published::{Published, PublishedModule},
+        step::Mode,
     },
     webhook::{self, Routes},
 };
@@ -36,7 +37,9 @@ const DRAIN: Duration = Duration::from_secs(3);
 
 pub async fn run(Args { process, tls, modules, kube }: Args) -> anyhow::Result<()> {
     process.start_logging()?;
-    let modules = modules.checked(&process)?;
+    let ovn_northbound = modules.ovn_northbound();
+    let mut modules = modules.checked(&process)?;
+    modules.retain(|module| module.mode() > Mode::Off);
     let client = kube.client().await?;
     let webhook_listener = listen(process.bind_address, process.webhook_port, "--webhook-port").await?;
     let operations_listener = listen(process.bind_address, process.metrics_port, "--metrics-port").await?;
@@ -45,41 +48,66 @@ pub async fn run(Args { process, tls, modules, kube }: Args) -> anyhow::Result<(
 
     let mut registry = Registry::default();
     let certificates = Arc::new(tls.certificates(client.clone(), &process));
-    let elector = Elector::new(client.clone(), &process.namespace, &process.name, &identity);
+    let (store, replicas) = (Store::default(), Replicas::default());
+    let watches = Watches::new(client.clone(), store.clone(), None);
+    let elector = Elector::new(client.clone(), &process.namespace, &process.name, &identity, watches.clone());
     let runtime = Runtime {
-        store: Store::default(),
+        store,
+        watches,
         leadership: elector.leadership(),
-        events: Events::new(client.clone(), &identity),
+        releases: Releases::default(),
+        recorder: Recorder::new(client.clone(), &identity),
         metrics: Controllers::new(&mut registry),
-        client,
+        client: client.clone(),
     };
-    let watches = Watches::new(runtime.client.clone(), runtime.store.clone());
+    let describe =
+        |it: &dyn Module| (it.name().replace('_', "-"), PublishedModule { mode: it.mode(), settings: it.settings() });
+    let published = Published {
+        webhook_port: process.webhook_port,
+        metrics_port: process.metrics_port,
+        ovn_northbound,
+        modules: modules.iter().map(|module| describe(&**module)).collect(),
+    };
+    tokio::spawn(published.publish(client.clone(), process.namespace.clone(), process.name.clone()));
     // Conversion is served in every mode, because stored gateways must stay readable.
     let routes = Routes::new(&mut registry).conversion(Arc::new(Converter));
-    let (routes, controllers) = Host::new(&runtime, &watches, &mut registry).start(modules, routes);
-    metrics::register(&mut registry, watches, elector.leadership(), {
+    let mut host = Host::new(&runtime, &mut registry);
+    for module in modules {
+        module.start(&mut host);
+    }
+    let routes = host.routes(routes);
+    host.spawn(replicas.clone().follow(client.clone(), process.namespace.clone(), process.name.clone()));
+    if host.controls {
+        host.spawn(runtime.releases.clone().follow(client, process.name.clone()));
+    }
+    let Host { health, tasks: module_tasks, controls, .. } = host;
+    metrics::register(&mut registry, runtime.watches.clone(), elector.leadership(), {
         let certificates = certificates.clone();
         move || [("serving", certificates.not_after()), ("ca", certificates.ca_not_after())]
     });
 
     let [stopping, drained, idle] = std::array::from_fn(|_| CancellationToken::new());
-    let operations = operations::router(registry, {
-        let (certificates, stopping) = (certificates.clone(), stopping.clone());
-        move || match (stopping.is_cancelled(), certificates.ready()) {
-            (true, _) => Some("shutting down"),
-            (_, false) => Some("waiting for the webhook certificate"),
+    let obstacle = {
+        let (certificates, stopping, replicas) = (certificates.clone(), stopping.clone(), replicas.clone());
+        move || match (stopping.is_cancelled(), certificates.ready(), replicas.is_cut_off_alone()) {
+            (true, ..) => Some("shutting down"),
+            (_, false, _) => Some("waiting for the webhook certificate"),
+            (.., true) => Some("cannot reach the API server, while another replica can"),
             _ => None,
         }
-    });
+    };
+    let (health, releases) = (Arc::new(health), runtime.releases.clone());
+    let operations =
+        operations::router(registry, obstacle, move || health.status(replicas.reaches_api_server(), &releases));
     let mut webhooks =
         tokio::spawn(webhook::serve(webhook_listener, certificates.resolver(), routes.into_router(), drained.clone()));
     // None of these ends of its own accord.
     let mut tasks = JoinSet::new();
     tasks.spawn(async { drop(axum::serve(operations_listener, operations).await) });
     tasks.spawn(certificates.run());
-    let election = (!controllers.is_empty()).then(|| tokio::spawn(elector.run(idle.clone())));
-    for controller in controllers {
-        tasks.spawn(controller);
+    let election = controls.then(|| tokio::spawn(elector.run(idle.clone())));
+    for task in module_tasks {
+        tasks.spawn(task);
     }
 
     let result = tokio::select! {

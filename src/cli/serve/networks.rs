@@ -1,6 +1,6 @@
 //! The flags of the `networks` module.
 
-use crate::{cli::options, networks, runtime::Mode};
+use crate::{cli::options, networks, runtime::step::Mode};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Networks")]

@@ -3,7 +3,7 @@
 use kube::Client;
 use serde::Deserialize;
 
-use super::Report;
+use super::StatusReport;
 use crate::{
     api::{View, views::Node},
     cli::live::{self, Listed},
@@ -11,7 +11,7 @@ use crate::{
     input,
 };
 
-pub async fn inspect(client: &Client, mode: &str, report: &mut Report) -> Listed<()> {
+pub async fn inspect(client: &Client, mode: &str, report: &mut StatusReport) -> Listed<()> {
     report.fact("module cloud-routes", mode.into());
     // In observe, the conditions are another controller's.
     if mode != "manage" {

@@ -5,7 +5,7 @@ use kube::{Client, api::PostParams};
 use serde_json::{Value, json};
 use x509_parser::pem::Pem;
 
-use super::Report;
+use super::StatusReport;
 use crate::{
     api::{Kind, View, gateway::v2::Gateway},
     cli::{
@@ -13,7 +13,7 @@ use crate::{
         live::{self, Listed},
         settings::Controller,
     },
-    input, runtime,
+    runtime,
 };
 
 const fn webhooks(name: &'static str, plural: &'static str) -> Kind {
@@ -39,13 +39,12 @@ pub struct Installation<'a> {
 
 impl Installation<'_> {
     pub fn logs(&self) -> String {
-        let key = input::key(&self.controller.0);
+        let key = &self.controller.key;
         format!("see `kubectl -n {} logs deployment/{}`", key.namespace, key.name)
     }
 
-    pub fn replicas(&self, report: &mut Report) {
-        let Controller(deployment) = self.controller;
-        let key = input::key(deployment);
+    pub fn replicas(&self, report: &mut StatusReport) {
+        let Controller { deployment, key, .. } = self.controller;
         let count = |value: &Value| value.as_u64().unwrap_or_default();
         let (ready, wanted) = (count(&deployment["status"]["readyReplicas"]), count(&deployment["spec"]["replicas"]));
         report.fact("controller", format!("{key}, {ready} of {wanted} replicas ready"));
@@ -58,15 +57,15 @@ impl Installation<'_> {
     }
 
     /// Every place that must trust the webhook server holds a CA that is valid now.
-    pub async fn certificates(&self, report: &mut Report) -> Listed<()> {
+    pub async fn certificates(&self, report: &mut StatusReport) -> Listed<()> {
         let mut bundles = Vec::new();
         if let Some(crd) = live::named(self.client, CRD, &Gateway::KIND.resource()).await? {
             bundles.push((CRD.name, crd["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"].clone()));
         }
-        let name = self.controller.flag("name").unwrap_or("postern");
+        let name = &self.controller.key.name;
         for kind in CONFIGURATIONS {
             let Some(configuration) = live::named(self.client, kind, name).await? else {
-                if self.controller.flag("egress-mode") != Some("off") {
+                if self.controller.mode("egress").is_some() {
                     report.problem(format!("the {} {name} is missing, so nothing is checked", kind.name), REINSTALL);
                 }
                 continue;
@@ -87,21 +86,22 @@ impl Installation<'_> {
     }
 
     /// A dry run stores nothing, and shows whether the API server reaches and trusts the webhook server.
-    pub async fn webhook(&self, report: &mut Report) -> anyhow::Result<()> {
+    pub async fn webhook(&self, report: &mut StatusReport) -> anyhow::Result<()> {
         let metadata = json!({"generateName": "status-"});
         let probe =
             json!({"apiVersion": Gateway::KIND.api_version(), "kind": Gateway::KIND.name, "metadata": metadata});
-        let api = runtime::api(self.client, Gateway::KIND, Some(&input::key(&self.controller.0).namespace));
+        let api = runtime::api(self.client, Gateway::KIND, Some(&self.controller.key.namespace));
         let params = PostParams { dry_run: true, ..PostParams::default() };
-        let said =
-            live::patiently(api.create(&params, &serde_json::from_value(probe)?)).await?.err().map(runtime::explain);
-        match said.unwrap_or_default() {
-            said if said.contains("failed calling webhook") => {
-                let port = self.controller.flag("webhook-port").unwrap_or("9443");
+        match live::with_timeout(api.create(&params, &serde_json::from_value(probe)?)).await? {
+            // A webhook that answers refuses the empty gateway. One that cannot be called is an error of the server's.
+            Err(kube::Error::Api(status)) if status.code == 500 => {
+                let port = self.controller.published.as_ref().map_or(0, |published| published.webhook_port);
                 let fix = format!("let the API server reach port {port} of the controller's pods, and {}", self.logs());
-                report.problem(format!("no gateway can be changed: {said}"), fix);
+                report.problem(format!("no gateway can be changed: {}", status.message), fix);
             }
-            said if said.contains("cannot create resource") => report.notes.push("you may not try the webhooks".into()),
+            Err(kube::Error::Api(status)) if status.code == 403 && status.details.is_some() => {
+                report.notes.push("you may not try the webhooks".into());
+            }
             _ => {}
         }
         Ok(())
@@ -115,7 +115,7 @@ fn days_left(bundle: &Value) -> Option<i64> {
     Pem::iter_from_buffer(&pem).map_while(Result::ok).filter_map(left).max()
 }
 
-pub async fn kube_ovn(client: &Client, report: &mut Report) -> anyhow::Result<()> {
+pub async fn kube_ovn(client: &Client, report: &mut StatusReport) -> anyhow::Result<()> {
     report.problems.extend(kube_ovn::missing_kinds(client).await?);
     match report.allowed(KubeOvn::find(client).await)? {
         Some(Some(found)) => {

@@ -4,17 +4,19 @@ mod backends;
 mod cloud_routes;
 mod gateways;
 mod installation;
+mod report;
 
-use std::{collections::BTreeMap, fmt};
-
+use clap::ValueEnum;
 use kube::Client;
-use serde::Serialize;
 
-use self::installation::{Installation, REINSTALL};
+use self::{
+    installation::{Installation, REINSTALL},
+    report::StatusReport,
+};
 use super::{
-    live::{self, Failure, Listed},
+    live::{self, Failure},
     options,
-    output::{self, Output, Problem},
+    output::Output,
     settings::Controller,
 };
 use crate::api::{
@@ -51,21 +53,18 @@ pub struct Args {
     kube: options::Kube,
 }
 
-#[derive(Default, Serialize)]
-struct Report {
-    installation: BTreeMap<String, String>,
-    gateways: Vec<gateways::Row>,
-    problems: Vec<Problem>,
-    /// What could not be looked at.
-    notes: Vec<String>,
-}
-
 pub async fn run(args: Args) -> anyhow::Result<bool> {
     let client = args.kube.client().await?;
-    let mut report = Report::default();
-    match report.allowed(Controller::find(&client).await)? {
-        Some(Some(controller)) => report.inspect(&client, &controller).await?,
-        Some(None) => report.problem("Postern is not installed", "run `postern preflight`, and install the chart"),
+    let mut report = StatusReport::default();
+    match report.allowed(Controller::all(&client).await)?.as_deref() {
+        Some([oldest, others @ ..]) => {
+            inspect(&mut report, &client, oldest).await?;
+            for controller in others {
+                let backends = backends::inspect(&Installation { client: &client, controller }, &mut report).await;
+                report.allowed(backends)?;
+            }
+        }
+        Some([]) => report.problem("Postern is not installed", "run `postern preflight`, and install the chart"),
         None => {}
     }
     let namespace = args.namespace.as_deref().filter(|_| !args.all_namespaces);
@@ -86,69 +85,33 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     Ok(report.problems.is_empty())
 }
 
-impl Report {
-    fn fact(&mut self, subject: &str, fact: String) {
-        self.installation.insert(subject.into(), fact);
+async fn inspect(report: &mut StatusReport, client: &Client, controller: &Controller) -> anyhow::Result<()> {
+    let installation = Installation { client, controller };
+    installation.replicas(report);
+    if controller.published.is_none() {
+        report.notes.push("the controller has not published its settings, so its modules were not checked".into());
     }
-
-    fn problem(&mut self, what: impl Into<String>, fix: impl Into<String>) {
-        self.problems.push(Problem::new(what, fix));
-    }
-
-    /// Turns a missing right into a note, so that a tenant still sees the rest.
-    fn allowed<T>(&mut self, result: Listed<T>) -> Listed<Option<T>> {
-        if let Err(Failure::Forbidden(kind)) = &result {
-            self.notes.push(format!("you may not list {kind}, so part of the installation was not checked"));
-            return Ok(None);
-        }
-        result.map(Some)
-    }
-
-    async fn inspect(&mut self, client: &Client, controller: &Controller) -> anyhow::Result<()> {
-        let installation = Installation { client, controller };
-        installation.replicas(self);
-        let mode = |module: &str| controller.flag(&format!("{module}-mode")).filter(|mode| *mode != "off");
-        for (module, kinds, fix) in MODULES {
-            let Some(mode) = mode(module) else { continue };
-            self.fact(&format!("module {module}"), mode.into());
-            for kind in *kinds {
-                if !live::serves(client, *kind).await? {
-                    self.problem(format!("the module {module} waits for the CRD {}", kind.resource()), *fix);
-                }
+    let mode = |module: &str| controller.mode(module).and_then(|mode| mode.to_possible_value());
+    for (module, kinds, fix) in MODULES {
+        let Some(mode) = mode(module) else { continue };
+        report.fact(&format!("module {module}"), mode.get_name().into());
+        for kind in *kinds {
+            if !live::serves(client, *kind).await? {
+                report.problem(format!("the module {module} waits for the CRD {}", kind.resource()), *fix);
             }
         }
-        if let Some(mode) = mode("cloud-routes") {
-            let nodes = cloud_routes::inspect(client, mode, self).await;
-            self.allowed(nodes)?;
-        }
-        let certificates = installation.certificates(self).await;
-        self.allowed(certificates)?;
-        let backends = backends::inspect(&installation, self).await;
-        self.allowed(backends)?;
-        if mode("egress").is_some() {
-            installation.webhook(self).await?;
-            installation::kube_ovn(client, self).await?;
-        }
-        Ok(())
     }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut facts: Vec<_> = self.installation.iter().map(|(name, fact)| vec![name.clone(), fact.clone()]).collect();
-        facts.sort_by_key(|fact| fact[0] != "controller");
-        if !facts.is_empty() {
-            writeln!(f, "{}", output::table(&facts))?;
-        }
-        if self.gateways.is_empty() {
-            writeln!(f, "No gateways.\n")?;
-        } else {
-            writeln!(f, "{}", gateways::table(&self.gateways))?;
-        }
-        self.problems.iter().try_for_each(|problem| problem.fmt(f))?;
-        if self.problems.is_empty() {
-            writeln!(f, "No problems found.")?;
-        }
-        self.notes.iter().try_for_each(|note| writeln!(f, "note: {note}"))
+    if let Some(mode) = mode("cloud-routes") {
+        let nodes = cloud_routes::inspect(client, mode.get_name(), report).await;
+        report.allowed(nodes)?;
     }
+    let certificates = installation.certificates(report).await;
+    report.allowed(certificates)?;
+    let backends = backends::inspect(&installation, report).await;
+    report.allowed(backends)?;
+    if mode("egress").is_some() {
+        installation.webhook(report).await?;
+        installation::kube_ovn(client, report).await?;
+    }
+    Ok(())
 }

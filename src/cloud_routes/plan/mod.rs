@@ -50,14 +50,25 @@ pub struct Stale {
     pub after: Option<String>,
 }
 
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
     pub gaps: Vec<Gap>,
     pub stale_routes: Vec<Stale>,
     /// By port.
     pub stale_pairs: BTreeMap<String, BTreeSet<IpNet>>,
-    /// Each node that has a pod CIDR of ours, with whatever no write can mend.
+    /// Each node that has a pod CIDR of ours, with whatever no write can correct.
     pub problems: BTreeMap<String, Vec<String>>,
+}
+
+/// What could not be done of a plan.
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// Why a node's pod CIDR is not routed, by node.
+    pub failures: Vec<(String, String)>,
+    /// What could not be removed.
+    pub leftovers: Vec<String>,
+    /// The ports that did not take their pairs.
+    pub refusing: BTreeSet<String>,
 }
 
 /// Whether `net` lies wholly inside one of the cluster's pod CIDRs.

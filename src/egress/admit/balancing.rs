@@ -1,12 +1,12 @@
 //! The rule for how traffic is shared among a gateway's replicas.
 
-use super::{Subject, report::Report};
+use super::{Subject, report::FindingsBuilder};
 use crate::{
     api::{gateway::v2::Balancing, net::Family},
     egress::spec::Spec,
 };
 
-pub(super) fn check(subject: &Subject, spec: &Spec, report: &mut Report) {
+pub(super) fn check(subject: &Subject, spec: &Spec, report: &mut FindingsBuilder) {
     if subject.is_ours() && spec.balancing == Balancing::Ecmp && spec.replicas > 1 && carries_ipv6(subject, spec) {
         let message = "with ECMP, the fragments of an IPv6 packet can reach different replicas and are lost, and \
                        kube-ovn after v1.16.2 hashes on the IPv4 source only, so all IPv6 uses one replica; \

@@ -28,7 +28,8 @@ pub fn lab() -> Cluster {
     let mut cluster = Cluster::default();
     add(&mut cluster, cases::documents(include_str!("../../../tests/e2e/admission/lab.yaml")));
     let Cluster { vpcs, subnets, pools, attachments, nodes, .. } = &mut cluster;
-    for whole in [&mut vpcs.whole, &mut subnets.whole, &mut pools.whole, &mut attachments.whole, &mut nodes.whole] {
+    for whole in [&mut vpcs.synced, &mut subnets.synced, &mut pools.synced, &mut attachments.synced, &mut nodes.synced]
+    {
         *whole = true;
     }
     cluster

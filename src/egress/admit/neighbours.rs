@@ -10,9 +10,9 @@ use k8s_openapi::{
 
 use super::{
     Subject,
-    directory::{Directory, Listing},
+    gateway_index::{GatewayIndex, Listing},
     read::Group,
-    report::{Report, sides},
+    report::{FindingsBuilder, sides},
     sides::listed,
     syntax,
 };
@@ -64,8 +64,8 @@ pub(super) fn born(created: Option<&Time>) -> Timestamp {
     created.map_or(Timestamp::MAX, |time| time.0)
 }
 
-pub(super) fn directories(subject: &Subject) -> [Arc<Directory>; 2] {
-    [Directory::of(&subject.cluster.gateways), Directory::of(&subject.cluster.kube_ovn_gateways)]
+pub(super) fn indexes(subject: &Subject) -> [Arc<GatewayIndex>; 2] {
+    [subject.cluster.gateways.index(), subject.cluster.kube_ovn_gateways.index()]
 }
 
 /// The `listings` without the subject's own.
@@ -84,7 +84,7 @@ pub(super) fn others<'a>(
 }
 
 /// With `elder_keeps`, a clash with a younger gateway is only a warning, so that a newcomer breaks nothing that works.
-pub(super) fn check_addresses(subject: &Subject, elder_keeps: bool, report: &mut Report) {
+pub(super) fn check_addresses(subject: &Subject, elder_keeps: bool, report: &mut FindingsBuilder) {
     let subnets = [subject.internal_subnet(), &subject.spec.external.subnet];
     let own: BTreeMap<(&str, IpAddr), (&str, usize)> = (subnets.into_iter().zip(sides(subject.spec)))
         .filter(|(subnet, _)| !subnet.is_empty())
@@ -93,9 +93,8 @@ pub(super) fn check_addresses(subject: &Subject, elder_keeps: bool, report: &mut
     if own.is_empty() {
         return;
     }
-    let directories = directories(subject);
-    for other in others(subject, directories.iter().flat_map(|it| it.listing(own.keys().map(|(_, address)| *address))))
-    {
+    let indexes = indexes(subject);
+    for other in others(subject, indexes.iter().flat_map(|it| it.listing(own.keys().map(|(_, address)| *address)))) {
         let internal = super::internal_subnet(other.spec, subject.cluster, subject.config);
         for (subnet, side) in [(internal, &other.spec.internal), (&other.spec.external.subnet, &other.spec.external)] {
             for (_, address) in listed(side).take_while(|_| subnets.contains(&subnet)) {
@@ -114,11 +113,11 @@ pub(super) fn check_addresses(subject: &Subject, elder_keeps: bool, report: &mut
     }
 }
 
-pub(super) fn check_overlaps(subject: &Subject, spec: &Spec, report: &mut Report) {
+pub(super) fn check_overlaps(subject: &Subject, spec: &Spec, report: &mut FindingsBuilder) {
     let mut own = Footprint::new(subject, spec);
     let mut named = 0;
-    let directories = directories(subject);
-    let near = others(subject, directories.iter().flat_map(|it| it.near(spec)));
+    let indexes = indexes(subject);
+    let near = others(subject, indexes.iter().flat_map(|it| it.near(spec)));
     for other in near.filter(|other| super::vpc(other.spec, subject.config) == spec.vpc) {
         let theirs = other.traffic;
         if !Family::ALL.into_iter().any(|family| spec.destinations.intersects(&theirs.destinations, family)) {

@@ -6,20 +6,20 @@ use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, Tain
 
 use super::{
     Subject,
-    report::{Report, counted},
+    report::{FindingsBuilder, counted},
 };
 use crate::{
     api::{
         Labels,
         gateway::{self, v2::AntiAffinity},
-        views::{NetworkPolicy, Node, Passage},
+        views::{NetworkPolicy, Node, PolicyEffect},
     },
     egress::spec::{Spec, Workload},
 };
 
-pub(super) fn check_nodes(subject: &Subject, spec: &Spec, report: &mut Report) {
+pub(super) fn check_nodes(subject: &Subject, spec: &Spec, report: &mut FindingsBuilder) {
     let nodes = &subject.cluster.nodes;
-    let room = if nodes.whole {
+    let room = if nodes.synced {
         let fitting = nodes.iter().filter(|(key, node)| fits(&spec.workload, &key.name, node));
         Some(fitting.take(spec.replicas.into()).count())
     } else {
@@ -89,7 +89,7 @@ fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
         && (operator == "Exists" || value == tainted)
 }
 
-pub(super) fn check_namespace(subject: &Subject, report: &mut Report) {
+pub(super) fn check_namespace(subject: &Subject, report: &mut FindingsBuilder) {
     const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
     let (namespace, name) = (&subject.key.namespace, subject.key.name.as_str());
     let level = subject.cluster.namespaces.named(namespace).and_then(|namespace| namespace.labels.get(ENFORCE));
@@ -110,7 +110,7 @@ pub(super) fn check_namespace(subject: &Subject, report: &mut Report) {
         || subject.cluster.network_policies.in_namespace(namespace).filter(|(_, it)| it.pods.matches(&labels));
     for direction in ["ingress", "egress"] {
         let passage = |policy: &NetworkPolicy| if direction == "ingress" { policy.ingress } else { policy.egress };
-        if let Some((Passage::Restricted, key)) = selecting().map(|(key, policy)| (passage(policy), key)).max() {
+        if let Some((PolicyEffect::Restricted, key)) = selecting().map(|(key, policy)| (passage(policy), key)).max() {
             let message = format!(
                 "NetworkPolicy {} restricts the {direction} of the gateway's pods, and so the traffic that they \
                  forward; add a policy that allows them all {direction}",

@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 
-use super::{Subject, report::Report};
+use super::{Subject, report::FindingsBuilder};
 use crate::{
     api::{
         Severity,
@@ -36,7 +36,7 @@ pub fn unusable_pool(pool: &Pool, subnet: &Subnet) -> Option<String> {
 }
 
 /// `severity` is that of a pool that can serve no pod. One that is too small still serves some, and can grow later.
-pub(super) fn check(subject: &Subject, spec: &Spec, severity: Severity, report: &mut Report) {
+pub(super) fn check(subject: &Subject, spec: &Spec, severity: Severity, report: &mut FindingsBuilder) {
     let cluster = subject.cluster;
     for (field, side) in [("spec.internal.ipPool", &spec.internal), ("spec.external.ipPool", &spec.external)] {
         let Addresses::Pool(name) = &side.addresses else { continue };

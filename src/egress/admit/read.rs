@@ -1,11 +1,11 @@
-//! A manifest of any of the three API versions, read into the v2 form that the rules judge.
+//! A manifest of any of the three API versions, read into the v2 form that the rules check.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::JSONSchemaProps;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    report::{Layout, Quoted, Report, annotation},
+    report::{FindingsBuilder, Layout, Quoted, annotation},
     shape::{self, Repair},
 };
 use crate::api::{
@@ -32,7 +32,7 @@ pub(super) struct Manifest {
     pub group: Group,
     pub layout: Layout,
     /// What was wrong with the form of the manifest. Those parts are missing from `gateway`.
-    pub misfits: Findings,
+    pub schema_errors: Findings,
     /// Whether `gateway` has a spec at all.
     pub readable: bool,
 }
@@ -43,13 +43,15 @@ impl Manifest {
         manifest.gateway.metadata = Deserialize::deserialize(&object["metadata"]).unwrap_or_default();
         let version = object["apiVersion"].as_str().unwrap_or_default();
         if ![V1, V2, KUBE_OVN].contains(&version) {
-            manifest.misfits.error("apiVersion", format!("must be {V2}, {V1} or {KUBE_OVN}, not {}", Quoted(version)));
+            manifest
+                .schema_errors
+                .error("apiVersion", format!("must be {V2}, {V1} or {KUBE_OVN}, not {}", Quoted(version)));
             return manifest;
         }
         manifest.group = if version == KUBE_OVN { Group::KubeOvn } else { Group::Postern };
         let ours = manifest.group == Group::Postern;
 
-        let mut report = Report::default();
+        let mut report = FindingsBuilder::default();
         let note = if ours { note(object, &mut report) } else { Object::new() };
         let spec = if version == V2 {
             unsupported(&note, |_| annotation(), &mut report);
@@ -71,11 +73,11 @@ impl Manifest {
         if ours {
             annotation_size(object, &mut report);
         }
-        Self { layout: report.layout, misfits: report.findings, ..manifest }
+        Self { layout: report.layout, schema_errors: report.findings, ..manifest }
     }
 }
 
-fn read_v2(spec: &Value, strict: bool, report: &mut Report) -> Option<v2::Spec> {
+fn read_v2(spec: &Value, strict: bool, report: &mut FindingsBuilder) -> Option<v2::Spec> {
     // Nearly every review takes this way, which makes no copy.
     if shape::is_finished(spec, &V2_SPEC)
         && let Ok(spec) = Deserialize::deserialize(spec)
@@ -86,28 +88,28 @@ fn read_v2(spec: &Value, strict: bool, report: &mut Report) -> Option<v2::Spec> 
     spec.map_err(|error| report.error(format_args!("spec.{}", error.path()), error.inner())).ok()
 }
 
-fn fit(spec: &Value, schema: &JSONSchemaProps, strict: bool, report: &mut Report) -> Option<Object> {
+fn fit(spec: &Value, schema: &JSONSchemaProps, strict: bool, report: &mut FindingsBuilder) -> Option<Object> {
     let mut spec = if spec.is_null() { json!({}) } else { spec.clone() };
     Repair { report, strict }.value(&mut spec, schema, &"spec");
     shape::fill(&mut spec, schema);
     if let Value::Object(spec) = spec { Some(spec) } else { None }
 }
 
-fn note(object: &Value, report: &mut Report) -> Object {
+fn note(object: &Value, report: &mut FindingsBuilder) -> Object {
     gateway::note(object).unwrap_or_else(|_| {
         report.error(annotation(), "is not the JSON object that Postern wrote; restore it or remove it");
         Object::new()
     })
 }
 
-pub(super) fn unsupported(fields: &Object, path: impl Fn(&str) -> String, report: &mut Report) {
+pub(super) fn unsupported(fields: &Object, path: impl Fn(&str) -> String, report: &mut FindingsBuilder) {
     for field in v1::UNSUPPORTED.into_iter().filter(|field| fields.get(*field).is_some_and(|value| value != "")) {
         report.error(path(field), format_args!("Postern does not support {field}; remove it, or stay on {KUBE_OVN}"));
     }
 }
 
 /// The API server refuses a converted object whose annotations are too large, and with it every list that holds it.
-fn annotation_size(object: &Value, report: &mut Report) {
+fn annotation_size(object: &Value, report: &mut FindingsBuilder) {
     // Conversion keeps parts of the spec there, which cannot make anything this small that large.
     let mut room = [0; limits::ANNOTATION_BYTES / 64];
     if serde_json::to_writer(&mut room[..], &(&object["spec"], &object["metadata"]["annotations"])).is_ok() {

@@ -57,14 +57,14 @@ impl Layout {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Report {
+pub(super) struct FindingsBuilder {
     pub layout: Layout,
     pub findings: Findings,
     errors: usize,
     warnings: usize,
 }
 
-impl Report {
+impl FindingsBuilder {
     pub fn new(layout: Layout) -> Self {
         Self { layout, ..Self::default() }
     }

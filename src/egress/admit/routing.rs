@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 
-use super::{Subject, report::Report, syntax};
+use super::{Subject, report::FindingsBuilder, syntax};
 use crate::{
     api::{Key, Severity, net::NetSet, views::Subnet},
     egress::spec::Spec,
@@ -12,7 +12,7 @@ const INTERNAL: &str = "spec.internal.subnet";
 const PASSES_BY: &str = "its traffic never reaches the gateway";
 
 /// Gateways take traffic on the VPC's router, so a subnet with no port there can neither send any nor hold their pods.
-pub(super) fn check_routed(subject: &Subject, spec: &Spec, severity: Severity, report: &mut Report) {
+pub(super) fn check_routed(subject: &Subject, spec: &Spec, severity: Severity, report: &mut FindingsBuilder) {
     // One subnet on both sides has an error of its own.
     let internal = subject.cluster.subnets.named(&spec.internal.subnet);
     if let Some(subnet) = internal.filter(|it| !it.routed && spec.internal.subnet != spec.external.subnet) {
@@ -23,12 +23,12 @@ pub(super) fn check_routed(subject: &Subject, spec: &Spec, severity: Severity, r
         report.add(severity, field, format_args!("subnet {name} {}", unrouted(subnet, PASSES_BY)));
     }
     // Otherwise a routed subnet that makes a CIDR right may be missing from the table.
-    if subject.cluster.subnets.whole && !spec.ranges.cidrs.is_empty() {
+    if subject.cluster.subnets.synced && !spec.ranges.cidrs.is_empty() {
         check_cidrs(subject, spec, severity, report);
     }
 }
 
-fn check_cidrs(subject: &Subject, spec: &Spec, severity: Severity, report: &mut Report) {
+fn check_cidrs(subject: &Subject, spec: &Spec, severity: Severity, report: &mut FindingsBuilder) {
     let blocks = || {
         let subnets = subject.cluster.subnets.iter();
         subnets.flat_map(|(key, subnet)| subnet.blocks.iter().map(move |block| (block.network, key, subnet.as_ref())))
@@ -66,7 +66,7 @@ fn unrouted(subnet: &Subnet, effect: &str) -> String {
     }
 }
 
-pub(super) fn check_private(subject: &Subject, spec: &Spec, report: &mut Report) {
+pub(super) fn check_private(subject: &Subject, spec: &Spec, report: &mut FindingsBuilder) {
     let blocks = |subnet: &Subnet| subnet.blocks_any(&spec.destinations);
     let internal = subject.cluster.subnets.named(&spec.internal.subnet).filter(|subnet| blocks(subnet));
     let internal = internal.map(|_| (INTERNAL.to_owned(), spec.internal.subnet.as_str()));

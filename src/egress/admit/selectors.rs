@@ -6,18 +6,18 @@ use k8s_openapi::{
 };
 
 use super::{
-    report::{Quoted, Report},
+    report::{FindingsBuilder, Quoted},
     syntax,
 };
 use crate::api::gateway::v2;
 
 const ON_NODE_LABELS: [&str; 6] = ["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"];
 
-pub(super) fn check_label_selector(selector: &LabelSelector, path: &str, report: &mut Report) {
+pub(super) fn check_label_selector(selector: &LabelSelector, path: &str, report: &mut FindingsBuilder) {
     syntax::check_label_selector(selector, path, &mut |field, message| report.error(field, message));
 }
 
-fn check_field(requirement: &NodeSelectorRequirement, path: &str, report: &mut Report) {
+fn check_field(requirement: &NodeSelectorRequirement, path: &str, report: &mut FindingsBuilder) {
     let NodeSelectorRequirement { key, operator, values } = requirement;
     if key != "metadata.name" {
         report.error(format_args!("{path}.key"), format_args!("must be metadata.name, not {}", Quoted(key)));
@@ -31,7 +31,7 @@ fn check_field(requirement: &NodeSelectorRequirement, path: &str, report: &mut R
     }
 }
 
-pub(super) fn node_term(selector: &v2::NodeSelector, path: &str, report: &mut Report) -> NodeSelectorTerm {
+pub(super) fn node_term(selector: &v2::NodeSelector, path: &str, report: &mut FindingsBuilder) -> NodeSelectorTerm {
     let error = &mut |field, message| report.error(field, message);
     syntax::check_labels(&selector.match_labels, path, error);
     for (index, it) in selector.match_expressions.iter().enumerate() {

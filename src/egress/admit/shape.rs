@@ -1,6 +1,6 @@
 //! Raw JSON against the CRD's schema: types, choices, unknown fields and defaults.
 //!
-//! A value that does not fit is reported and taken out, so that the rules can still judge everything else.
+//! A value that does not fit is reported and taken out, so that the rules can still check everything else.
 
 use std::fmt::Display;
 
@@ -9,7 +9,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use serde_json::{Value, json};
 
-use super::report::{Quoted, Report};
+use super::report::{FindingsBuilder, Quoted};
 use crate::api::{Unknown, gateway::counterpart};
 
 fn items(schema: &Schema) -> Option<&Schema> {
@@ -35,7 +35,7 @@ pub(super) fn fill(value: &mut Value, schema: &Schema) {
 }
 
 /// What `value` should have been, if it is not what the schema asks for.
-fn misfit(value: &Value, schema: &Schema) -> Option<String> {
+fn schema_error(value: &Value, schema: &Schema) -> Option<String> {
     if let Some(choices) = schema.enum_.as_ref().filter(|choices| choices.iter().all(|choice| choice.0 != *value)) {
         let words: Vec<_> = choices.iter().filter_map(|choice| choice.0.as_str()).collect();
         return Some(format!("one of {}", words.join(", ")));
@@ -60,7 +60,7 @@ pub(super) fn is_finished(value: &Value, schema: &Schema) -> bool {
         Some(JSONSchemaPropsOrBool::Schema(schema)) => is_finished(field, schema),
         _ => properties.and_then(|known| known.get(name)).is_some_and(|schema| is_finished(field, schema)),
     };
-    misfit(value, schema).is_none()
+    schema_error(value, schema).is_none()
         && match (value, items(schema)) {
             (Value::Object(fields), _) => {
                 properties.into_iter().flatten().all(|(name, it)| it.default.is_none() || fields.contains_key(name))
@@ -72,7 +72,7 @@ pub(super) fn is_finished(value: &Value, schema: &Schema) -> bool {
 }
 
 pub(super) struct Repair<'a> {
-    pub report: &'a mut Report,
+    pub report: &'a mut FindingsBuilder,
     /// Whether an unknown field is a mistake. Another project may have added it to its own kind.
     pub strict: bool,
 }
@@ -80,7 +80,7 @@ pub(super) struct Repair<'a> {
 impl Repair<'_> {
     /// Returns whether `value` itself fits. What does not fit below it is removed, or in a list emptied.
     pub fn value(&mut self, value: &mut Value, schema: &Schema, path: &dyn Display) -> bool {
-        if let Some(wanted) = misfit(value, schema) {
+        if let Some(wanted) = schema_error(value, schema) {
             let found = match &*value {
                 Value::Object(_) => "an object".into(),
                 Value::Array(_) => "a list".into(),

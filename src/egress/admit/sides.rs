@@ -4,20 +4,20 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use super::{
     Subject,
-    report::{Quoted, Report, counted},
+    report::{FindingsBuilder, Quoted, counted},
     syntax,
 };
 use crate::{
     api::{
         gateway::{limits, v2},
         net::Family,
-        views::{Provider, Subnet},
+        views::{Block, Provider, Subnet},
     },
-    egress::spec::{Addresses, Side},
+    egress::spec::{Addresses, Side, Spec},
 };
 
 /// Returns the internal and the external side.
-pub(super) fn parse(subject: &Subject, replicas: u8, report: &mut Report) -> (Side, Side) {
+pub(super) fn parse(subject: &Subject, replicas: u8, report: &mut FindingsBuilder) -> (Side, Side) {
     let spec = subject.spec;
     let (inner_name, outer_name) = (subject.internal_subnet(), spec.external.subnet.as_str());
     let mut look_up = |name: &str, field| if name.is_empty() { None } else { subject.subnet(name, field, report) };
@@ -49,7 +49,7 @@ pub(super) fn parse(subject: &Subject, replicas: u8, report: &mut Report) -> (Si
     (side("spec.internal", &spec.internal, inner_name, inner), side("spec.external", &spec.external, outer_name, outer))
 }
 
-fn check_provider(subject: &Subject, subnet: &Subnet, report: &mut Report) {
+fn check_provider(subject: &Subject, subnet: &Subnet, report: &mut FindingsBuilder) {
     let Some(provider) = Provider::parse(&subnet.provider) else {
         let (name, provider) = (&subject.spec.external.subnet, Quoted(&subnet.provider));
         let message = format!(
@@ -62,7 +62,7 @@ fn check_provider(subject: &Subject, subnet: &Subnet, report: &mut Report) {
 }
 
 /// kube-ovn reads a pod's `logical_switch` only for OVN's own networks. For others it takes any subnet of the provider.
-pub(super) fn check_shared_provider(subject: &Subject, report: &mut Report) {
+pub(super) fn check_shared_provider(subject: &Subject, report: &mut FindingsBuilder) {
     let (subnets, name) = (&subject.cluster.subnets, &subject.spec.external.subnet);
     let Some(provider) = subnets.named(name).filter(|subnet| !subnet.is_ovn()).map(|subnet| &subnet.provider) else {
         return;
@@ -76,16 +76,45 @@ pub(super) fn check_shared_provider(subject: &Subject, report: &mut Report) {
     }
 }
 
-fn check_families((inner_name, inner): (&str, &Subnet), (outer_name, outer): (&str, &Subnet), report: &mut Report) {
+fn check_families(
+    (inner_name, inner): (&str, &Subnet),
+    (outer_name, outer): (&str, &Subnet),
+    report: &mut FindingsBuilder,
+) {
     let shared = Family::ALL.into_iter().any(|family| inner.block(family).and(outer.block(family)).is_some());
     if !shared && !inner.blocks.is_empty() && !outer.blocks.is_empty() {
         let message = format!("subnets {inner_name} and {outer_name} share no address family; choose two that do");
         report.error("spec.external.subnet", message);
     }
+    let overlap =
+        |inner: &Block, outer: &Block| inner.network.contains(&outer.network) || outer.network.contains(&inner.network);
+    if let Some(block) = inner.blocks.iter().find(|inner| outer.blocks.iter().any(|outer| overlap(inner, outer))) {
+        let message = format!(
+            "subnet {outer_name} overlaps {} of the internal subnet {inner_name}, so a gateway pod cannot tell its two \
+             sides apart; choose subnets that do not overlap",
+            block.network
+        );
+        report.error("spec.external.subnet", message);
+    }
+}
+
+/// kube-ovn gives a new pod any address of the list that is free, and its predecessor still holds its own.
+pub(super) fn check_spare_addresses(subject: &Subject, spec: &Spec, report: &mut FindingsBuilder) {
+    if let Addresses::Static(all) = &spec.external.addresses
+        && subject.is_ours()
+        && (1..all.len()).contains(&usize::from(spec.replicas))
+    {
+        let message = format!(
+            "lists more addresses than there are replicas, so an address in use is retired for a spare one whenever a \
+             pod is replaced, as any edit of this list does; have every one admitted outside, or list exactly {}",
+            spec.replicas
+        );
+        report.warn("spec.external.ips", message);
+    }
 }
 
 /// The addresses of a list that parse, each with its entry's index.
-pub(super) fn listed(side: &v2::Side) -> impl Iterator<Item = (usize, IpAddr)> {
+pub fn listed(side: &v2::Side) -> impl Iterator<Item = (usize, IpAddr)> {
     (side.ips.iter().enumerate().take(limits::ADDRESSES)).flat_map(|(index, entry)| {
         entry.splitn(2, ',').filter_map(move |text| Some((index, text.trim().parse().ok()?)))
     })
@@ -118,7 +147,7 @@ struct Place<'a> {
 }
 
 impl Place<'_> {
-    fn addresses(&self, subject: &Subject, replicas: u8, report: &mut Report) -> Addresses {
+    fn addresses(&self, subject: &Subject, replicas: u8, report: &mut FindingsBuilder) -> Addresses {
         let Self { path, side, .. } = self;
         if !side.ip_pool.is_empty() {
             self.check_pool(subject, report);
@@ -152,7 +181,7 @@ impl Place<'_> {
         Addresses::Static(pair_up(entries))
     }
 
-    fn check_pool(&self, subject: &Subject, report: &mut Report) {
+    fn check_pool(&self, subject: &Subject, report: &mut FindingsBuilder) {
         let (name, field) = (&self.side.ip_pool, format!("{}.ipPool", self.path));
         if !self.side.ips.is_empty() {
             let ips = report.name(&format!("{}.ips", self.path));
@@ -183,7 +212,7 @@ impl Place<'_> {
     }
 
     /// An unreadable entry has its own error, so it counts for every family.
-    fn check_count(&self, entries: &[Vec<IpAddr>], unreadable: usize, replicas: usize, report: &mut Report) {
+    fn check_count(&self, entries: &[Vec<IpAddr>], unreadable: usize, replicas: usize, report: &mut FindingsBuilder) {
         let count = |family| entries.iter().flatten().filter(|address| Family::of(**address) == family).count();
         let used: Vec<_> = Family::ALL.map(|it| (it, count(it))).into_iter().filter(|(_, count)| *count > 0).collect();
         for (family, count) in used.iter().map(|(family, count)| (family, count + unreadable)) {

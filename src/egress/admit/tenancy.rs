@@ -1,24 +1,24 @@
 //! What a gateway asks of its author's rights. The webhook finds out which rights the author has.
 
-use super::{Config, internal_subnet, read::Manifest, report::Report, traffic};
+use super::{Config, internal_subnet, read::Manifest, report::FindingsBuilder, traffic};
 use crate::api::{Cluster, Findings};
 
 /// What stands between a gateway and a requester who is not an administrator of gateways.
 #[derive(Debug, Default)]
-pub struct Demands {
+pub struct RequiredRights {
     /// An error for each field that only an administrator may set. Its message says what the field does.
     pub powers: Findings,
     /// The field and the name of each Subnet on which the requester needs the verb `use`.
     pub subnets: Vec<(String, String)>,
 }
 
-pub(super) fn demands(manifest: &Manifest, cluster: &Cluster, config: &Config) -> Demands {
+pub(super) fn required_rights(manifest: &Manifest, cluster: &Cluster, config: &Config) -> RequiredRights {
     let Manifest { gateway, layout, readable, .. } = manifest;
     let (spec, namespace) = (&gateway.spec, gateway.metadata.namespace.as_deref().unwrap_or_default());
-    let mut report = Report::new(layout.clone());
+    let mut report = FindingsBuilder::new(layout.clone());
     if !readable {
         report.error("spec", "cannot be read, so what it reaches is unknown");
-        return Demands { powers: report.findings, subnets: Vec::new() };
+        return RequiredRights { powers: report.findings, subnets: Vec::new() };
     }
     for (index, source) in spec.sources.iter().enumerate() {
         if source.pods.as_ref().is_some_and(|pods| !traffic::pod_source(pods).is_confined_to(namespace)) {
@@ -48,5 +48,5 @@ pub(super) fn demands(manifest: &Manifest, cluster: &Cluster, config: &Config) -
         .filter(|(_, name)| !name.is_empty())
         .map(|(field, name)| (report.name(field), name.to_owned()))
         .collect();
-    Demands { powers: report.findings, subnets }
+    RequiredRights { powers: report.findings, subnets }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt::Display};
 
 use ipnet::IpNet;
 
-use super::{Subject, report::Report, selectors, syntax};
+use super::{Subject, report::FindingsBuilder, selectors, syntax};
 use crate::{
     api::{
         Selector,
@@ -44,7 +44,7 @@ pub(super) fn parse(spec: &v2::Spec) -> Spec {
     }
 }
 
-pub(super) fn check(subject: &Subject, parsed: &Spec, report: &mut Report) {
+pub(super) fn check(subject: &Subject, parsed: &Spec, report: &mut FindingsBuilder) {
     let spec = subject.spec;
     if spec.sources.is_empty() {
         let entry = if report.is_v1() { "policy or selector" } else { "entry" };
@@ -75,7 +75,7 @@ pub(super) fn check(subject: &Subject, parsed: &Spec, report: &mut Report) {
 
 struct Rules<'a, 'b> {
     subject: &'a Subject<'a>,
-    report: &'b mut Report,
+    report: &'b mut FindingsBuilder,
     /// Families that have been looked at. One warning for each is enough.
     warned: BTreeSet<Family>,
 }

@@ -6,9 +6,9 @@ use ipnet::IpNet;
 
 use super::{
     Subject,
-    neighbours::{all_networks, directories, networks_of, others},
+    neighbours::{all_networks, indexes, networks_of, others},
     read::Group,
-    report::Report,
+    report::FindingsBuilder,
     syntax,
 };
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
 const FIX: &str = "set snat: true on one of them, or use another external subnet";
 
 /// With `elder_keeps`, a clash with a younger gateway is only a warning, so that a newcomer breaks nothing that works.
-pub(super) fn check(subject: &Subject, spec: &Spec, elder_keeps: bool, report: &mut Report) {
+pub(super) fn check(subject: &Subject, spec: &Spec, elder_keeps: bool, report: &mut FindingsBuilder) {
     let external = &spec.external.subnet;
     if spec.untranslated.is_empty() || external.is_empty() {
         return;
@@ -27,8 +27,8 @@ pub(super) fn check(subject: &Subject, spec: &Spec, elder_keeps: bool, report: &
     let subnet = subject.cluster.subnets.named(external);
     let is_carried = |family| subnet.is_none_or(|subnet| subnet.block(family).is_some());
     let own = all_networks(subject, &spec.untranslated);
-    let directories = directories(subject);
-    for other in others(subject, directories.iter().flat_map(|it| it.untranslated_on(external))) {
+    let indexes = indexes(subject);
+    for other in others(subject, indexes.iter().flat_map(|it| it.untranslated_on(external))) {
         let vpc = super::vpc(other.spec, subject.config);
         if vpc == spec.vpc {
             continue;

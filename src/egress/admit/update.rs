@@ -2,10 +2,10 @@
 
 use super::{
     Subject,
-    report::{Quoted, Report},
+    report::{FindingsBuilder, Quoted},
 };
 
-pub(super) fn check_immutable(new: &Subject, old: &Subject, report: &mut Report) {
+pub(super) fn check_immutable(new: &Subject, old: &Subject, report: &mut FindingsBuilder) {
     let prefixes = (new.spec.workload.prefix.as_str(), old.spec.workload.prefix.as_str());
     for (field, (new, old)) in [("spec.vpc", (new.vpc(), old.vpc())), ("spec.workload.prefix", prefixes)] {
         if new != old {

@@ -7,12 +7,12 @@ use k8s_openapi::{
 
 use super::{
     Subject,
-    report::{Quoted, Report},
+    report::{FindingsBuilder, Quoted},
     selectors, syntax,
 };
 use crate::{api::gateway::limits, egress::spec::Workload};
 
-pub(super) fn parse(subject: &Subject, report: &mut Report) -> Workload {
+pub(super) fn parse(subject: &Subject, report: &mut FindingsBuilder) -> Workload {
     let workload = &subject.spec.workload;
     check_prefix(subject, report);
     if workload.image.contains(char::is_whitespace) {
@@ -42,7 +42,7 @@ pub(super) fn parse(subject: &Subject, report: &mut Report) -> Workload {
     }
 }
 
-fn check_prefix(subject: &Subject, report: &mut Report) {
+fn check_prefix(subject: &Subject, report: &mut FindingsBuilder) {
     let prefix = &subject.spec.workload.prefix;
     let stem = prefix.strip_suffix(['-', '.']).unwrap_or(prefix);
     if !prefix.is_empty() && (!syntax::is_name(stem) || prefix.len() > limits::NAME) {
@@ -53,7 +53,7 @@ fn check_prefix(subject: &Subject, report: &mut Report) {
     }
 }
 
-fn check_toleration(toleration: &Toleration, path: &str, report: &mut Report) {
+fn check_toleration(toleration: &Toleration, path: &str, report: &mut FindingsBuilder) {
     let [key, operator, value, effect] = [&toleration.key, &toleration.operator, &toleration.value, &toleration.effect]
         .map(|text| text.as_deref().unwrap_or_default());
     let mut check = |field: &str, result: Result<(), String>| {
@@ -76,7 +76,7 @@ fn check_toleration(toleration: &Toleration, path: &str, report: &mut Report) {
     }
 }
 
-fn check_resources(resources: &ResourceRequirements, report: &mut Report) {
+fn check_resources(resources: &ResourceRequirements, report: &mut FindingsBuilder) {
     const PATH: &str = "spec.workload.resources";
     for (list, quantities) in [("requests", &resources.requests), ("limits", &resources.limits)] {
         for (name, quantity) in quantities.iter().flatten() {
@@ -103,7 +103,7 @@ fn check_resources(resources: &ResourceRequirements, report: &mut Report) {
     }
 }
 
-fn rate(rate: Option<&IntOrString>, direction: &str, report: &mut Report) -> Option<u64> {
+fn rate(rate: Option<&IntOrString>, direction: &str, report: &mut FindingsBuilder) -> Option<u64> {
     let text = match rate? {
         IntOrString::Int(number) => number.to_string(),
         IntOrString::String(text) => text.clone(),

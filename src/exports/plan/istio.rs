@@ -11,11 +11,11 @@ use super::{
     replacing,
 };
 use crate::{
+    api::ApiWrite,
     api::{
         Cluster, Key,
         views::{ExportedPod, ServiceEntry, Slice, VirtualService},
     },
-    runtime::Write,
 };
 
 const SERVICE: &str = "kubeslice-service";
@@ -41,8 +41,8 @@ pub fn route_owner(route: &VirtualService, cluster: &str) -> Option<Key> {
 /// Apart, so that a route is made before the hub advertises it and removed after.
 #[derive(Default)]
 pub struct Writes {
-    pub make: Vec<Write>,
-    pub remove: Vec<Write>,
+    pub make: Vec<ApiWrite>,
+    pub remove: Vec<ApiWrite>,
     /// A VirtualService of the wanted name that belongs to something else.
     pub blocked_by: Option<Key>,
 }
@@ -57,17 +57,17 @@ pub fn writes(names: Names, offer: Option<&Offer>, cluster: &Cluster) -> Writes 
     for (key, entry) in labelled.filter(|(_, it)| entry_owner(it, names.cluster).as_ref() == Some(names.export)) {
         let version = &entry.metadata.resource_version;
         match missing.remove(entry.spec["hosts"][0].as_str().unwrap_or_default()) {
-            Some((offer, pod)) => writes.make.extend(mend(key, entry, offer, pod)),
+            Some((offer, pod)) => writes.make.extend(correction(key, entry, offer, pod)),
             None if entry.metadata.is_terminating() => {}
-            None => writes.remove.push(Write::delete::<ServiceEntry>(key, version)),
+            None => writes.remove.push(ApiWrite::delete::<ServiceEntry>(key, version)),
         }
     }
     for (offer, pod) in missing.into_values() {
         let key = Key::new(Slice::NAMESPACE, names.service_entry(&pod.name));
         writes.make.extend(match cluster.service_entries.get(&key) {
             // An edit has hidden whose it is, but the hash in its name tells.
-            Some(entry) => mend(&key, entry, offer, pod),
-            None => Some(Write::create::<ServiceEntry>(&key, service_entry(offer, pod))),
+            Some(entry) => correction(&key, entry, offer, pod),
+            None => Some(ApiWrite::create::<ServiceEntry>(&key, service_entry(offer, pod))),
         });
     }
 
@@ -75,7 +75,7 @@ pub fn writes(names: Names, offer: Option<&Offer>, cluster: &Cluster) -> Writes 
     let wanted = offer.and_then(virtual_service);
     let Some(route) = cluster.virtual_services.get(&key) else {
         writes.make.extend(wanted.map(|spec| {
-            Write::create::<VirtualService>(&key, json!({"metadata": {"labels": owner_labels(names)}, "spec": spec}))
+            ApiWrite::create::<VirtualService>(&key, json!({"metadata": {"labels": owner_labels(names)}, "spec": spec}))
         }));
         return writes;
     };
@@ -85,28 +85,28 @@ pub fn writes(names: Names, offer: Option<&Offer>, cluster: &Cluster) -> Writes 
     match wanted {
         Some(_) if !ours => writes.blocked_by = Some(key),
         Some(spec) if spec != route.spec => {
-            writes.make.push(Write::patch::<VirtualService>(
+            writes.make.push(ApiWrite::patch::<VirtualService>(
                 &key,
                 version,
                 json!({"spec": replacing(&route.spec, spec)}),
             ));
         }
         None if ours && !route.metadata.is_terminating() => {
-            writes.remove.insert(0, Write::delete::<VirtualService>(&key, version));
+            writes.remove.insert(0, ApiWrite::delete::<VirtualService>(&key, version));
         }
         _ => {}
     }
     writes
 }
 
-fn mend(key: &Key, entry: &ServiceEntry, offer: &Offer, pod: &ExportedPod) -> Option<Write> {
+fn correction(key: &Key, entry: &ServiceEntry, offer: &Offer, pod: &ExportedPod) -> Option<ApiWrite> {
     let mut wanted = service_entry(offer, pod);
     let is_labelled = |name| entry.metadata.labels.get(name) == wanted["metadata"]["labels"][name].as_str();
     if wanted["spec"] == entry.spec && [SERVICE, NAMESPACE, SLICE].into_iter().all(is_labelled) {
         return None;
     }
     wanted["spec"] = replacing(&entry.spec, wanted["spec"].take());
-    Some(Write::patch::<ServiceEntry>(key, &entry.metadata.resource_version, wanted))
+    Some(ApiWrite::patch::<ServiceEntry>(key, &entry.metadata.resource_version, wanted))
 }
 
 fn owner_labels(Names { export, .. }: Names) -> Value {

@@ -18,10 +18,10 @@ use self::{
 };
 use crate::{
     api::{
-        Cluster, Key, Table, syntax,
+        ApiWrite, Cluster, Key, Notice, Table, Verb, syntax,
         views::{ExportConfig, ServiceExport},
     },
-    runtime::{Plan, Verb, Write, events::Notice},
+    runtime::step::Plan,
 };
 
 const FINALIZER: &str = "networking.kubeslice.io/serviceexport-finalizer";
@@ -56,7 +56,7 @@ pub struct World<'a> {
 }
 
 /// The writes to [`ExportConfig`] are for the hub. An export that is gone has its leftovers removed.
-pub fn plan(key: &Key, world: &World, config: &Config) -> Plan<Write> {
+pub fn plan(key: &Key, world: &World, config: &Config) -> Plan<ApiWrite> {
     let (cluster, names) = (world.cluster, Names { export: key, cluster: &config.cluster });
     if cluster.exports.undecodable.contains_key(key) {
         return Plan::default();
@@ -67,13 +67,14 @@ pub fn plan(key: &Key, world: &World, config: &Config) -> Plan<Write> {
         Some(Err(Obstacle::SliceUnknown)) => (Vec::new(), Progress::default()),
         offer => publish(names, offer.as_ref().and_then(|it| it.as_ref().ok()), export.is_some(), world, config),
     };
-    let Some(export) = export else { return Plan { steps: publishing, reports: Vec::new() } };
+    let Some(export) = export else { return Plan { steps: publishing, events: Vec::new() } };
 
     let (metadata, version) = (&export.metadata, &export.metadata.resource_version);
-    let finalizer = |wanted| Write::finalizer::<ServiceExport>(key, version, &metadata.finalizers, FINALIZER, wanted);
+    let finalizer =
+        |wanted| ApiWrite::finalizer::<ServiceExport>(key, version, &metadata.finalizers, FINALIZER, wanted);
     let Verdict { status, mut notices } = Verdict::new(names, export, offer.as_ref(), &progress, world);
     let status = (status != export.status)
-        .then(|| Write::status::<ServiceExport>(key, version, &replacing(&json!(export.status), json!(status))));
+        .then(|| ApiWrite::status::<ServiceExport>(key, version, &replacing(&json!(export.status), json!(status))));
     let first = match offer {
         None if progress.is_done() => finalizer(false).inspect(|_| {
             notices.push(Notice::warning("ServiceExportDeleted", "the export is withdrawn"));
@@ -84,7 +85,7 @@ pub fn plan(key: &Key, world: &World, config: &Config) -> Plan<Write> {
     };
     Plan {
         steps: first.into_iter().chain(publishing).collect(),
-        reports: notices.into_iter().map(|notice| notice.about::<ServiceExport>(key, &metadata.uid)).collect(),
+        events: notices.into_iter().map(|notice| notice.about::<ServiceExport>(key, &metadata.uid)).collect(),
     }
 }
 
@@ -106,10 +107,10 @@ impl Config {
     }
 }
 
-fn label(key: &Key, ServiceExport { metadata, spec, .. }: &ServiceExport) -> Option<Write> {
+fn label(key: &Key, ServiceExport { metadata, spec, .. }: &ServiceExport) -> Option<ApiWrite> {
     let due = metadata.labels.get(SLICE_LABEL) != Some(&spec.slice) && syntax::label_value(&spec.slice).is_ok();
     let patch = || json!({"metadata": {"labels": {SLICE_LABEL: spec.slice}}});
-    due.then(|| Write::patch::<ServiceExport>(key, &metadata.resource_version, patch()))
+    due.then(|| ApiWrite::patch::<ServiceExport>(key, &metadata.resource_version, patch()))
 }
 
 fn publish(
@@ -118,7 +119,7 @@ fn publish(
     exists: bool,
     world: &World,
     config: &Config,
-) -> (Vec<Write>, Progress) {
+) -> (Vec<ApiWrite>, Progress) {
     let mut progress = Progress::default();
     let mut on_hub = None;
     if let Hub::Up(table) = world.hub {
@@ -160,21 +161,21 @@ fn rival(names: Names, ExportConfig { metadata, spec }: &ExportConfig) -> Option
     (rightful && export != names.export).then(|| format!("{export} of cluster {}", spec.source_cluster))
 }
 
-fn hub_write(key: &Key, present: Option<&ExportConfig>, offer: Option<&Offer>) -> Option<Write> {
+fn hub_write(key: &Key, present: Option<&ExportConfig>, offer: Option<&Offer>) -> Option<ApiWrite> {
     let wanted = offer.map(Offer::on_hub);
     let Some(ExportConfig { metadata, spec }) = present else {
         let fields = json!({"metadata": {"labels": {MADE_BY.0: MADE_BY.1}}, "spec": wanted?});
-        return Some(Write::create::<ExportConfig>(key, fields));
+        return Some(ApiWrite::create::<ExportConfig>(key, fields));
     };
     match wanted {
         _ if metadata.is_terminating() => None,
         Some(wanted) if wanted == *spec => None,
         Some(wanted) if wanted.slice_name == spec.slice_name => {
             let patch = json!({"spec": replacing(&json!(spec), json!(wanted))});
-            Some(Write::patch::<ExportConfig>(key, &metadata.resource_version, patch))
+            Some(ApiWrite::patch::<ExportConfig>(key, &metadata.resource_version, patch))
         }
         // Also on a move to another slice: only a deletion makes the hub clear the old slice's imports.
-        _ => Some(Write::delete::<ExportConfig>(key, &metadata.resource_version)),
+        _ => Some(ApiWrite::delete::<ExportConfig>(key, &metadata.resource_version)),
     }
 }
 

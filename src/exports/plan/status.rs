@@ -6,9 +6,9 @@ use super::{
     offer::{Obstacle, Offer},
 };
 use crate::{
+    api::Notice,
     api::views::{ExportStatus, ServiceExport, Slice},
     exports::admit,
-    runtime::events::Notice,
 };
 
 const PENDING: &str = "PENDING";

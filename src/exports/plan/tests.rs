@@ -9,7 +9,7 @@ impl Scene {
         Self(pods.iter().map(|name| pod(name)).chain([slice(pods, ingress), export("shop", "api", spec)]).collect())
     }
 
-    fn plan(&self, key: &Key) -> Plan<Write> {
+    fn plan(&self, key: &Key) -> Plan<ApiWrite> {
         let cluster = cluster(&self.0);
         let world = World { cluster: &cluster, hub: Hub::Up(&cluster.export_configs), refusal: None, now: 7 };
         plan(key, &world, &Config { cluster: "west".into(), project: "acme".into() })
@@ -34,7 +34,7 @@ impl Scene {
         panic!("it never settles: {done:?}");
     }
 
-    fn perform(&mut self, Write { kind, key, verb, body }: &Write) {
+    fn perform(&mut self, ApiWrite { kind, key, verb, body }: &ApiWrite) {
         match verb {
             Verb::Create => self.0.push(with(body.clone(), &json!({"metadata": {"namespace": key.namespace}}))),
             Verb::Delete => self.0.retain(|it| it["kind"] != kind.name || it["metadata"]["name"] != key.name),
@@ -90,11 +90,11 @@ fn an_export_without_ports_is_an_error_and_a_bad_alias_is_only_left_out() {
     let mut scene = Scene::new(&["a"], true, &json!({"aliases": ["a_b", "good"]}));
     scene.settle();
     assert_eq!(scene.all("ServiceExportConfig")[0]["spec"]["aliases"], json!(["good"]));
-    assert!(scene.plan(&api()).reports[0].notice.message.starts_with(r#"left out: "a_b""#));
+    assert!(scene.plan(&api()).events[0].notice.message.starts_with(r#"left out: "a_b""#));
     scene.edit("ServiceExport", "api", &json!({"spec": {"ports": []}}));
     scene.settle();
     assert_eq!((scene.state(), scene.0.len()), (&json!("ERROR"), 3));
-    assert_eq!(scene.plan(&api()).reports[0].notice.message, "spec.ports: list at least one port");
+    assert_eq!(scene.plan(&api()).events[0].notice.message, "spec.ports: list at least one port");
 }
 
 #[test]
@@ -149,8 +149,8 @@ fn the_second_export_of_a_hub_name_neither_overwrites_nor_withdraws_the_first() 
     scene.settle();
     scene.0.push(export("eu-shop", "api", &json!({})));
     let mut done = scene.settle();
-    let reports = scene.plan(&Key::new("eu-shop", "api")).reports;
-    assert!(reports[0].notice.message.contains("api-eu-shop-west on the hub belongs to shop/api-eu"));
+    let events = scene.plan(&Key::new("eu-shop", "api")).events;
+    assert!(events[0].notice.message.contains("api-eu-shop-west on the hub belongs to shop/api-eu"));
     scene.edit("ServiceExport", "api", &json!({"metadata": {"deletionTimestamp": "now"}}));
     done.extend(scene.settle());
     assert!(done.iter().all(|it| it.ends_with("ServiceExport eu-shop/api")), "{done:?}");
@@ -193,7 +193,7 @@ fn a_foreign_virtual_service_is_reported_and_kept() {
         "spec": {"hosts": ["api.shop.svc.slice.local"]},
     }));
     assert!(!scene.settle().iter().any(|it| it.contains("VirtualService") || it.contains("Config")));
-    assert!(scene.plan(&api()).reports[0].notice.message.contains("is not this export's"));
+    assert!(scene.plan(&api()).events[0].notice.message.contains("is not this export's"));
 }
 
 #[test]

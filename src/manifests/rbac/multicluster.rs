@@ -10,11 +10,7 @@ pub(super) fn grants() -> [(&'static str, Grant); 6] {
 
     let node_admit = vec![on::<AntreaGateway>(WATCH)];
     let node_observe = [node_admit.clone(), vec![on::<Node>(WATCH), on::<ServiceCidr>(WATCH)]].concat();
-    let node_manage = Grant {
-        everywhere: [node_observe.clone(), vec![on::<AntreaGateway>(WRITE), events.clone()]].concat(),
-        // For the dry run that makes an older API server tell its Service range.
-        own_namespace: vec![rule("", "services", &["create"])],
-    };
+    let node_manage = [node_observe.clone(), vec![on::<AntreaGateway>(WRITE), events.clone()]].concat();
 
     let admit = vec![on::<ServiceExport>(WATCH), on::<Slice>(WATCH)];
     let observe =
@@ -32,7 +28,7 @@ pub(super) fn grants() -> [(&'static str, Grant); 6] {
     [
         ("gatewayNode.admit", everywhere(node_admit)),
         ("gatewayNode.observe", everywhere(node_observe)),
-        ("gatewayNode.manage", node_manage),
+        ("gatewayNode.manage", everywhere(node_manage)),
         ("exports.admit", everywhere(admit)),
         ("exports.observe", everywhere(observe)),
         ("exports.manage", everywhere(manage)),

@@ -5,19 +5,17 @@ use std::collections::BTreeSet;
 use ring::digest::{SHA256, digest};
 
 use super::{
-    Intent, Segment, Switchboard,
+    Intent, NetworkCache, Segment,
     records::{Parent, Router, RouterPort, Switch, SwitchPort},
 };
-use crate::{
-    ovn::{
-        Obstacle, Owner, Transaction,
-        converge::Draft,
-        labels::{Labels, NETWORK, VENDOR},
-        record::Record,
-        table::Table,
-    },
-    ovsdb::{Atom, Condition, Datum, Mutation, Operation, Row, Uuid},
+use crate::ovn::{
+    Obstacle, Owner, Transaction,
+    draft::{Draft, Edits},
+    labels::{Labels, NETWORK, VENDOR},
+    record::Record,
+    table::Table,
 };
+use ovsdb::{Atom, Condition, Datum, Mutation, Operation, Row, Uuid};
 
 /// The label by which ovn4nfv knows its router.
 const CLUSTER_ROUTER: (&str, &str) = ("ovn4nfv-cluster-router", "yes");
@@ -37,11 +35,11 @@ impl Present<'_> {
     }
 }
 
-impl Switchboard {
+impl NetworkCache {
     /// What turns the owner's present rows into the intended ones. Rows are the owner's by its key, whatever UID they
     /// carry. Keys that others put into their maps stay.
     pub fn converge(&self, owner: &Owner, intent: &Intent) -> Result<Transaction, Obstacle> {
-        let nothing = Transaction::default();
+        let nothing = Edits::default();
         let mut draft = Draft::new(&nothing, self, owner);
         match intent {
             Intent::Keep { router, segments } => draft.keep(router, segments)?,
@@ -52,11 +50,11 @@ impl Switchboard {
                 draft.remove(&rows, *force)?;
             }
         }
-        Ok(Transaction { edits: draft.edits, ..Transaction::default() })
+        Ok(Transaction::of(draft.edits))
     }
 }
 
-impl<'a> Draft<'a, Switchboard> {
+impl<'a> Draft<'a, NetworkCache> {
     fn keep(&mut self, name: &str, segments: &[Segment]) -> Result<(), Obstacle> {
         let router = match named(&self.northbound.routers, name)[..] {
             [] => None,
@@ -87,13 +85,13 @@ impl<'a> Draft<'a, Switchboard> {
     }
 
     fn owned(&self) -> BTreeSet<Uuid> {
-        let (Switchboard { switches, switch_ports, router_ports, .. }, key) = (self.northbound, &self.owner.key);
+        let (NetworkCache { switches, switch_ports, router_ports, .. }, key) = (self.northbound, &self.owner.key);
         let ports = switch_ports.of(key).map(|row| row.0).chain(router_ports.of(key).map(|row| row.0));
         switches.of(key).map(|row| row.0).chain(ports).collect()
     }
 
     fn present(&self, segment: &Segment) -> Result<Present<'a>, Obstacle> {
-        let Switchboard { switches, switch_ports, router_ports, .. } = self.northbound;
+        let NetworkCache { switches, switch_ports, router_ports, .. } = self.northbound;
         let mut namesakes = named(switches, &segment.switch);
         // A switch of ours that someone renamed has pods' ports, so it gets its name back.
         let is_renamed = |(_, switch): &(Uuid, &Switch)| switch.gateway() == Some(segment.gateway);
@@ -211,20 +209,20 @@ impl<'a> Draft<'a, Switchboard> {
     }
 
     fn remove(&mut self, rows: &BTreeSet<Uuid>, force: bool) -> Result<(), Obstacle> {
-        let Switchboard { switches, switch_ports, routers, router_ports, .. } = self.northbound;
+        let NetworkCache { switches, switch_ports, routers, router_ports, .. } = self.northbound;
         for &uuid in rows {
             if let Some(switch) = switches.get(uuid) {
                 if !force {
                     self.require_vacant(uuid, switch, switch.ports.intersection(rows).next().copied())?;
                 }
-                self.guard_row(uuid, switch);
+                self.guard_unchanged(uuid, switch);
                 self.delete::<Switch>(uuid, &switch.name, "");
             } else if let Some(port) = switch_ports.get(uuid) {
-                self.guard_row(uuid, port);
+                self.guard_unchanged(uuid, port);
                 self.note::<SwitchPort>("delete", &port.name, "");
                 self.unlink(switches, uuid);
             } else if let Some(port) = router_ports.get(uuid) {
-                self.guard_row(uuid, port);
+                self.guard_unchanged(uuid, port);
                 self.note::<RouterPort>("delete", &port.name, "");
                 self.unlink(routers, uuid);
             }
@@ -242,7 +240,7 @@ impl<'a> Draft<'a, Switchboard> {
             self.guard_name::<R>(name, None);
             return self.insert::<R>(name, wanted.columns());
         };
-        self.guard_row(uuid, present);
+        self.guard_unchanged(uuid, present);
         self.update(uuid, name, present, wanted.columns());
         uuid.into()
     }
@@ -289,8 +287,8 @@ impl<'a> Draft<'a, Switchboard> {
         self.edits.guards.push(Operation::expect(R::TABLE, by_name, row.map(|uuid| (uuid, Row::new()))));
     }
 
-    fn guard_row<R: Record>(&mut self, uuid: Uuid, present: &R) {
-        self.edits.guards.push(Operation::expect(R::TABLE, vec![Condition::row(uuid)], [(uuid, present.columns())]));
+    fn guard_unchanged<R: Record>(&mut self, uuid: Uuid, present: &R) {
+        self.guard_row::<R>(uuid, present.columns());
     }
 }
 

@@ -4,13 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 
-use crate::{
-    ovn::{
-        labels::{Labels, NETWORK},
-        record::{Record, columns},
-    },
-    ovsdb::Uuid,
+use crate::ovn::{
+    labels::{Labels, NETWORK},
+    record::{Record, columns},
 };
+use ovsdb::Uuid;
 
 /// A switch or a router. Its name is not unique, and its ports exist for as long as it refers to them.
 pub(super) trait Parent: Record {

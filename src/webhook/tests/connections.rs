@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use super::{admission, router};
 use crate::webhook::{connections::Connections, limits, serve};
 
-const PATIENCE: Duration = Duration::from_mins(1);
+const TIMEOUT: Duration = Duration::from_mins(1);
 
 struct Server {
     address: SocketAddr,
@@ -63,7 +63,7 @@ fn request(extra_header: &str) -> (String, String) {
 async fn read_until_closed(mut stream: impl AsyncRead + Unpin) -> String {
     let mut received = Vec::new();
     // A reset ends the connection as well as a close does.
-    let _ = timeout(PATIENCE, stream.read_to_end(&mut received)).await.expect("the connection stayed open");
+    let _ = timeout(TIMEOUT, stream.read_to_end(&mut received)).await.expect("the connection stayed open");
     String::from_utf8_lossy(&received).into_owned()
 }
 
@@ -119,5 +119,5 @@ async fn shutdown_answers_the_request_in_flight() {
     stream.write_all(body.as_bytes()).await.unwrap();
     let answer = read_until_closed(stream).await;
     assert!(answer.contains(r#""allowed":true"#), "{answer}");
-    timeout(PATIENCE, server.task).await.unwrap().unwrap().unwrap();
+    timeout(TIMEOUT, server.task).await.unwrap().unwrap().unwrap();
 }

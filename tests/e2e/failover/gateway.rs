@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::{IpAddr, TcpStream};
 
-use postern::agent::settings::METRICS_PORT;
+use agent::settings::METRICS_PORT;
 use postern::api::gateway::status::{BfdState, Member, Status};
 use serde_json::{Value, json};
 

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-use postern::agent::settings::METRICS_PORT;
+use agent::settings::METRICS_PORT;
 use serde_json::json;
 use socket2::Type;
 

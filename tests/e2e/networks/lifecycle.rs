@@ -23,13 +23,13 @@ fn networks_are_created_edited_repaired_and_then_left_alone() -> Result<()> {
     let threads = tokio::runtime::Runtime::new()?;
     let endpoints = stage.ovn.endpoint().parse()?;
     let egress = threads.block_on(async { Ovn::connect(Config { endpoints, tls: None }) });
-    eventually("a client like egress's has its lock", || Ok(threads.block_on(egress.fence())?))?;
+    eventually("a client like egress's has its lock", || Ok(threads.block_on(egress.lock())?))?;
     the_examples_hand_out_addresses(&stage)?;
     one_transaction_writes_ovn4nfvs_rows(&stage, &postern)?;
     edits_apply(&stage)?;
     drift_is_repaired(&stage)?;
     eventually("that client sees the rows", || egress.read().has_router_port("rtos-blue").then_some(()).context("no"))?;
-    assert!(egress.fenced() && egress.read().owners().is_empty(), "the modules share a lock or owner marks");
+    assert!(egress.is_locked() && egress.read().owners().is_empty(), "the modules share a lock or owner marks");
     a_second_pass_writes_nothing(&stage, postern)
 }
 

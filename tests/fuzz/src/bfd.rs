@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use postern::agent::bfd::{Packet, Session, State, Timers};
+use agent::protocol::bfd::{Packet, Session, State, Timers};
 
 /// A byte of pause in units of 20 ms, a byte that sets the timers if it is not 0, and a packet.
 const STEP: usize = 26;

@@ -2,10 +2,8 @@
 
 use std::{path::PathBuf, sync::LazyLock};
 
-use postern::{
-    ovn::{Northbound, Rows, Switchboard, Transaction},
-    ovsdb::{Change, Client, Config, Limits, Link, Replica, Schema, Selection, Uuid},
-};
+use ovsdb::{Change, Client, Config, Limits, Link, Replica, Schema, Selection, Uuid};
+use postern::ovn::{NetworkCache, Northbound, OvnView, Owner, Rows, Transaction};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncWriteExt, copy, sink},
@@ -41,12 +39,13 @@ impl<R: Replica> Replica for Trusting<R> {
 /// Accepts messages that leave some gateway or Network with rows.
 pub fn run(bytes: &[u8]) -> bool {
     let (gateways, networks) =
-        RUNTIME.block_on(async { (follow::<Northbound>(bytes).await, follow::<Switchboard>(bytes).await) });
-    let (northbound, switchboard) = (&gateways.read().0, &networks.read().0);
+        RUNTIME.block_on(async { (follow::<Northbound>(bytes).await, follow::<NetworkCache>(bytes).await) });
+    let (northbound, networks) = (&gateways.read().0, &networks.read().0);
     for (name, _) in northbound.ports() {
         assert!(northbound.port(name).is_some(), "the indexes disagree about {name}");
     }
-    for owner in northbound.owners() {
+    for key in northbound.owners() {
+        let owner = Owner { key, uid: String::new() };
         let rows = northbound.rows(&owner.key).unwrap();
         northbound.foreign_policies(&rows.router);
         let _ = Transaction::default().converge(northbound, &owner, &rows);
@@ -54,7 +53,7 @@ pub fn run(bytes: &[u8]) -> bool {
         removal.converge(northbound, &owner, &Rows::default()).unwrap();
         assert!(!removal.is_empty(), "the rows of {} cannot be removed", owner.key);
     }
-    !northbound.owners().is_empty() || !switchboard.owners().is_empty()
+    !northbound.owners().is_empty() || !networks.owners().is_empty()
 }
 
 /// Returns once the client has hung up.

@@ -13,10 +13,7 @@ use axum::{
 use parking_lot::RwLock;
 use postern::{
     api::Cluster,
-    egress::{
-        admit::Config,
-        webhook::{Admitter, Converter, Tenancy},
-    },
+    egress::{Admitter, Converter, Tenancy, admit::Config},
     input,
     webhook::Routes,
 };

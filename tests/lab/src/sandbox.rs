@@ -194,7 +194,8 @@ impl Postern {
         Ok(())
     }
 
-    fn get(&self, path: &str) -> Result<String> {
+    /// The body of a successful answer on the port for metrics and probes.
+    pub fn get(&self, path: &str) -> Result<String> {
         let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", self.metrics))?, String::new());
         write!(stream, "GET {path} HTTP/1.0\r\n\r\n")?;
         stream.read_to_string(&mut answer)?;

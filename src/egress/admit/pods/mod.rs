@@ -39,7 +39,7 @@ struct Claim<'a> {
 
 /// Judges the creation of a pod in `namespace` or, given the `old` one, an update.
 pub fn review(namespace: &str, pod: &Value, old: Option<&Value>, cluster: &Cluster, config: &Config) -> Findings {
-    let reservations = Reservations::of(&cluster.gateways);
+    let reservations = cluster.gateways.index::<Reservations>();
     let claims_of = |pod| claims(Annotations::of(pod, namespace), &reservations, cluster);
     let (new, before) = (claims_of(pod), old.map(claims_of).unwrap_or_default());
     let owner = Owner::of(pod, namespace, cluster);

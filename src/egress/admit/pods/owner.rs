@@ -17,7 +17,7 @@ use crate::{
     },
     egress::{
         admit::{Config, neighbours::born, sides::listed, stored},
-        plan::names,
+        names,
     },
 };
 

@@ -1,9 +1,13 @@
 //! The external addresses of Postern's gateways, indexed so that a pod's review looks at no other gateway.
 
-use std::{collections::HashMap, net::IpAddr, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    net::IpAddr,
+    sync::Arc,
+};
 
 use crate::{
-    api::{Key, Table, gateway::v2::Gateway},
+    api::{Key, TableIndex, gateway::v2::Gateway},
     egress::admit::sides::listed,
 };
 
@@ -15,32 +19,37 @@ pub(super) struct Reservation {
     pub listed: bool,
 }
 
+/// Each address's reservations are in the order of their keys.
 #[derive(Default)]
 pub(super) struct Reservations(HashMap<IpAddr, Vec<Reservation>>);
 
-impl Reservations {
-    pub fn of(gateways: &Table<Gateway>) -> Arc<Self> {
-        gateways.derived(|| {
-            let mut all = Self::default();
-            for (key, gateway) in gateways.iter() {
-                let members = gateway.status.iter().flat_map(|status| &status.members);
-                let held = members.flat_map(|member| &member.external_ips).filter_map(|text| text.parse().ok());
-                listed(&gateway.spec.external).for_each(|(_, address)| all.add(address, key, gateway, true));
-                held.for_each(|address| all.add(address, key, gateway, false));
-            }
-            all
-        })
-    }
+/// Each address of a gateway, and whether its spec lists it.
+fn addresses(gateway: &Gateway) -> BTreeMap<IpAddr, bool> {
+    let members = gateway.status.iter().flat_map(|status| &status.members);
+    let held = members.flat_map(|member| &member.external_ips).filter_map(|text| Some((text.parse().ok()?, false)));
+    held.chain(listed(&gateway.spec.external).map(|(_, address)| (address, true))).collect()
+}
 
+impl TableIndex<Gateway> for Reservations {
+    fn update(&mut self, key: &Key, old: Option<&Arc<Gateway>>, new: Option<&Arc<Gateway>>) {
+        for address in old.into_iter().flat_map(|old| addresses(old).into_keys()) {
+            let all = self.0.entry(address).or_default();
+            all.retain(|reservation| reservation.key != *key);
+            if all.is_empty() {
+                self.0.remove(&address);
+            }
+        }
+        let Some(gateway) = new else { return };
+        for (address, listed) in addresses(gateway) {
+            let all = self.0.entry(address).or_default();
+            let place = all.partition_point(|other| other.key < *key);
+            all.insert(place, Reservation { key: key.clone(), gateway: gateway.clone(), listed });
+        }
+    }
+}
+
+impl Reservations {
     pub fn at(&self, address: IpAddr) -> &[Reservation] {
         self.0.get(&address).map_or(&[], Vec::as_slice)
-    }
-
-    /// Only a gateway's first mention of an address counts.
-    fn add(&mut self, address: IpAddr, key: &Key, gateway: &Arc<Gateway>, listed: bool) {
-        let others = self.0.entry(address).or_default();
-        if others.last().is_none_or(|last| last.key != *key) {
-            others.push(Reservation { key: key.clone(), gateway: gateway.clone(), listed });
-        }
     }
 }

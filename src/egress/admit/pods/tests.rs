@@ -11,7 +11,7 @@ use crate::{
             Config,
             fixtures::{add, cases, lab},
         },
-        plan::names,
+        names,
     },
 };
 

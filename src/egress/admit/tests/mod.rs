@@ -34,7 +34,7 @@ fn create(manifest: &Value, cluster: &Cluster) -> Findings {
     review(manifest, None, cluster, &Config::default())
 }
 
-fn judge_stored(manifest: &Value, cluster: &Cluster) -> (Option<Spec>, Findings) {
+fn validate_stored(manifest: &Value, cluster: &Cluster) -> (Option<Spec>, Findings) {
     stored(&serde_json::from_value(manifest.clone()).unwrap(), cluster, &Config::default())
 }
 
@@ -90,9 +90,10 @@ fn each_carried_family_that_the_bfd_port_lacks_is_warned_of() {
 #[test]
 fn the_controller_finds_the_errors_that_the_webhook_finds() {
     let cluster = world();
-    let decodable = |case: &Case| serde_json::from_value::<super::Gateway>(case.manifest.clone()).is_ok();
+    let decodable =
+        |case: &Case| serde_json::from_value::<crate::api::gateway::v2::Gateway>(case.manifest.clone()).is_ok();
     for case in cases::all().iter().filter(|case| case.manifest["apiVersion"] == V2 && decodable(case)) {
-        let (spec, findings) = judge_stored(&case.manifest, &cluster);
+        let (spec, findings) = validate_stored(&case.manifest, &cluster);
         let found = if case.valid_once_stored { lines(findings.warnings()) } else { lines(findings.errors()) };
         assert_eq!(found, lines(create(&case.manifest, &cluster).errors()), "{}", case.name);
         assert_eq!(spec.is_some(), case.errors.is_empty() || case.valid_once_stored, "{}", case.name);
@@ -156,22 +157,25 @@ fn an_unknown_field_is_a_mistake_only_in_our_group() {
 #[test]
 fn lists_are_bounded() {
     let cidrs = |count: u32| (0..count).map(|n| std::net::Ipv4Addr::from(0x0a00_0000 + 2 * n)).collect::<Vec<_>>();
-    let judge = |patch: Value| create(&gateway(&patch), &lab());
+    let validate = |patch: Value| create(&gateway(&patch), &lab());
     assert_said(
-        judge(json!({"sources": [{"cidrs": cidrs(4000), "snat": false}, {"cidrs": cidrs(16_000)}]})).iter(),
+        validate(json!({"sources": [{"cidrs": cidrs(4000), "snat": false}, {"cidrs": cidrs(16_000)}]})).iter(),
         &[],
     );
     assert_said(
-        judge(json!({"sources": [{"cidrs": cidrs(4000), "subnets": ["ovn-default"], "snat": false}]})).errors(),
+        validate(json!({"sources": [{"cidrs": cidrs(4000), "subnets": ["ovn-default"], "snat": false}]})).errors(),
         &[("spec.sources", "4001 subnets and CIDRs with snat: false are more than the 4000")],
     );
-    assert_said(judge(json!({"sources": [{"cidrs": cidrs(20_001)}]})).errors(), &[("spec.sources", "than the 20000")]);
     assert_said(
-        judge(json!({"sources": vec![json!({"pods": {}}); 1001]})).errors(),
+        validate(json!({"sources": [{"cidrs": cidrs(20_001)}]})).errors(),
+        &[("spec.sources", "than the 20000")],
+    );
+    assert_said(
+        validate(json!({"sources": vec![json!({"pods": {}}); 1001]})).errors(),
         &[("spec.sources", "than the 1000")],
     );
     assert_said(
-        judge(json!({"destinations": {"exclude": cidrs(1001)}})).errors(),
+        validate(json!({"destinations": {"exclude": cidrs(1001)}})).errors(),
         &[("spec.destinations.exclude", "than the 1000")],
     );
 }
@@ -199,7 +203,7 @@ fn the_conversion_annotation_is_held_to_every_rule() {
     ] {
         assert_said(create(&with_note(version, note), &lab()).errors(), &[(&field, reason)]);
     }
-    assert_said(judge_stored(&with_note(V2, r#"{"bgpConf": "a"}"#), &lab()).1.errors(), &[(&field, "bgpConf")]);
+    assert_said(validate_stored(&with_note(V2, r#"{"bgpConf": "a"}"#), &lab()).1.errors(), &[(&field, "bgpConf")]);
     assert_said(create(&with_note(KUBE_OVN, "{"), &lab()).iter(), &[]);
 }
 
@@ -229,11 +233,11 @@ proptest! {
             let findings = create(&convert(manifest.clone(), version).unwrap(), &cluster);
             prop_assert!(!findings.has_errors(), "{findings:#?}");
         }
-        let spec = judge_stored(&manifest, &cluster).0;
+        let spec = validate_stored(&manifest, &cluster).0;
         let mut defaulted = manifest;
         defaults(&mut defaulted, None, &cluster, &Config::default());
         prop_assert!(spec.is_some());
-        prop_assert_eq!(judge_stored(&defaulted, &cluster).0, spec, "the schema's defaults differ from the rules'");
+        prop_assert_eq!(validate_stored(&defaulted, &cluster).0, spec, "the schema's defaults differ from the rules'");
     }
 
     #[test]

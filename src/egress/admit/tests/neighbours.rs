@@ -24,10 +24,10 @@ fn of_two_stored_gateways_with_one_address_only_the_younger_fails() {
     let (elder, younger) = (born(2020, "z", &address), born(2021, "a", &address));
     let cluster = lab_with([elder.clone(), younger.clone()]);
 
-    let (spec, findings) = judge_stored(&elder, &cluster);
+    let (spec, findings) = validate_stored(&elder, &cluster);
     assert!(spec.is_some());
     assert_said(findings.warnings(), &[("spec.external.ips[0]", "gateway admission/a; this gateway is older")]);
-    let (spec, findings) = judge_stored(&younger, &cluster);
+    let (spec, findings) = validate_stored(&younger, &cluster);
     assert!(spec.is_none());
     assert_said(findings.errors(), &[("spec.external.ips[0]", "also listed by gateway admission/z")]);
 }
@@ -116,10 +116,10 @@ fn of_two_vpcs_that_send_one_range_untranslated_only_the_younger_gateway_fails()
     let (elder, younger) = (untranslated(2020, "a", &json!({})), untranslated(2021, "b", &json!({})));
     let (cluster, field) = (two_vpcs([elder.clone(), younger.clone()]), "spec.sources[0].subnets[0]");
 
-    let (spec, findings) = judge_stored(&elder, &cluster);
+    let (spec, findings) = validate_stored(&elder, &cluster);
     assert!(spec.is_some());
     assert_said(findings.warnings(), &[(field, "this gateway is older")]);
-    let (spec, findings) = judge_stored(&younger, &cluster);
+    let (spec, findings) = validate_stored(&younger, &cluster);
     assert!(spec.is_none());
     assert_said(findings.errors(), &[(field, "admission/of-2020 of VPC a also sends 192.168.0.0/24 untranslated")]);
 

@@ -3,7 +3,7 @@ use crate::{
     api::{Key, crd, gateway::schema::V2_SPEC, net::Family},
     egress::{
         admit::{
-            Report,
+            report::FindingsBuilder,
             shape::{self, Repair},
             syntax,
         },
@@ -12,7 +12,7 @@ use crate::{
 };
 
 fn parse(patch: &Value) -> Spec {
-    let (spec, findings) = judge_stored(&gateway(patch), &lab());
+    let (spec, findings) = validate_stored(&gateway(patch), &lab());
     spec.unwrap_or_else(|| panic!("{findings:#?}"))
 }
 
@@ -83,7 +83,7 @@ fn the_crd_describes_every_field_and_prunes_no_status() {
         let status = &schema.properties.as_ref().unwrap()["status"];
         let written = json!({"members": [{}], "conditions": [{"lastUpdateTime": "a", "lastTransitionTime": "a"}]});
         let mut written = json!(serde_json::from_value::<crate::api::gateway::status::Status>(written).unwrap());
-        let mut report = Report::default();
+        let mut report = FindingsBuilder::default();
         Repair { report: &mut report, strict: true }.value(&mut written, status, &"status");
         assert!(status.properties.is_some() && report.findings.is_empty(), "{:?}", report.findings);
     }
@@ -97,7 +97,7 @@ proptest! {
         mut manifest in prop_oneof![fixtures::manifest(), fixtures::damaged()],
     ) {
         defaults(&mut manifest, None, &lab(), &Config::default());
-        let (mut repaired, mut report) = (manifest["spec"].clone(), Report::default());
+        let (mut repaired, mut report) = (manifest["spec"].clone(), FindingsBuilder::default());
         Repair { report: &mut report, strict: true }.value(&mut repaired, &V2_SPEC, &"spec");
         shape::fill(&mut repaired, &V2_SPEC);
         let untouched = repaired == manifest["spec"] && report.findings.is_empty();

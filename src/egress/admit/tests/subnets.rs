@@ -33,13 +33,14 @@ fn a_cidr_in_an_unrouted_subnet_is_accepted_only_if_the_gateways_vpc_routes_it_t
 #[test]
 fn a_pool_counts_only_addresses_that_kube_ovn_hands_out() {
     let manifest = gateway(&json!({"replicas": 2, "external": {"ipPool": "pool"}}));
-    let judge = |ips: Value| create(&manifest, &lab_with("IPPool", "pool", &json!({"subnet": "external", "ips": ips})));
+    let validate =
+        |ips: Value| create(&manifest, &lab_with("IPPool", "pool", &json!({"subnet": "external", "ips": ips})));
     let field = "spec.external.ipPool";
-    assert_said(judge(Value::Null).iter(), &[]);
-    assert_said(judge(json!(["198.51.0.0/16", "2001:db8:1::/64"])).iter(), &[]);
-    assert_said(judge(json!(["198.51.100.8/31", "2001:db8:1::..2001:db8:1::2"])).warnings(), &[(field, "2 IPv6")]);
+    assert_said(validate(Value::Null).iter(), &[]);
+    assert_said(validate(json!(["198.51.0.0/16", "2001:db8:1::/64"])).iter(), &[]);
+    assert_said(validate(json!(["198.51.100.8/31", "2001:db8:1::..2001:db8:1::2"])).warnings(), &[(field, "2 IPv6")]);
     for unusable in ["198.51.100.0..198.51.100.1", "198.51.100.255", "192.0.2.8"] {
-        assert_said(judge(json!([unusable, "2001:db8:1::8/127"])).errors(), &[(field, "has no IPv4 address")]);
+        assert_said(validate(json!([unusable, "2001:db8:1::8/127"])).errors(), &[(field, "has no IPv4 address")]);
     }
 }
 

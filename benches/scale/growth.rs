@@ -1,0 +1,165 @@
+//! How the cost of one change grows with the cluster. Each change is made at a usual size and at ten times it.
+
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use axum::{
+    body::{Body, to_bytes},
+    http::{Request, Response},
+};
+use lab::Json;
+use parking_lot::RwLock;
+use postern::{
+    api::{Cluster, views::Pod},
+    egress::{Admitter, Tenancy, admit},
+    webhook::Routes,
+};
+use prometheus_client::registry::Registry;
+use serde_json::{Value, json};
+use tower::ServiceExt;
+
+use crate::{
+    admission::review,
+    control::{Control, Cost},
+    figures::{Figures, median, progress},
+    host::VALIDATE,
+    northbound::POLICY,
+    objects::{self, Place},
+    server::leader,
+};
+
+pub const KEYS: &[&str] = &[
+    "node_loss_growth",
+    "node_loss_commit_ms",
+    "node_loss_elections",
+    "other_subnet_growth",
+    "pod_event_growth",
+    "shared_pod_event_growth",
+    "review_growth",
+];
+/// Gateways and pods.
+const SIZES: [(usize, usize); 2] = [(200, 5000), (2000, 50_000)];
+const SAMPLES: usize = 51;
+
+pub fn measure(figures: &mut Figures, shrink: usize) -> Result<()> {
+    let sizes = SIZES.map(|(gateways, pods)| (gateways / shrink, pods / shrink));
+    figures.attempt(&KEYS[..4], |figures| many_gateways(figures, sizes));
+    figures.attempt(&["pod_event_growth"], |figures| {
+        let [small, usual, large] = [sizes[0].1 / 10, sizes[0].1, sizes[1].1].map(|pods| pod_event(1, pods));
+        figures.milliseconds("pod_event_usual_ms", usual?);
+        figures.growth("pod_event", small?, large?);
+        Ok(())
+    });
+    figures.attempt(&["shared_pod_event_growth"], |figures| {
+        figures.growth("shared_pod_event", pod_event(10, sizes[0].1)?, pod_event(100, sizes[0].1)?);
+        Ok(())
+    });
+    if figures.wants(&["review_growth"]) {
+        figures.growth("review", review_after_a_write(sizes[0].0)?, review_after_a_write(sizes[1].0)?);
+    }
+    Ok(())
+}
+
+fn in_all_namespaces(app: usize) -> Value {
+    json!([{"pods": {"namespaceSelector": {}, "podSelector": {"matchLabels": {"app": objects::app(app)}}}}])
+}
+
+fn many_gateways(figures: &mut Figures, sizes: [(usize, usize); 2]) -> Result<()> {
+    let (mut subnets, mut losses, mut elections) = (Vec::new(), Vec::new(), 0);
+    for (gateways, pods) in sizes {
+        progress(&format!("planning {gateways} gateways over {pods} pods"));
+        let mut control = Control::new(gateways, in_all_namespaces, pods, gateways)?;
+        let add_subnet = |number| {
+            let spec = json!({"cidrBlock": format!("10.18.{number}.0/24"), "vpc": "other"});
+            control.api.subnet(&format!("other-{number}"), &spec);
+            Ok(control.settle()?.planning)
+        };
+        subnets.push(median((0..5).map(add_subnet).collect::<Result<_>>()?));
+        let term = control.term()?;
+        losses.push(lose_a_node(&mut control, gateways)?);
+        elections += control.term()? - term;
+    }
+    figures.growth("other_subnet", subnets[0], subnets[1]);
+    figures.growth("node_loss", losses[0].planning + losses[0].committing, losses[1].planning + losses[1].committing);
+    figures.milliseconds("node_loss_commit_ms", losses[1].longest_commit);
+    figures.set("node_loss_transactions", losses[1].transactions);
+    figures.set("node_loss_elections", elections);
+    Ok(())
+}
+
+fn lose_a_node(control: &mut Control, gateways: usize) -> Result<Cost> {
+    let on_the_node = |control: &Control| {
+        let policies = control.members[leader(&control.members)].select(POLICY);
+        let hops = policies.iter().map(|policy| policy["nexthops"].to_string()).collect::<String>();
+        (0..gateways)
+            .filter(|gateway| hops.contains(&format!("\"{}\"", Place::of_replica(*gateway, 0).address)))
+            .count()
+    };
+    ensure!(on_the_node(control) == gateways, "not every gateway has a next hop on the node");
+    control.api.node("node-0", false);
+    let cost = control.settle()?;
+    ensure!(on_the_node(control) == 0, "next hops are left on the lost node");
+    Ok(cost)
+}
+
+/// The time in the step for one pod that leaves or joins all of `gateways`, which select the same `pods`.
+fn pod_event(gateways: usize, pods: usize) -> Result<Duration> {
+    progress(&format!("relabelling one of {pods} pods in {gateways} gateways"));
+    let mut control = Control::new(gateways, |_| in_all_namespaces(0), pods, 1)?;
+    let relabel = |sample: usize| {
+        let app = if sample.is_multiple_of(2) { "none".into() } else { objects::app(0) };
+        control.api.patch::<Pod>(&Place::of_pod(sample / 2, 1).key(), &json!({"metadata": {"labels": {"app": app}}}));
+        let cost = control.settle()?;
+        ensure!(cost.transactions > 0, "the new label changed no row");
+        Ok(cost.planning)
+    };
+    Ok(median((0..SAMPLES).map(relabel).collect::<Result<_>>()?))
+}
+
+/// Includes storing the written gateway, so that it does not matter when the rules bring their index up to date.
+fn review_after_a_write(gateways: usize) -> Result<Duration> {
+    let mut cluster = Cluster::default();
+    let stored = |number: usize, generation: usize| {
+        let mut gateway = objects::gateway(number, &objects::namespace(number));
+        gateway["metadata"]["generation"] = generation.into();
+        gateway["spec"]["precedence"] = (generation % 2).into();
+        gateway
+    };
+    let [_, network] = objects::network();
+    for mut object in network["items"].items().iter().cloned().chain((0..gateways).map(|number| stored(number, 0))) {
+        if object["kind"] == "NetworkAttachmentDefinition" {
+            object["metadata"]["namespace"] = "default".into();
+        }
+        cluster.insert_manifest(&object)?;
+    }
+    let cluster = Arc::new(RwLock::new(cluster));
+    let body = review(&objects::gateway(gateways, &objects::namespace(0))).to_string();
+    tokio::runtime::Runtime::new()?.block_on(async {
+        let grants_all = tower::service_fn(|_| async {
+            Ok::<_, Infallible>(Response::new(Body::from(r#"{"spec": {}, "status": {"allowed": true}}"#)))
+        });
+        let rules = Admitter::new(
+            cluster.clone(),
+            kube::Client::new(grants_all, "default"),
+            admit::Config::default(),
+            Tenancy::default(),
+        );
+        let (router, mut times) =
+            (Routes::new(&mut Registry::default()).admission("egress", Arc::new(rules)).into_router(), Vec::new());
+        for sample in 1..=SAMPLES * 10 {
+            let request =
+                Request::post(VALIDATE).header("content-type", "application/json").body(Body::from(body.clone()))?;
+            let (written, began) = (stored(sample % gateways, sample), Instant::now());
+            cluster.write().insert_manifest(&written)?;
+            let answer = to_bytes(router.clone().oneshot(request).await?.into_body(), usize::MAX).await?;
+            times.push(began.elapsed());
+            let answer: Value = serde_json::from_slice(&answer)?;
+            ensure!(answer["response"]["allowed"] == true, "the verdict is {answer}");
+        }
+        Ok(median(times))
+    })
+}

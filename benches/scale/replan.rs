@@ -1,0 +1,75 @@
+//! How long Postern takes to answer a review and a probe while it plans every gateway again.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use lab::{Json, Kind, RELEASE, RELEASE_NAMESPACE, eventually};
+use serde_json::{Value, json};
+
+use crate::{
+    admission::{Client, dry_run, newcomer, request, review},
+    figures::{Figures, progress},
+    host::VALIDATE,
+    northbound::transaction,
+    objects::NODES,
+    stage::Stage,
+};
+
+pub const KEYS: &[&str] = &["replan_review_ms", "replan_healthz_ms"];
+const CONFIGURATION: Kind = Kind("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations");
+const PAUSE: Duration = Duration::from_millis(5);
+
+pub fn measure(figures: &mut Figures, stage: &mut Stage) -> Result<()> {
+    progress("probing Postern while it plans everything again");
+    let webhook = stage.sandbox.api.get(CONFIGURATION, "", RELEASE)?["webhooks"][0]["clientConfig"].take();
+    let (port, ca) =
+        (serde_json::from_value(webhook["service"]["port"].clone())?, STANDARD.decode(webhook["caBundle"].text())?);
+    let review = request(VALIDATE, &review(&dry_run(stage, &newcomer(stage))?).to_string());
+    let Stage { postern, sandbox, link, monitor, runtime, .. } = stage;
+    let mut client = runtime.block_on(Client::connect(port, &ca, format!("{RELEASE}.{RELEASE_NAMESPACE}.svc")))?;
+    let (size, api, mut worst) = (monitor.size(), &sandbox.api, [Duration::ZERO; 2]);
+
+    let until_quiet = |change: &str, before: u64| {
+        eventually(change, || {
+            let writes = postern.metric("postern_writes_total")?;
+            thread::sleep(Duration::from_secs(2));
+            ensure!(writes > before && writes == postern.metric("postern_writes_total")?, "Postern is still writing");
+            Ok(())
+        })
+    };
+    let replan = || -> Result<()> {
+        for status in ["False", "True"] {
+            let before = postern.metric("postern_writes_total")?;
+            for node in (0..NODES).step_by(2) {
+                let conditions = json!({"conditions": [{"type": "Ready", "status": status}]});
+                api.patch_status(Kind::NODE, "", &format!("node-{node}"), &conditions)?;
+            }
+            until_quiet("every gateway has followed its node", before)?;
+        }
+        let before = postern.metric("postern_writes_total")?;
+        link.call(&transaction([json!({"op": "delete", "table": "Port_Group", "where": []})]))?;
+        until_quiet("every port group is back", before)
+    };
+    thread::scope(|scope| {
+        let replanning = scope.spawn(replan);
+        while !replanning.is_finished() {
+            let began = Instant::now();
+            let verdict: Value = serde_json::from_slice(&runtime.block_on(client.ask(&review))?)?;
+            let reviewed = Instant::now();
+            postern.get("/healthz")?;
+            worst = [worst[0].max(reviewed - began), worst[1].max(reviewed.elapsed())];
+            ensure!(verdict["response"]["allowed"] == true, "the verdict is {verdict}");
+            thread::sleep(PAUSE);
+        }
+        replanning.join().unwrap()
+    })?;
+    monitor.catch_up();
+    ensure!(monitor.size() == size, "the rows are not as they were");
+    figures.milliseconds("replan_review_ms", worst[0]);
+    figures.milliseconds("replan_healthz_ms", worst[1]);
+    stage.until_settled()
+}

@@ -1,0 +1,7 @@
+//! What the pod's kernel should be set to, given the settings and the interfaces.
+
+pub mod drain;
+pub mod firewall;
+pub mod interfaces;
+pub mod routing;
+pub mod source_limits;

@@ -1,0 +1,111 @@
+//! Prometheus metrics. The kernel keeps the numbers, so each scrape reads them afresh.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use anyhow::Context;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use prometheus_client::metrics::{counter::Counter, family::Family as Labelled, gauge::Gauge};
+use prometheus_client::registry::{Metric, Registry};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+
+use super::conntrack;
+use super::counters::{Counters, TrackingFailures};
+use super::readiness::Readiness;
+use super::speaker::SessionReport;
+use crate::Family;
+use crate::dataplane::firewall;
+use crate::settings::METRICS_PORT;
+
+const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Series<M> = Labelled<Vec<(&'static str, &'static str)>, M>;
+
+pub struct Sources {
+    pub readiness: watch::Receiver<Readiness>,
+    pub sessions: Vec<(Family, watch::Receiver<SessionReport>)>,
+}
+
+pub async fn serve(sources: Sources) -> anyhow::Result<()> {
+    // The first takes both families, and the second is for a kernel without IPv6.
+    let addresses: [SocketAddr; 2] =
+        [(Ipv6Addr::UNSPECIFIED, METRICS_PORT).into(), (Ipv4Addr::UNSPECIFIED, METRICS_PORT).into()];
+    let listener =
+        TcpListener::bind(&addresses[..]).await.with_context(|| format!("cannot listen on port {METRICS_PORT}"))?;
+    let routes = axum::Router::new().route("/metrics", axum::routing::get(scrape)).with_state(Arc::new(sources));
+    axum::serve(listener, routes).await.context("cannot serve metrics")
+}
+
+async fn scrape(State(sources): State<Arc<Sources>>) -> Response {
+    match render(&sources) {
+        Ok(text) => ([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")).into_response(),
+    }
+}
+
+fn render(sources: &Sources) -> anyhow::Result<String> {
+    let mut registry = Registry::with_prefix("postern_agent");
+    add::<Gauge>(&mut registry, "ready", "1 while the pod can forward").set(sources.readiness.borrow().is_ok().into());
+    traffic(&mut registry)?;
+    connections(&mut registry);
+
+    let state: Series<Gauge> = add(&mut registry, "bfd_state", "The session's state: 1 down, 2 init, 3 up");
+    let flaps: Series<Counter> = add(&mut registry, "bfd_flaps", "Times that the session left the state up");
+    for (family, report) in &sources.sessions {
+        let (report, labels) = (*report.borrow(), vec![("family", family.label())]);
+        if let Some(current) = report.state {
+            state.get_or_create(&labels).set(current as i64);
+            flaps.get_or_create(&labels).inc_by(report.flaps);
+        }
+    }
+
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &registry)?;
+    Ok(text)
+}
+
+fn traffic(registry: &mut Registry) -> anyhow::Result<()> {
+    let counters = Counters::read().context("cannot read the firewall's counters")?;
+    let packets: Series<Counter> = add(registry, "forwarded_packets", "Packets forwarded");
+    let bytes: Series<Counter> = add(registry, "forwarded_bytes", "Bytes forwarded, IP headers included");
+    for family in Family::ALL {
+        for (direction, name) in [("outbound", firewall::outbound(family)), ("inbound", firewall::inbound(family))] {
+            let (count, labels) = (counters.get(&name), vec![("direction", direction), ("family", family.label())]);
+            packets.get_or_create(&labels).inc_by(count.packets);
+            bytes.get_or_create(&labels).inc_by(count.bytes);
+        }
+    }
+    add::<Counter>(registry, "refused_packets", "Packets dropped as unsolicited, or of a family that is not carried")
+        .inc_by(counters.get(firewall::REFUSED).packets);
+
+    let failed: Series<Counter> = add(registry, "failed_translations", "Packets dropped for want of a translation");
+    let count = |reason, packets| failed.get_or_create(&vec![("reason", reason)]).inc_by(packets);
+    count("invalid", counters.get(firewall::UNTRANSLATABLE).packets);
+    count("source_limit", counters.get(firewall::LIMITED).packets);
+    // A kernel without nf_conntrack_netlink still has the other metrics to give.
+    if let Ok(failures) = TrackingFailures::read() {
+        count("no_free_port", failures.no_free_port);
+        count("table_full", failures.table_full);
+    }
+    Ok(())
+}
+
+fn connections(registry: &mut Registry) {
+    for (name, help, value) in [
+        ("connections", "Entries in the pod's connection table", conntrack::count()),
+        ("connections_limit", "The size of the connection table, which the node sets", conntrack::capacity()),
+    ] {
+        if let Some(value) = value.and_then(|value| i64::try_from(value).ok()) {
+            add::<Gauge>(registry, name, help).set(value);
+        }
+    }
+}
+
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}

@@ -1,0 +1,30 @@
+//! Where a database is, and how long to wait for it.
+
+use std::time::Duration;
+
+use super::{Endpoints, TlsFiles};
+
+/// How to reach a database.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub endpoints: Endpoints,
+    pub tls: Option<TlsFiles>,
+    pub limits: Limits,
+}
+
+/// When to give up on a connection.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The silence after which an echo is sent, the time allowed for its answer, and the time allowed to connect.
+    pub probe: Duration,
+    /// The time allowed for any other answer.
+    pub reply: Duration,
+    /// The largest message accepted. The first contents of all watched tables are one message.
+    pub message_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { probe: Duration::from_secs(5), reply: Duration::from_mins(1), message_bytes: 128 << 20 }
+    }
+}

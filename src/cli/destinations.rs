@@ -1,0 +1,24 @@
+//! Sets of destinations, as `plan` and `explain` name them.
+
+use crate::{
+    api::net::{Family, NetSet},
+    egress::Topology,
+};
+
+/// The destinations of a family that a gateway can capture, in the default VPC or in a custom one.
+pub fn outside(family: Family, topology: &Topology, in_default_vpc: bool) -> NetSet {
+    NetSet::from_iter([family.everything()]).without(topology.uncaptured(in_default_vpc))
+}
+
+/// A part of `outside`, in whichever way is shorter to say.
+pub fn describe(part: &NetSet, outside: &NetSet) -> String {
+    let list = |set: &NetSet| super::output::some_of(set.networks());
+    let missing = outside.without(part);
+    if missing.is_empty() {
+        "anywhere outside".into()
+    } else if missing.networks().len() < part.networks().len() {
+        format!("anywhere outside but {}", list(&missing))
+    } else {
+        list(part)
+    }
+}

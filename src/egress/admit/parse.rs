@@ -1,0 +1,56 @@
+//! From a stored spec to a [`Spec`].
+
+use super::{Subject, find_named, placement, report::FindingsBuilder, sides, traffic, workload};
+use crate::{
+    api::gateway::{limits, v2::TrafficPolicy},
+    egress::spec::{Bfd, Spec},
+};
+
+/// Applies every rule that looks at no other gateway. The result is sound only if no error was reported.
+pub(super) fn parse(subject: &Subject, report: &mut FindingsBuilder) -> Spec {
+    let spec = subject.spec;
+    let vpc = find_named(&subject.cluster.vpcs, subject.vpc(), "spec.vpc", report);
+    let replicas = within(spec.replicas.unwrap_or(1), 0, limits::REPLICAS, "spec.replicas", report);
+    let (internal, external) = sides::parse(subject, replicas, report);
+    let traffic = traffic::parse(spec);
+    traffic::check(subject, &traffic, report);
+    if spec.traffic_policy == TrafficPolicy::Local && subject.vpc() != subject.config.cluster_router {
+        let default = &subject.config.cluster_router;
+        report.error("spec.trafficPolicy", format_args!("Local works only in the default VPC, {default}; use Cluster"));
+    }
+    let bfd = Bfd {
+        min_rx: within(spec.bfd.min_rx.unwrap_or(1000), 1, limits::BFD_INTERVAL_MS, "spec.bfd.minRX", report),
+        min_tx: within(spec.bfd.min_tx.unwrap_or(1000), 1, limits::BFD_INTERVAL_MS, "spec.bfd.minTX", report),
+        multiplier: within(spec.bfd.multiplier.unwrap_or(3), 1, u8::MAX, "spec.bfd.multiplier", report),
+    };
+    if let Some(vpc) = vpc.filter(|vpc| spec.bfd.enabled && vpc.bfd_port.is_none()) {
+        let fix =
+            if vpc.wants_bfd_port { "until it has, traffic flows without BFD" } else { "set spec.bfdPort on the Vpc" };
+        report.warn("spec.bfd.enabled", format_args!("VPC {} has no BFD port yet; {fix}", subject.vpc()));
+    }
+    let workload = workload::parse(subject, report);
+    placement::check_namespace(subject, report);
+    Spec {
+        vpc: subject.vpc().into(),
+        replicas,
+        internal,
+        external,
+        balancing: spec.balancing,
+        traffic_policy: spec.traffic_policy,
+        when_unavailable: spec.when_unavailable,
+        bfd: spec.bfd.enabled.then_some(bfd),
+        workload,
+        ..traffic
+    }
+}
+
+/// Returns `value`, or reports it and returns `least`.
+fn within<T>(value: i32, least: T, most: T, field: &str, report: &mut FindingsBuilder) -> T
+where
+    T: TryFrom<i32> + PartialOrd + Copy + std::fmt::Display,
+{
+    T::try_from(value).ok().filter(|value| (least..=most).contains(value)).unwrap_or_else(|| {
+        report.error(field, format_args!("must be from {least} to {most}, not {value}"));
+        least
+    })
+}

@@ -1,0 +1,113 @@
+//! The gateway under review, and look-ups on its behalf.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    read::Group,
+    report::{self, FindingsBuilder},
+    syntax,
+};
+use crate::api::{
+    Cluster, Key, Table, View,
+    gateway::v2::{self, Gateway},
+    views::Subnet,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Config {
+    /// The name of kube-ovn's default VPC.
+    pub cluster_router: String,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { cluster_router: "ovn-cluster".into() }
+    }
+}
+
+pub(super) fn vpc<'a>(spec: &'a v2::Spec, config: &'a Config) -> &'a str {
+    spec.vpc.as_deref().filter(|name| !name.is_empty()).unwrap_or(&config.cluster_router)
+}
+
+/// Empty while it is not known.
+pub(super) fn default_subnet<'a>(vpc: &str, cluster: &'a Cluster) -> &'a str {
+    cluster.vpcs.named(vpc).and_then(|vpc| vpc.default_subnet.as_deref()).unwrap_or_default()
+}
+
+pub fn internal_subnet<'a>(spec: &'a v2::Spec, cluster: &'a Cluster, config: &Config) -> &'a str {
+    if spec.internal.subnet.is_empty() { default_subnet(vpc(spec, config), cluster) } else { &spec.internal.subnet }
+}
+
+/// Looks up the object that `field` refers to, and warns if it is known to be missing.
+pub(super) fn find<'a, T: View>(
+    table: &'a Table<T>,
+    key: &Key,
+    field: &str,
+    report: &mut FindingsBuilder,
+) -> Option<&'a T> {
+    let found = table.get(key).map(AsRef::as_ref);
+    if found.is_none() && table.synced && !table.undecodable.contains_key(key) {
+        report.warn(field, format_args!("{} {key} does not exist yet; the gateway waits for it", T::KIND.name));
+    }
+    found
+}
+
+pub(super) fn find_named<'a, T: View>(
+    table: &'a Table<T>,
+    name: &str,
+    field: &str,
+    report: &mut FindingsBuilder,
+) -> Option<&'a T> {
+    syntax::name(name).map_err(|reason| report.error(field, reason)).ok()?;
+    find(table, &Key::global(name), field, report)
+}
+
+/// The gateway under review, and what it is judged against.
+pub(super) struct Subject<'a> {
+    pub key: Key,
+    pub metadata: &'a ObjectMeta,
+    pub spec: &'a v2::Spec,
+    pub group: Group,
+    pub cluster: &'a Cluster,
+    pub config: &'a Config,
+}
+
+impl<'a> Subject<'a> {
+    pub(super) fn new(
+        Gateway { metadata, spec, .. }: &'a Gateway,
+        group: Group,
+        cluster: &'a Cluster,
+        config: &'a Config,
+    ) -> Self {
+        let key = Key::new(metadata.namespace.clone().unwrap_or_default(), metadata.name.clone().unwrap_or_default());
+        Self { key, metadata, spec, group, cluster, config }
+    }
+
+    pub(super) fn is_ours(&self) -> bool {
+        self.group == Group::Postern
+    }
+
+    pub(super) fn vpc(&self) -> &'a str {
+        vpc(self.spec, self.config)
+    }
+
+    pub(super) fn internal_subnet(&self) -> &'a str {
+        internal_subnet(self.spec, self.cluster, self.config)
+    }
+
+    pub(super) fn subnet(&self, name: &str, field: &str, report: &mut FindingsBuilder) -> Option<&'a Subnet> {
+        find_named(&self.cluster.subnets, name, field, report)
+    }
+
+    pub(super) fn check_in_vpc(&self, name: &str, subnet: &Subnet, field: &str, report: &mut FindingsBuilder) {
+        let (theirs, ours) = (subnet.vpc_or(&self.config.cluster_router), report::Quoted(self.vpc()));
+        if theirs != ours.0 {
+            report.error(
+                field,
+                format_args!("subnet {name} is in VPC {theirs}; choose one in the gateway's VPC, {ours}"),
+            );
+        }
+    }
+}

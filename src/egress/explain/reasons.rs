@@ -1,0 +1,99 @@
+//! Why each gateway does or does not take a pod's traffic, in words.
+
+use ipnet::IpNet;
+
+use super::{ClusterPlan, Sender};
+use crate::{
+    api::{
+        Cluster, Key,
+        gateway::v2::WhenUnavailable,
+        net::{Family, NetSet},
+    },
+    egress::{
+        resolve::{Lifecycle, ResolvedGateway},
+        spec::PodSource,
+    },
+};
+
+/// Why a gateway that selects the sender gets none of its traffic to `wanted`, some of which `winner` takes.
+pub fn loss(
+    plan: &ClusterPlan,
+    gateway: &ResolvedGateway,
+    winner: Option<&Key>,
+    wanted: &NetSet,
+    sender: &Sender,
+) -> String {
+    let band = |key: &Key| plan.index.overlaps.band(key);
+    let no_replica = format!("no replica carries {} traffic", Family::of(sender.address));
+    match winner.map(|key| &plan.index.gateways[key]).filter(|winner| band(&winner.key) <= band(&gateway.key)) {
+        _ if wanted.is_empty() => "its destinations leave this traffic out".into(),
+        Some(winner) if winner.rank < gateway.rank => {
+            format!("{} wins, because {}", winner.key, winner.rank.advantage(&gateway.rank))
+        }
+        Some(winner) => format!("{} wins, because a paused gateway's rows keep their priorities", winner.key),
+        None => match gateway.spec().map(|spec| spec.when_unavailable) {
+            Some(WhenUnavailable::Bypass) => format!("{no_replica}, and whenUnavailable is Bypass"),
+            Some(WhenUnavailable::Drop) if !plan.plans[&gateway.key].served => {
+                format!("{no_replica}, and Drop begins only once one has")
+            }
+            _ => "its rows do not hold the pod".into(),
+        },
+    }
+}
+
+/// Why a gateway does not select the sender.
+pub fn mismatch(plan: &ClusterPlan, gateway: &ResolvedGateway, sender: &Sender, cluster: &Cluster) -> String {
+    let (Some(spec), Ok(traffic)) = (gateway.spec(), &gateway.traffic) else {
+        return format!("it is not in effect: {}", plan.obstacles(&gateway.key).join("; "));
+    };
+    if gateway.version.lifecycle == Lifecycle::Deleting {
+        return "it is being deleted".into();
+    }
+    if spec.vpc != sender.vpc {
+        return format!("it serves VPC {}, and the pod is in {}", spec.vpc, sender.vpc);
+    }
+    let mut reasons = Vec::new();
+    if spec.pods.iter().any(|source| covers_namespace(source, sender, cluster)) {
+        reasons.push("no podSelector matches the pod's labels".into());
+    } else if !spec.pods.is_empty() {
+        reasons.push(format!("no namespaceSelector matches the namespace {}", sender.pod.namespace));
+    }
+    if !spec.ranges.is_empty() {
+        reasons.push(format!("{} is in none of its subnets and CIDRs", sender.address));
+    }
+    reasons.extend(traffic.unresolved.iter().cloned());
+    if reasons.is_empty() || gateway.keeps_rows() {
+        reasons.insert(0, "its rows do not hold the pod".into());
+    }
+    reasons.join("; ")
+}
+
+fn covers_namespace(source: &PodSource, sender: &Sender, cluster: &Cluster) -> bool {
+    cluster.namespaces.named(&sender.pod.namespace).is_some_and(|it| source.namespaces.matches(&it.labels))
+}
+
+/// Names the source of a gateway that selects the sender.
+pub fn source(gateway: &ResolvedGateway, sender: &Sender, cluster: &Cluster) -> String {
+    let (Some(spec), Ok(traffic)) = (gateway.spec(), &gateway.traffic) else {
+        return "the sources that it has in OVN".into();
+    };
+    let labels = cluster.pods.get(sender.pod).map(|pod| pod.labels.clone()).unwrap_or_default();
+    let chooses = |source: &PodSource| covers_namespace(source, sender, cluster) && source.pods.matches(&labels);
+    let untranslated = traffic.untranslated.contains(sender.address);
+    if let Some(PodSource { namespaces, pods }) = spec.pods.iter().find(|source| !untranslated && chooses(source)) {
+        let pods = if pods.0.is_empty() { "all pods".into() } else { format!("pods with {pods}") };
+        return if namespaces.0.is_empty() {
+            format!("{pods} in every namespace")
+        } else {
+            format!("{pods} in namespaces with {namespaces}")
+        };
+    }
+    let holds = |name: &&String| {
+        let mut blocks = cluster.subnets.named(name).into_iter().flat_map(|subnet| &subnet.blocks);
+        blocks.any(|block| block.network.contains(&sender.address))
+    };
+    let ranges = if untranslated { &spec.untranslated } else { &spec.ranges };
+    let subnet = ranges.subnets.iter().find(holds).map(|name| format!("subnet {name}"));
+    let cidr = || ranges.cidrs.touching(IpNet::from(sender.address)).first().map(|cidr| format!("CIDR {cidr}"));
+    subnet.or_else(cidr).unwrap_or("its pod selectors".into()) + if untranslated { ", with snat: false" } else { "" }
+}

@@ -1,0 +1,125 @@
+//! Follows a pod's packets through the rendered rows.
+
+use std::net::IpAddr;
+
+use serde::Serialize;
+
+use super::{ClusterPlan, Sender, reasons};
+use crate::{
+    api::{
+        Cluster, Key,
+        net::{Family, NetSet},
+    },
+    egress::{
+        names,
+        render::{LOCAL, OWN},
+    },
+    ovn::{Candidate, OvnView, Packet},
+};
+
+/// The destinations that one gateway takes.
+pub struct Share {
+    pub gateway: Key,
+    pub destinations: NetSet,
+    /// The source that matches.
+    pub source: String,
+    /// None if the traffic is dropped.
+    pub carriers: Vec<Carrier>,
+    /// How the carriers were chosen, or why there is none.
+    pub choice: String,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Carrier {
+    pub pod: String,
+    pub node: String,
+    /// The source address that the outside sees.
+    pub address: IpAddr,
+}
+
+#[derive(Default)]
+pub struct Trace {
+    pub shares: Vec<Share>,
+    /// The destinations that no gateway takes.
+    pub rest: NetSet,
+    /// The gateways that select the pod and get none of its traffic, with the reason.
+    pub losers: Vec<(Key, String)>,
+    /// The gateways that do not select it, with the reason.
+    pub unmatched: Vec<(Key, String)>,
+}
+
+impl ClusterPlan {
+    /// Follows the sender's packets to `destinations`, with the replicas and their sessions as they are now.
+    pub fn trace(&self, sender: &Sender, destinations: &NetSet, cluster: &Cluster, ovn: &dyn OvnView) -> Trace {
+        let router = cluster.vpcs.named(sender.vpc).map_or("", |vpc| &vpc.router);
+        let node_group = cluster.nodes.named(sender.node).and_then(|node| node.port_group.as_deref());
+        let inport = &names::router_port(router, sender.subnet);
+        let candidates =
+            Packet { source: sender.address, port: sender.port, node_group, router, inport }.candidates(&self.rows);
+        let mut trace = Trace { rest: destinations.clone(), ..Trace::default() };
+        for candidate in &candidates {
+            let sessions = &self.rows[candidate.owner].bfd;
+            let is_up = |hop| sessions.iter().any(|it| it.dst_ip == hop && ovn.is_session_up(&it.logical_port, hop));
+            let taken = trace.rest.intersection(&candidate.destinations.iter().copied().collect());
+            if let Some(hops) = candidate.usable_hops(is_up).filter(|_| !taken.is_empty()) {
+                trace.rest = trace.rest.without(&taken);
+                trace.shares.push(self.share(candidate, &hops, taken, sender, cluster));
+            }
+        }
+        for (gateway, traffic) in self.by_rank(sender) {
+            let key = &gateway.key;
+            let in_rows =
+                candidates.iter().find(|it| it.owner == key).map(|it| it.destinations.iter().copied().collect());
+            match in_rows.or_else(|| traffic.map(|traffic| traffic.destinations.clone())) {
+                _ if trace.shares.iter().any(|share| share.gateway == *key) => {}
+                Some(wanted) => {
+                    let wanted = destinations.intersection(&wanted);
+                    let winner = trace.shares.iter().find(|won| !won.destinations.intersection(&wanted).is_empty());
+                    let reason = reasons::loss(self, gateway, winner.map(|won| &won.gateway), &wanted, sender);
+                    trace.losers.push((key.clone(), reason));
+                }
+                None => trace.unmatched.push((key.clone(), reasons::mismatch(self, gateway, sender, cluster))),
+            }
+        }
+        trace
+    }
+
+    fn share(
+        &self,
+        candidate: &Candidate,
+        hops: &[IpAddr],
+        destinations: NetSet,
+        sender: &Sender,
+        cluster: &Cluster,
+    ) -> Share {
+        let (gateway, family) = (&self.index.gateways[candidate.owner], Family::of(sender.address));
+        let (replicas, traffic) = (&self.plans[candidate.owner].replicas, gateway.traffic.as_ref().ok());
+        let untranslated = traffic.is_some_and(|traffic| traffic.untranslated.contains(sender.address));
+        let carriers =
+            replicas.iter().filter(|it| it.internal.iter().any(|hop| hops.contains(hop))).filter_map(|replica| {
+                let exit = replica.external.iter().copied().find(|exit| Family::of(*exit) == family)?;
+                let address = if untranslated { sender.address } else { exit };
+                Some(Carrier { pod: replica.key.name.clone(), node: replica.pod.node.clone(), address })
+            });
+        let carriers: Vec<Carrier> = carriers.collect();
+        let carrying = replicas
+            .iter()
+            .filter(|it| it.hops.iter().any(|hop| hop.carries && Family::of(hop.address) == family))
+            .count();
+        let choice = match candidate.policy.name.split('.').next() {
+            _ if hops.is_empty() => format!("no replica carries {family} traffic"),
+            _ if carriers.is_empty() => format!("its rows still lead to {}, which is no replica's address", hops[0]),
+            Some(LOCAL) => "on the pod's own node, as trafficPolicy is Local".into(),
+            _ if carrying <= 1 && carriers.len() == 1 => "the only one that carries traffic".into(),
+            Some(OWN) => format!("this source's own of {carrying}, as balancing is PerSource"),
+            _ => "OVN picks one for each connection, as balancing is ECMP".into(),
+        };
+        Share {
+            gateway: candidate.owner.clone(),
+            destinations,
+            source: reasons::source(gateway, sender, cluster),
+            carriers,
+            choice,
+        }
+    }
+}

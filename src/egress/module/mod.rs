@@ -1,0 +1,17 @@
+//! The module's I/O: its watches, its webhooks and its connection to OVN.
+
+#![allow(clippy::disallowed_methods, reason = "confirmed rights expire")]
+
+mod admitter;
+mod backend;
+mod grants;
+mod pods;
+mod request;
+mod rights;
+mod start;
+#[cfg(test)]
+mod webhook_tests;
+
+pub use admitter::{Admitter, Converter};
+pub use rights::Tenancy;
+pub use start::Module;

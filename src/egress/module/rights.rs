@@ -1,0 +1,140 @@
+//! Tenancy: compares the rights that a gateway requires with what the API server says that the requester may do.
+
+use futures::future::{join, join_all};
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use kube::{Api, Client, api::PostParams};
+use tokio::time::Instant;
+
+use super::{
+    grants::{Grants, Question},
+    request::{is_kube_ovn, with_timeout},
+};
+use crate::{
+    api::{Finding, Findings, Severity, View, views::Subnet},
+    egress::admit::RequiredRights,
+    webhook::Request,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tenancy {
+    /// If not empty, only gateways in these namespaces may use an administrator's powers, whoever asks.
+    pub privileged_namespaces: Vec<String>,
+    /// Whether tenancy refuses kube-ovn's own gateways, and not only warns of them.
+    pub enforce_on_kube_ovn: bool,
+    /// The user names of kube-ovn's controller, whose requests for its own gateways pass untouched.
+    pub kube_ovn_users: Vec<String>,
+}
+
+impl Tenancy {
+    /// `required_rights` is called only for a requester whom some could be denied.
+    pub(super) async fn check(
+        &self,
+        requester: &Requester<'_>,
+        required_rights: impl FnOnce() -> RequiredRights,
+    ) -> Findings {
+        let findings = self.refusals(requester, required_rights).await.unwrap_or_else(|reason| {
+            let mut findings = Findings::default();
+            findings.error("spec", format!("cannot check your rights; try again: {reason}"));
+            findings
+        });
+        if is_kube_ovn(requester.request) && !self.enforce_on_kube_ovn {
+            return findings.into_iter().map(|finding| Finding { severity: Severity::Warning, ..finding }).collect();
+        }
+        findings
+    }
+
+    async fn refusals(
+        &self,
+        requester: &Requester<'_>,
+        required_rights: impl FnOnce() -> RequiredRights,
+    ) -> Result<Findings, String> {
+        let listed = &self.privileged_namespaces;
+        let is_admin = requester.is_admin().await?;
+        let only = if !listed.is_empty() && !listed.contains(&requester.request.namespace) {
+            Some(format!("only gateways in these namespaces may do that: {}", listed.join(", ")))
+        } else {
+            (!is_admin).then(|| "only someone who may create gateways in every namespace may do that".to_owned())
+        };
+        let Some(only) = only else { return Ok(Findings::default()) };
+        let required_rights = required_rights();
+        let explain = |power: Finding| Finding { message: format!("{}; {only}", power.message), ..power };
+        let mut findings: Findings = required_rights.powers.into_iter().map(explain).collect();
+        if !is_admin {
+            let answers = join_all(required_rights.subnets.iter().map(|(_, name)| requester.may_use(name))).await;
+            for ((field, name), allowed) in required_rights.subnets.iter().zip(answers) {
+                if !allowed? {
+                    let resource = Subnet::KIND.resource();
+                    findings.error(
+                        field,
+                        format!("you may not use subnet {name}; ask for the verb use on it in {resource}"),
+                    );
+                }
+            }
+        }
+        Ok(findings)
+    }
+}
+
+pub(super) struct Requester<'a> {
+    pub client: &'a Client,
+    pub grants: &'a Grants,
+    pub request: &'a Request,
+}
+
+impl Requester<'_> {
+    /// For scaling it is enough to be allowed that everywhere, as the pod autoscaler is.
+    async fn is_admin(&self) -> Result<bool, String> {
+        let everywhere = |verb: &str, subresource: Option<&String>| {
+            self.may(ResourceAttributes {
+                verb: Some(verb.into()),
+                group: Some(self.request.group.clone()),
+                resource: Some(self.request.resource.clone()),
+                subresource: subresource.cloned(),
+                ..ResourceAttributes::default()
+            })
+        };
+        let Some(scale) = &self.request.sub_resource else { return everywhere("create", None).await };
+        let (creates, scales) = join(everywhere("create", None), everywhere("update", Some(scale))).await;
+        Ok(creates? || scales?)
+    }
+
+    /// Asked within the gateway's namespace, so that a role binding there can grant it.
+    async fn may_use(&self, subnet: &str) -> Result<bool, String> {
+        self.may(ResourceAttributes {
+            verb: Some("use".into()),
+            group: Some(Subnet::KIND.group.into()),
+            resource: Some(Subnet::KIND.plural.into()),
+            name: Some(subnet.into()),
+            namespace: Some(self.request.namespace.clone()),
+            ..ResourceAttributes::default()
+        })
+        .await
+    }
+
+    async fn may(&self, attributes: ResourceAttributes) -> Result<bool, String> {
+        let user = self.request.user.clone();
+        let spec = SubjectAccessReviewSpec {
+            user: user.username,
+            uid: user.uid,
+            groups: user.groups,
+            extra: user.extra,
+            resource_attributes: Some(attributes),
+            non_resource_attributes: None,
+        };
+        let (question, asked) = (Question::of(&spec)?, Instant::now());
+        if self.grants.holds(&question) {
+            return Ok(true);
+        }
+        let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
+        // Boxed, because the call's state is large, and would be copied about with every request.
+        let answer =
+            Box::pin(with_timeout(Api::all(self.client.clone()).create(&PostParams::default(), &review))).await?;
+        let allowed = answer.status.is_some_and(|status| status.allowed);
+        if allowed {
+            self.grants.remember(question, asked);
+        } else {
+            self.grants.forget(&question);
+        }
+        Ok(allowed)
+    }
+}

@@ -1,0 +1,134 @@
+//! The names of what a gateway owns. They are stored in OVN and in the cluster, so they must never change.
+
+use std::net::IpAddr;
+
+use crate::{
+    api::{Key, hash, net::Family},
+    ovn::protocol,
+};
+
+/// The name of a gateway's Deployment and budget. It leaves room for a ReplicaSet's suffix.
+pub fn workload(prefix: &str, gateway: &str) -> String {
+    format!("{}-gateway", shortened(&format!("{prefix}{gateway}"), 234))
+}
+
+/// The value of the gateway label.
+pub fn label(gateway: &str) -> String {
+    shortened(gateway, 63)
+}
+
+fn shortened(name: &str, limit: usize) -> String {
+    if name.len() <= limit {
+        return name.into();
+    }
+    let head = &name[..name.floor_char_boundary(limit - 11)];
+    format!("{}-{}", head.trim_end_matches(['.', '-']), hash(name, 5))
+}
+
+/// The names of a gateway's address sets and port groups. The hash is long enough that nobody can pick a gateway
+/// name which collides with another tenant's.
+pub struct RowNames(String);
+
+impl RowNames {
+    pub fn of(gateway: &Key) -> Self {
+        Self(format!("postern.{}", hash(&gateway.to_string(), 10)))
+    }
+
+    pub fn sources(&self, family: Family) -> String {
+        self.set("sources", family)
+    }
+
+    pub fn destinations(&self, family: Family) -> String {
+        self.set("destinations", family)
+    }
+
+    /// The destinations that are neither in the VPC nor nodes.
+    pub fn outside(&self, family: Family) -> String {
+        self.set("outside", family)
+    }
+
+    pub fn untranslated(&self, family: Family) -> String {
+        self.set("untranslated", family)
+    }
+
+    /// The ranges of the subnets that are sources as a whole.
+    pub fn source_subnets(&self, family: Family) -> String {
+        self.set("source_subnets", family)
+    }
+
+    /// The ranges of all subnets of the VPC.
+    pub fn vpc(&self, family: Family) -> String {
+        self.set("vpc", family)
+    }
+
+    fn set(&self, role: &str, family: Family) -> String {
+        format!("{}.{role}.{}", self.0, protocol(family))
+    }
+
+    /// A port group with a role other than holding selected pods.
+    pub fn group(&self, role: &str) -> String {
+        format!("{}.{role}", self.0)
+    }
+
+    pub fn pods(&self) -> String {
+        format!("{}.pods", self.0)
+    }
+
+    /// The selected pods that leave by the replica with the external address `exit`.
+    pub fn pods_of(&self, exit: IpAddr) -> String {
+        format!("{}.pods.{}", self.0, exit.to_string().replace(':', "_"))
+    }
+}
+
+/// kube-ovn's name for the port of a pod, or of a KubeVirt machine, on the pod network.
+pub fn port(name: &str, namespace: &str) -> String {
+    format!("{name}.{namespace}")
+}
+
+/// kube-ovn's name for a router's port on a subnet.
+pub fn router_port(router: &str, subnet: &str) -> String {
+    format!("{router}-{subnet}")
+}
+
+/// kube-ovn's name for a pod's port on the attachment `namespace/name`.
+pub fn attached_port(pod: &Key, attachment: &str) -> String {
+    let (namespace, name) = attachment.split_once('/').unwrap_or((&pod.namespace, attachment));
+    format!("{}.{name}.{namespace}.ovn", port(&pod.name, &pod.namespace))
+}
+
+/// The pods whose port may have this name. Pod names can hold dots, so there can be two.
+pub fn pods_of_port(port: &str) -> impl Iterator<Item = Key> {
+    let attached = port.strip_suffix(".ovn").and_then(|rest| rest.rsplitn(3, '.').nth(2));
+    let key = |port: &str| port.rsplit_once('.').map(|(name, namespace)| Key::new(namespace, name));
+    [Some(port), attached].into_iter().flatten().filter_map(key)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_names_stay_as_they_are() {
+        let names = RowNames::of(&Key::new("shop", "payments"));
+        assert_eq!(names.sources(Family::V4), "postern.44d46151454daa45986c.sources.ip4");
+        assert_eq!(names.pods_of("2001:db8::a".parse().unwrap()), "postern.44d46151454daa45986c.pods.2001_db8__a");
+        assert_eq!(workload("eu-", "payments"), "eu-payments-gateway");
+    }
+
+    #[test]
+    fn long_names_that_differ_only_at_the_end_stay_valid_and_apart() {
+        let long = |last: char| format!("{}.{}{last}", "a".repeat(51), "b".repeat(200));
+        assert_ne!(label(&long('x')), label(&long('y')));
+        assert_ne!(workload("", &long('x')), workload("", &long('y')));
+        assert!(label(&long('x')).len() <= 63 && !label(&long('x')).contains(".-"));
+        assert_eq!(workload("", &long('x')).len(), 242);
+    }
+
+    #[test]
+    fn a_port_leads_back_to_its_pod() {
+        let pod = Key::new("shop", "api.v2");
+        for port in [port(&pod.name, &pod.namespace), attached_port(&pod, "kube-system/inside")] {
+            assert!(pods_of_port(&port).any(|key| key == pod), "{port}");
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Whether a change of one gateway's rows must be written together with changes of others.
+//!
+//! A change of next hops concerns no other gateway. A change of what is matched, or at which priority, does: written
+//! alone, it could leave a pod in no gateway, or two gateways in one band. This follows from the present rows, so a new
+//! leader finds the same groups as the old one.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+
+use super::inputs::Inputs;
+use crate::{
+    api::{
+        Key,
+        net::{Family, NetSet},
+    },
+    egress::index::band_at,
+    ovn::{Footprint, OvnView},
+};
+
+/// Why a gateway's rows may differ.
+#[derive(Debug, Default)]
+pub struct Cause {
+    /// Anything may.
+    pub rows: bool,
+    /// Its replicas changed.
+    pub next_hops: bool,
+    /// The membership of these ports may.
+    pub ports: BTreeSet<String>,
+}
+
+impl Cause {
+    pub fn needs_rendering(&self) -> bool {
+        self.rows || self.next_hops
+    }
+}
+
+/// A change that must be written with those of the gateways which share a source with it.
+#[derive(Debug, Default)]
+pub struct Coupling {
+    /// Sources that its present rows match and the wanted ones do not, with their router.
+    pub released: Vec<IpNet>,
+    pub router: String,
+}
+
+/// `None` if the change can be written alone.
+pub fn coupling(key: &Key, cause: &Cause, inputs: &Inputs) -> Option<Coupling> {
+    let Inputs { index, northbound, .. } = inputs;
+    let gateway = index.gateways.get(key);
+    if gateway.is_some_and(|gateway| gateway.keeps_rows()) {
+        return None;
+    }
+    let (traffic, selected) = (gateway.and_then(|gateway| gateway.active_traffic()), index.selected.of(key));
+    let addresses = |port: &String| northbound.port(port).into_iter().flat_map(|port| port.addresses).map(IpNet::from);
+    if let Some(traffic) = traffic.filter(|_| !cause.rows) {
+        let released = cause.ports.iter().filter(|port| selected.port(port).is_none()).flat_map(addresses).collect();
+        let is_alone = cause.ports.is_empty() && !northbound.actions(key).is_empty();
+        return (!is_alone).then(|| Coupling { released, router: traffic.router.clone() });
+    }
+    let Some(Footprint { router, priority, ranges, ports, destinations }) =
+        northbound.rows(key).and_then(|it| it.footprint())
+    else {
+        return Some(Coupling::default());
+    };
+    let Some(traffic) = traffic.filter(|traffic| traffic.router == router) else {
+        return Some(Coupling {
+            released: ports.iter().flat_map(addresses).chain(ranges.networks().iter().copied()).collect(),
+            router,
+        });
+    };
+    let captured = |set: &NetSet| -> NetSet {
+        Family::ALL.into_iter().filter(|it| traffic.captures(*it)).flat_map(|it| set.of_family(it)).copied().collect()
+    };
+    let is_unchanged = band_at(priority) == index.overlaps.band(key)
+        && (&ranges, &destinations) == (&captured(&traffic.ranges), &captured(&traffic.destinations))
+        && ports.iter().map(String::as_str).eq(selected.ports().map(|pod| &*pod.port));
+    let of_ports = ports.iter().filter(|port| selected.port(port).is_none()).flat_map(addresses);
+    (!is_unchanged).then(|| Coupling {
+        released: of_ports.chain(ranges.without(&traffic.ranges).networks().iter().copied()).collect(),
+        router,
+    })
+}

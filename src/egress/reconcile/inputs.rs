@@ -1,0 +1,26 @@
+//! What one step plans from.
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::pod_timers::UnreadyPods;
+use crate::{
+    api::{Cluster, Key},
+    egress::{index::ClusterIndex, render::Plan},
+    ovn::Northbound,
+    runtime::step::Time,
+};
+
+pub struct Inputs<'a> {
+    pub index: &'a ClusterIndex,
+    pub cluster: &'a Cluster,
+    pub northbound: &'a Northbound,
+    pub unready: &'a UnreadyPods,
+    pub now: Time,
+    pub date: Timestamp,
+}
+
+impl Inputs<'_> {
+    pub fn plan(&self, key: &Key) -> Plan {
+        Plan::new(key, self.index, (self.cluster, self.northbound), &|uid| self.unready.duration(key, uid, self.now))
+    }
+}

@@ -1,0 +1,99 @@
+//! The ACLs by which only a gateway's sources can use its address.
+//!
+//! ```text
+//! a pod's switch     a source's address is taken only from a source's port       from-lport
+//! the router         and only from a subnet that has sources                     the reroutes, in `policies`
+//! a replica's port   takes only sources' packets, and only for its destinations  to-lport
+//! ```
+//!
+//! OVN cannot match "not in this group", so each check is a `pass` above a `drop`. A `pass` allows nothing: network
+//! policies come after it.
+
+use super::rows::RowBuilder;
+use crate::{
+    api::net::Family,
+    egress::index::BANDS,
+    ovn::{Acl, Direction, Rows, Verdict, protocol},
+};
+
+/// The role of the port group that holds the pods in CIDR sources.
+pub const IN_CIDRS: &str = "in_cidrs";
+/// Above the admin network policies of the same tier, one of which could otherwise open a replica to any pod.
+const REPLICA: u16 = 32000;
+/// Below them, so that none is skipped for a source. Each band has two priorities under this one.
+const SENDER: u16 = 1000;
+
+fn acl(group: &str, direction: Direction) -> impl Fn(String, u16, String, Verdict) -> Acl {
+    move |name, priority, expression, verdict| Acl {
+        name,
+        port_group: group.into(),
+        direction,
+        priority,
+        expression,
+        verdict,
+        label: 0,
+    }
+}
+
+/// Closes the replicas' ports to everything but their own traffic and their sources'.
+pub fn protect_replicas(builder: &RowBuilder, rows: &mut Rows) {
+    let group = builder.names.group("replicas");
+    let (acl, to) = (acl(&group, Direction::ToLport), format!("outport == @{group}"));
+    for family in Family::ALL {
+        let ip = protocol(family);
+        let own = format!("{to} && {ip}.dst == ${group}_{ip}");
+        rows.acls.push(acl(format!("replicas.own.{ip}"), REPLICA + 1, own, Verdict::Pass));
+        if builder.traffic.captures(family) {
+            let (sources, destinations) = (builder.sources(family), builder.names.destinations(family));
+            let captured = format!("{to} && {ip}.src == {sources} && {ip}.dst == ${destinations}");
+            rows.acls.push(acl(format!("replicas.sources.{ip}"), REPLICA + 1, captured, Verdict::Pass));
+        }
+    }
+    rows.acls.push(acl("replicas.refused".into(), REPLICA, format!("{to} && ip"), Verdict::Drop));
+    let ports = builder.replicas.iter().flat_map(|replica| &replica.ports).map(|port| port.name.clone());
+    rows.port_groups.insert(group.clone(), ports.collect());
+}
+
+/// Drops packets with a source's address from other ports, on the switches from which they would reach a replica.
+pub fn protect_sources(builder: &RowBuilder, rows: &mut Rows) {
+    let RowBuilder { names, traffic, subnets, vpc, .. } = builder;
+    let shared = subnets.partial.iter().chain(&subnets.internal).filter(|name| !subnets.whole.contains(*name));
+    let routers = builder.ports_to_routers(shared);
+    if routers.is_empty() {
+        return;
+    }
+    let mut senders = Vec::from_iter((!traffic.pod_families.is_empty()).then_some("pods"));
+    if let Some(ports) = &builder.in_cidrs {
+        rows.port_groups.insert(names.group(IN_CIDRS), ports.ports().map(|pod| pod.port.to_string()).collect());
+        senders.push(IN_CIDRS);
+    }
+    let group = names.group("shared_subnets");
+    let acl = acl(&group, Direction::FromLport);
+    rows.acls.push(acl("senders.routed".into(), SENDER, format!("inport == @{group}"), Verdict::Pass));
+    // As with the policies, the best-ranked gateway that would take a packet is the one that judges it.
+    let priority = SENDER - 1 - 2 * u16::try_from(builder.band.min(BANDS)).unwrap_or_default();
+    for family in Family::ALL.into_iter().filter(|family| traffic.captures(*family)) {
+        let (ip, destinations) = (protocol(family), names.destinations(family));
+        // Between its own pods a VPC may have routers and proxies that keep a sender's address.
+        rows.address_sets.insert(names.vpc(family), vpc.ranges.of_family(family).iter().copied().collect());
+        let inside = format!("{ip}.dst == ${}", names.vpc(family));
+        rows.acls.push(acl(format!("senders.inside.{ip}"), SENDER, inside, Verdict::Pass));
+
+        let from = |sets: &[String]| format!("{ip}.src == {{{}}} && {ip}.dst == ${destinations}", sets.join(", "));
+        let mut sets: Vec<String> = senders.iter().map(|role| format!("${}_{ip}", names.group(role))).collect();
+        for (role, port_group) in senders.iter().map(|role| (role, names.group(role))) {
+            // A match can name a group only on switches where it has a port, so each group holds its own ACL.
+            let genuine = format!("inport == @{port_group} && {}", from(&sets));
+            rows.acls.push(Acl { port_group, ..acl(format!("senders.{role}.{ip}"), priority, genuine, Verdict::Pass) });
+        }
+        if !subnets.whole.is_empty() {
+            let blocks = subnets.whole.iter().filter_map(|name| vpc.subnets[name].block(family));
+            rows.address_sets.insert(names.source_subnets(family), blocks.map(|block| block.network).collect());
+            sets.push(format!("${}", names.source_subnets(family)));
+        }
+        if !sets.is_empty() {
+            rows.acls.push(acl(format!("senders.forged.{ip}"), priority - 1, from(&sets), Verdict::Drop));
+        }
+    }
+    rows.port_groups.insert(group.clone(), routers);
+}

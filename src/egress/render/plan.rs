@@ -1,0 +1,164 @@
+//! One gateway, with its replicas as they are now.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use super::{access, exemptions, policies, rows::RowBuilder, shares, source_subnets::SourceSubnets};
+use crate::{
+    api::{Cluster, Key, gateway::v2::WhenUnavailable},
+    egress::{
+        assign::{Evidence, Hop, InternalPort, Replica, assign},
+        index::ClusterIndex,
+        names::RowNames,
+        problem::Problem,
+        resolve::{Lifecycle, ResolvedGateway, ResolvedTraffic},
+    },
+    ovn::{Action, Members, OvnView, Owner, Rows},
+};
+
+/// What has become of a gateway's rows.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum OvnResult {
+    /// Too early to say.
+    #[default]
+    Pending,
+    /// They are in the northbound database, and on their way to the nodes.
+    Committed,
+    /// The nodes have them.
+    Applied,
+    /// They are in the northbound database, and ovn-northd has not been passing changes on.
+    Stalled,
+    /// OVN was reached, and they could not be written.
+    Failed(String),
+    /// OVN has been out of reach for a while.
+    Unreachable(String),
+}
+
+impl OvnResult {
+    pub fn is_committed(&self) -> bool {
+        matches!(self, Self::Committed | Self::Applied | Self::Stalled)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub key: Key,
+    /// `None` once it is gone.
+    pub gateway: Option<Arc<ResolvedGateway>>,
+    pub replicas: Vec<Replica>,
+    pub served: bool,
+}
+
+/// All that rows take from a plan's replicas, so that most changes of a pod need no rendering.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Routing(bool, Vec<(Vec<Hop>, Vec<InternalPort>, Option<String>)>);
+
+impl Plan {
+    /// `unready_for` tells for how long the pod with some UID has not been ready.
+    pub fn new(
+        key: &Key,
+        index: &ClusterIndex,
+        (cluster, ovn): (&Cluster, &dyn OvnView),
+        unready_for: &dyn Fn(&str) -> Duration,
+    ) -> Self {
+        let mut plan =
+            Self { key: key.clone(), gateway: index.gateways.get(key).cloned(), replicas: Vec::new(), served: false };
+        if let Some(gateway) = plan.gateway.as_ref().filter(|it| it.version.lifecycle != Lifecycle::Deleting) {
+            let actions = &ovn.actions(key);
+            plan.replicas =
+                assign(gateway, index.replicas.pods_of(key), &Evidence { cluster, ovn, actions, unready_for });
+            // The status is written after the rows, so a crash can leave only the drop to tell.
+            let drops_once_served = gateway.spec().is_some_and(|spec| spec.when_unavailable == WhenUnavailable::Drop);
+            plan.served = plan.replicas.iter().any(Replica::carries)
+                || cluster.gateways.get(key).and_then(|gateway| gateway.status.as_ref()).is_some_and(|old| old.served)
+                || drops_once_served && actions.contains(&Action::Drop);
+        }
+        plan
+    }
+
+    pub fn lifecycle(&self) -> Lifecycle {
+        self.gateway.as_ref().map_or(Lifecycle::Deleting, |gateway| gateway.version.lifecycle)
+    }
+
+    pub fn owner(&self) -> Owner {
+        Owner { key: self.key.clone(), uid: self.gateway.as_ref().map(|it| it.version.uid.clone()).unwrap_or_default() }
+    }
+
+    pub fn active_traffic(&self) -> Option<&ResolvedTraffic> {
+        self.gateway.as_ref()?.active_traffic()
+    }
+
+    pub fn routing(&self) -> Routing {
+        let placed = self.replicas.iter().filter(|replica| !replica.hops.is_empty() || !replica.ports.is_empty());
+        let group = |replica: &Replica| replica.node_group.clone().filter(|_| !replica.hops.is_empty());
+        Routing(self.served, placed.map(|it| (it.hops.clone(), it.ports.clone(), group(it))).collect())
+    }
+
+    /// `None` leaves the present rows as they are.
+    pub fn rows(&self, index: &ClusterIndex, ovn: &dyn OvnView) -> Option<Rows> {
+        match self.lifecycle() {
+            Lifecycle::Deleting => Some(Rows::default()),
+            _ => Some(self.render(self.active_traffic()?, index, ovn)),
+        }
+    }
+
+    /// The rows for `traffic`, whatever the gateway's lifecycle.
+    pub fn render(&self, traffic: &ResolvedTraffic, index: &ClusterIndex, ovn: &dyn OvnView) -> Rows {
+        let key = &self.key;
+        let builder = RowBuilder {
+            names: RowNames::of(key),
+            pods: index.selected.of(key),
+            in_cidrs: index.in_cidrs.has_matcher(key).then(|| index.in_cidrs.of(key)),
+            replicas: &self.replicas,
+            subnets: self.subnets(traffic, index),
+            vpc: index.topology.vpc(&traffic.router),
+            topology: &index.topology,
+            band: index.overlaps.band(key),
+            drops: match traffic.when_unavailable {
+                WhenUnavailable::Drop => self.served,
+                WhenUnavailable::DropFromCreation => true,
+                WhenUnavailable::Bypass => false,
+            },
+            traffic,
+            ovn,
+        };
+        let mut rows = Rows { router: traffic.router.clone(), ..Rows::default() };
+        policies::write(&builder, &mut rows);
+        access::protect_replicas(&builder, &mut rows);
+        access::protect_sources(&builder, &mut rows);
+        exemptions::replies(&builder, &mut rows);
+        exemptions::services(&builder, &mut rows);
+        rows
+    }
+
+    /// What [`rows`](Self::rows) would say of `ports`, at a cost that does not depend on the other pods.
+    pub fn members(&self, ports: &BTreeSet<String>, index: &ClusterIndex) -> Members {
+        let (Some(traffic), names) = (self.active_traffic(), RowNames::of(&self.key)) else { return Members::new() };
+        let (selected, in_cidrs) = (index.selected.of(&self.key), index.in_cidrs.of(&self.key));
+        let group =
+            |is_member: &dyn Fn(&str) -> bool| ports.iter().map(|port| (port.clone(), is_member(port))).collect();
+        let mut members = Members::from([
+            (names.pods(), group(&|port| selected.port(port).is_some())),
+            (names.group(access::IN_CIDRS), group(&|port| in_cidrs.port(port).is_some())),
+        ]);
+        for shares in shares::Shares::all(traffic, &self.replicas) {
+            for exit in shares.exits.keys() {
+                let is_member = |port: &str| selected.port(port).and_then(|pod| shares.exit_of(pod)) == Some(*exit);
+                members.insert(names.pods_of(*exit), group(&is_member));
+            }
+        }
+        members
+    }
+
+    /// Why some sources' traffic cannot reach the replicas.
+    pub fn obstacle(&self, index: &ClusterIndex) -> Option<Problem> {
+        let (traffic, spec) = self.active_traffic().zip(self.gateway.as_ref()?.spec())?;
+        self.subnets(traffic, index).obstacle(traffic, &spec.destinations, index.topology.vpc(&traffic.router))
+    }
+
+    fn subnets(&self, traffic: &ResolvedTraffic, index: &ClusterIndex) -> SourceSubnets {
+        let named = self.gateway.as_ref().and_then(|gateway| gateway.spec()).map(|spec| &spec.internal.subnet);
+        let internal = self.replicas.iter().flat_map(|replica| &replica.ports).map(|port| &port.subnet).chain(named);
+        let of_pods = index.selected.of(&self.key).subnets().collect();
+        SourceSubnets::new(traffic, index.topology.vpc(&traffic.router), &of_pods, internal.cloned().collect())
+    }
+}

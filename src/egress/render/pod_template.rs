@@ -1,0 +1,206 @@
+//! A gateway pod. It holds nothing about sources, destinations or BFD, so that editing those restarts no pod.
+
+use std::collections::BTreeMap;
+
+use agent::settings::{FILE, METRICS_PORT, RUN_DIR};
+use k8s_openapi::{
+    api::core::v1::{
+        Affinity, Capabilities, Container, ContainerPort, DownwardAPIVolumeFile, DownwardAPIVolumeSource,
+        EmptyDirVolumeSource, ExecAction, LocalObjectReference, NodeAffinity, NodeSelector, ObjectFieldSelector,
+        PodAffinityTerm, PodAntiAffinity, PodReadinessGate, PodSecurityContext, PodSpec, PodTemplateSpec, Probe,
+        ResourceRequirements, SeccompProfile, SecurityContext, Volume, VolumeMount, WeightedPodAffinityTerm,
+    },
+    apimachinery::pkg::{
+        api::resource::Quantity,
+        apis::meta::v1::{LabelSelector, ObjectMeta},
+    },
+};
+
+use crate::{
+    api::{
+        gateway::{AGENT_CONTAINER, SETTINGS, v2::AntiAffinity},
+        views::SERVING,
+    },
+    egress::{
+        resolve::{AgentConfig, ResolvedNetworks},
+        spec::{Addresses, Spec},
+    },
+};
+
+pub struct PodTemplate<'a> {
+    pub spec: &'a Spec,
+    pub networks: &'a ResolvedNetworks,
+    pub agent: &'a AgentConfig,
+    pub image: &'a str,
+    /// Selects the gateway's pods.
+    pub selector: &'a LabelSelector,
+}
+
+fn words(words: &[&str]) -> Vec<String> {
+    words.iter().map(ToString::to_string).collect()
+}
+
+fn unless_empty<T>(list: Vec<T>) -> Option<Vec<T>> {
+    (!list.is_empty()).then_some(list)
+}
+
+impl PodTemplate<'_> {
+    pub fn build(&self) -> PodTemplateSpec {
+        let mut labels = self.agent.labels.clone();
+        labels.extend(self.selector.match_labels.clone().unwrap_or_default());
+        let metadata =
+            ObjectMeta { labels: Some(labels), annotations: Some(self.annotations()), ..ObjectMeta::default() };
+        PodTemplateSpec { metadata: Some(metadata), spec: Some(self.pod()) }
+    }
+
+    /// What kube-ovn and Multus read.
+    fn annotations(&self) -> BTreeMap<String, String> {
+        let Self { spec, networks, .. } = self;
+        let attachments =
+            networks.internal.iter().chain([&networks.external]).map(|provider| provider.attachment.to_string());
+        let mut annotations =
+            BTreeMap::from([("k8s.v1.cni.cncf.io/networks".to_owned(), attachments.collect::<Vec<_>>().join(","))]);
+        let inside = networks.internal.as_ref().map_or_else(|| "ovn".into(), ToString::to_string);
+        let mut set =
+            |provider: &str, name, value| annotations.insert(format!("{provider}.kubernetes.io/{name}"), value);
+        for (provider, side) in [(&inside, &spec.internal), (&networks.external.to_string(), &spec.external)] {
+            set(provider, "logical_switch", side.subnet.clone());
+            // The pod sends from other hosts' addresses.
+            set(provider, "port_security", "false".into());
+            match &side.addresses {
+                Addresses::Any => None,
+                Addresses::Pool(pool) => set(provider, "ip_pool", pool.clone()),
+                Addresses::Static(pods) => {
+                    let entry = |pod: &Vec<_>| pod.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+                    set(provider, "ip_pool", pods.iter().map(entry).collect::<Vec<_>>().join(";"))
+                }
+            };
+        }
+        // The limits sit on the internal port, where traffic that enters the VPC is the pod's egress.
+        for (name, rate) in [("egress_rate", spec.workload.ingress_mbps), ("ingress_rate", spec.workload.egress_mbps)] {
+            if let Some(rate) = rate {
+                set(&inside, name, rate.to_string());
+            }
+        }
+        annotations
+    }
+
+    fn pod(&self) -> PodSpec {
+        let (_, settings_file) = FILE.rsplit_once('/').unwrap_or_default();
+        let field = ObjectFieldSelector {
+            api_version: Some("v1".into()),
+            field_path: format!("metadata.annotations['{SETTINGS}']"),
+        };
+        let settings = DownwardAPIVolumeFile {
+            path: settings_file.into(),
+            field_ref: Some(field),
+            ..DownwardAPIVolumeFile::default()
+        };
+        let settings = DownwardAPIVolumeSource { items: Some(vec![settings]), default_mode: None };
+        let privileged = SecurityContext { privileged: Some(true), ..SecurityContext::default() };
+        let pull_secrets = self.agent.pull_secrets.iter().map(|name| LocalObjectReference { name: name.clone() });
+        PodSpec {
+            affinity: Some(self.affinity()),
+            automount_service_account_token: Some(false),
+            enable_service_links: Some(false),
+            readiness_gates: Some(vec![PodReadinessGate { condition_type: SERVING.into() }]),
+            security_context: Some(PodSecurityContext {
+                // Capabilities reach a container's process only if it is root.
+                run_as_user: Some(0),
+                seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+                ..PodSecurityContext::default()
+            }),
+            init_containers: Some(vec![self.container("init", &["postern", "agent", "init"], privileged)]),
+            containers: vec![self.agent_container()],
+            volumes: Some(vec![
+                Volume { name: "settings".into(), downward_api: Some(settings), ..Volume::default() },
+                Volume { name: "run".into(), empty_dir: Some(EmptyDirVolumeSource::default()), ..Volume::default() },
+            ]),
+            tolerations: unless_empty(self.spec.workload.tolerations.clone()),
+            image_pull_secrets: unless_empty(pull_secrets.collect()),
+            priority_class_name: self.agent.priority_class.clone(),
+            ..PodSpec::default()
+        }
+    }
+
+    fn container(&self, name: &str, command: &[&str], security: SecurityContext) -> Container {
+        let quantities = |all: &[(&str, &str)]| {
+            Some(all.iter().map(|(name, it)| ((*name).into(), Quantity((*it).into()))).collect())
+        };
+        // No CPU limit: a throttled agent misses BFD deadlines.
+        let modest = || ResourceRequirements {
+            requests: quantities(&[("cpu", "50m"), ("memory", "32Mi")]),
+            limits: quantities(&[("memory", "256Mi")]),
+            claims: None,
+        };
+        Container {
+            name: name.into(),
+            image: Some(self.image.into()),
+            command: Some(words(command)),
+            resources: Some(self.spec.workload.resources.clone().unwrap_or_else(modest)),
+            security_context: Some(SecurityContext { read_only_root_filesystem: Some(true), ..security }),
+            termination_message_policy: Some("FallbackToLogsOnError".into()),
+            ..Container::default()
+        }
+    }
+
+    fn agent_container(&self) -> Container {
+        let (settings_dir, _) = FILE.rsplit_once('/').unwrap_or_default();
+        let security = SecurityContext {
+            allow_privilege_escalation: Some(false),
+            capabilities: Some(Capabilities {
+                drop: Some(words(&["ALL"])),
+                add: Some(words(&["NET_ADMIN", "NET_RAW"])),
+            }),
+            ..SecurityContext::default()
+        };
+        let mount = |name: &str, path: &str, read_only| VolumeMount {
+            name: name.into(),
+            mount_path: path.into(),
+            read_only,
+            ..VolumeMount::default()
+        };
+        Container {
+            ports: Some(vec![ContainerPort {
+                name: Some("metrics".into()),
+                container_port: METRICS_PORT.into(),
+                protocol: Some("TCP".into()),
+                ..ContainerPort::default()
+            }]),
+            readiness_probe: Some(Probe {
+                exec: Some(ExecAction { command: Some(words(&["postern", "agent", "ready"])) }),
+                period_seconds: Some(2),
+                timeout_seconds: Some(5),
+                failure_threshold: Some(2),
+                ..Probe::default()
+            }),
+            volume_mounts: Some(vec![mount("settings", settings_dir, Some(true)), mount("run", RUN_DIR, None)]),
+            ..self.container(AGENT_CONTAINER, &["postern", "agent"], security)
+        }
+    }
+
+    fn affinity(&self) -> Affinity {
+        let apart = PodAffinityTerm {
+            label_selector: Some(self.selector.clone()),
+            topology_key: "kubernetes.io/hostname".into(),
+            ..PodAffinityTerm::default()
+        };
+        let (required, preferred) = match self.spec.workload.anti_affinity {
+            AntiAffinity::Required => (Some(vec![apart]), None),
+            AntiAffinity::Preferred => {
+                (None, Some(vec![WeightedPodAffinityTerm { weight: 100, pod_affinity_term: apart }]))
+            }
+        };
+        Affinity {
+            pod_anti_affinity: Some(PodAntiAffinity {
+                required_during_scheduling_ignored_during_execution: required,
+                preferred_during_scheduling_ignored_during_execution: preferred,
+            }),
+            node_affinity: unless_empty(self.spec.workload.nodes.clone()).map(|node_selector_terms| NodeAffinity {
+                required_during_scheduling_ignored_during_execution: Some(NodeSelector { node_selector_terms }),
+                ..NodeAffinity::default()
+            }),
+            pod_affinity: None,
+        }
+    }
+}

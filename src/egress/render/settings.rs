@@ -1,0 +1,52 @@
+//! What a gateway's pods are told: the agent's settings, and the readiness gate.
+
+use agent::settings::{Bfd, Settings};
+
+use super::{GatewayWrite, OvnResult, Plan};
+use crate::egress::{assign::Replica, index::ClusterIndex, resolve::ResolvedTraffic};
+
+/// None, when every pod is as it should be.
+pub fn pod_writes(plan: &Plan, index: &ClusterIndex, result: &OvnResult) -> Vec<GatewayWrite> {
+    let (Some(traffic), mut writes) = (plan.active_traffic(), Vec::new()) else { return Vec::new() };
+    let applied = *result == OvnResult::Applied;
+    for replica in plan.replicas.iter().filter(|replica| !replica.pod.terminating) {
+        writes.extend(settings(plan, traffic, replica, index, applied));
+        // The gate makes a rollout, and a node drain, wait until OVN really uses the new pod. It closes as soon as the
+        // hop is gone, so that the budget counts only replicas that serve.
+        let serving = replica.serving();
+        if serving != replica.pod.serving && if serving { applied } else { result.is_committed() } {
+            writes.push(GatewayWrite::Gate { pod: replica.key.name.clone(), uid: replica.pod.uid.clone(), serving });
+        }
+    }
+    writes
+}
+
+/// The agent's settings, if they differ from those that the pod has.
+fn settings(
+    plan: &Plan,
+    traffic: &ResolvedTraffic,
+    replica: &Replica,
+    index: &ClusterIndex,
+    applied: bool,
+) -> Option<GatewayWrite> {
+    let told = serde_json::from_str::<Settings>(&replica.pod.settings).ok();
+    let wanted_bfd = traffic.bfd.as_ref().map(|sessions| Bfd {
+        peers: sessions.peers.clone(),
+        min_rx: sessions.timers.min_rx,
+        min_tx: sessions.timers.min_tx,
+        multiplier: sessions.timers.multiplier,
+    });
+    let has_peer = plan.replicas.iter().any(|other| other.key != replica.key && !other.hops.is_empty());
+    let wanted = Settings {
+        families: Some(replica.paths.clone()).filter(|paths| !paths.is_empty())?,
+        untranslated: traffic.untranslated.networks().to_vec(),
+        // An agent that fell silent while OVN still gates it would be cut off.
+        bfd: told.as_ref().filter(|_| !applied).and_then(|told| told.bfd.clone()).or(wanted_bfd),
+        departed: index.departures(&plan.key, told.as_ref().map_or(&[], |told| &told.departed)),
+        alone: traffic.replicas == 1 && !has_peer,
+    };
+    let settings = (told.as_ref() != Some(&wanted)).then(|| serde_json::to_string(&wanted).ok())??;
+    // An agent becomes ready only with settings, which is proof enough of its first.
+    let material = told.is_some_and(|it| (it.families, it.untranslated) != (wanted.families, wanted.untranslated));
+    Some(GatewayWrite::Settings { pod: replica.key.name.clone(), uid: replica.pod.uid.clone(), settings, material })
+}

@@ -1,0 +1,303 @@
+//! A gateway's status, and the events that its changes deserve.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use super::{GatewayWrite, Generations, OvnResult, Plan};
+use crate::{
+    api::{
+        Notice, View,
+        gateway::{
+            FINALIZER, LABEL,
+            status::{BfdState, Condition, LastApplied, Member, Phase, Status, Workload},
+            v2::Gateway,
+        },
+        net::Family,
+        views::Deployment,
+    },
+    egress::{
+        assign::Replica,
+        index::{BANDS, ClusterIndex},
+        names,
+        problem::{Problem, Reason},
+        resolve::{Lifecycle, ResolvedGateway},
+    },
+};
+
+const SUCCESS: &str = "ReconcileSuccess";
+const READY: &str = "Ready";
+const SOURCES_RESOLVED: &str = "SourcesResolved";
+
+pub struct StatusBuilder<'a> {
+    pub index: &'a ClusterIndex,
+    pub gateway: &'a Gateway,
+    pub resolved: &'a ResolvedGateway,
+    pub plan: &'a Plan,
+    pub deployment: Option<&'a Deployment>,
+    pub rows: &'a OvnResult,
+    pub generations: Generations,
+    /// Whether the Deployment is as the spec asks.
+    pub is_workload_current: bool,
+    /// Whether the agents have their latest settings.
+    pub are_agents_current: bool,
+    /// Why the finalizer or the workload could not be written.
+    pub failure: Option<&'a Problem>,
+    /// The latest warning event of pods that are slow to start, by their UID.
+    pub warnings: &'a BTreeMap<String, String>,
+}
+
+impl StatusBuilder<'_> {
+    /// `now` is the time for conditions that change.
+    pub fn write(&self, now: &str) -> Option<GatewayWrite> {
+        let blank = Status::default();
+        let old = self.gateway.status.as_ref().unwrap_or(&blank);
+        let status = self.status(old, now);
+        if status == *old {
+            return None;
+        }
+        let is_news = |new: &&Condition| {
+            let old = old.conditions.iter().find(|old| old.kind == new.kind);
+            let told = new.kind == READY || (new.kind == SOURCES_RESOLVED && new.status == "False");
+            told && old.is_none_or(|old| old.reason != new.reason)
+        };
+        let notice = |condition: &Condition| Notice {
+            warning: ![SUCCESS, "Processing", "ScaledToZero"].contains(&condition.reason.as_str()),
+            reason: condition.reason.clone(),
+            message: condition.message.clone(),
+        };
+        let notices = status.conditions.iter().filter(is_news).map(notice).collect();
+        let minor = Status { selected_pods: old.selected_pods, ..status.clone() } == *old;
+        Some(GatewayWrite::Status { status: Box::new(status), notices, minor })
+    }
+
+    fn status(&self, old: &Status, now: &str) -> Status {
+        let generation = self.gateway.metadata.generation.unwrap_or_default();
+        let ready = self.ready();
+        let mut status = Status {
+            observed_generation: generation,
+            phase: match &ready {
+                Ok(_) | Err(Problem { reason: Reason::ScaledToZero, .. }) => Phase::Completed,
+                Err(_) if self.validated().and(self.init()).is_ok() => Phase::Processing,
+                Err(_) => Phase::Pending,
+            },
+            ready: ready.is_ok(),
+            replicas: self.staying().count().try_into().unwrap_or(i32::MAX),
+            label_selector: format!("{LABEL}={}", names::label(&self.plan.key.name)),
+            workload: self.deployment.map(|deployment| self.workload(deployment)).unwrap_or_default(),
+            ..old.clone()
+        };
+        status.last_applied.deployment_generation = self.generations.deployment;
+        status.last_applied.budget_generation = self.generations.budget;
+        let follows_spec = self.plan.active_traffic().is_some();
+        if let Some(accepted) = self.resolved.accepted.as_ref().filter(|_| follows_spec && self.rows.is_committed()) {
+            let band = self.index.overlaps.band(&self.plan.key).try_into().unwrap_or(i32::MAX);
+            status.last_applied = LastApplied {
+                spec: accepted.text.clone(),
+                spec_hash: accepted.hash.clone(),
+                band,
+                ..status.last_applied
+            };
+        }
+        // Until the nodes have the rows, they still do what the old status says.
+        if follows_spec && *self.rows == OvnResult::Applied {
+            let routed = self.validated().err().is_none_or(|problem| problem.reason != Reason::TooManyOverlaps);
+            status.members = self.plan.replicas.iter().map(|replica| self.member(replica, routed)).collect();
+            let serving = || status.members.iter().filter(|member| member.serving);
+            status.internal_ips = serving().map(|member| member.internal_ips.join(",")).collect();
+            status.external_ips = serving().map(|member| member.external_ips.join(",")).collect();
+            status.selected_pods = self.index.selected.of(&self.plan.key).count().try_into().unwrap_or(i64::MAX);
+            status.served = self.plan.served;
+        }
+        let outcomes = [
+            ("Validated", self.validated()),
+            ("Init", self.init()),
+            (SOURCES_RESOLVED, self.sources()),
+            (READY, ready),
+        ];
+        status.conditions = outcomes.map(|(kind, outcome)| condition(kind, outcome, generation, old, now)).into();
+        status
+    }
+
+    fn staying(&self) -> impl Iterator<Item = &Replica> {
+        self.plan.replicas.iter().filter(|replica| !replica.pod.terminating)
+    }
+
+    fn member(&self, replica: &Replica, routed: bool) -> Member {
+        let text = |addresses: &[IpAddr]| addresses.iter().map(ToString::to_string).collect();
+        Member {
+            pod: replica.key.name.clone(),
+            node: replica.pod.node.clone(),
+            internal_ips: text(&replica.internal),
+            external_ips: text(&replica.external),
+            bfd: replica.session(self.resolved.traffic.as_ref().is_ok_and(|traffic| traffic.bfd.is_some())),
+            serving: routed && replica.carries(),
+        }
+    }
+
+    fn workload(&self, deployment: &Deployment) -> Workload {
+        let nodes: BTreeSet<&String> = self.staying().map(|replica| &replica.pod.node).collect();
+        Workload {
+            api_version: Deployment::KIND.api_version(),
+            kind: Deployment::KIND.name.into(),
+            name: deployment.metadata.name.clone(),
+            nodes: nodes.into_iter().filter(|node| !node.is_empty()).cloned().collect(),
+        }
+    }
+
+    fn validated(&self) -> Result<String, Problem> {
+        if let Some(invalid) = &self.resolved.invalid {
+            return Err(invalid.clone());
+        }
+        let key = &self.plan.key;
+        let above: Vec<String> = self.index.overlaps.above(key).take(3).map(ToString::to_string).collect();
+        match self.index.overlaps.band(key) {
+            _ if above.is_empty() => Ok("the spec is valid".into()),
+            band if band < BANDS => Ok(format!("the spec is valid; where it overlaps {}, it loses", above.join(", "))),
+            _ => Err(Reason::TooManyOverlaps.because(format!(
+                "{BANDS} gateways that overlap in turn rank above this one, {} among them, and OVN has no priority \
+                 left; narrow the sources or destinations",
+                above.join(", ")
+            ))),
+        }
+    }
+
+    fn init(&self) -> Result<String, Problem> {
+        self.resolved.traffic.as_ref().and(self.resolved.networks.as_ref()).map_err(Clone::clone)?;
+        match (self.failure, self.deployment) {
+            (Some(failure), _) => Err(failure.clone()),
+            (None, None) => Err(Reason::Processing.because("creating the Deployment")),
+            (None, Some(deployment)) if self.index.upgrades.is_waiting(&self.plan.key) => Ok(format!(
+                "Deployment {} exists, and takes the new agent image once the gateways before it have recovered with it",
+                deployment.metadata.name
+            )),
+            (None, Some(deployment)) => Ok(format!("Deployment {} exists", deployment.metadata.name)),
+        }
+    }
+
+    fn sources(&self) -> Result<String, Problem> {
+        match self.resolved.traffic.as_ref().map_err(Clone::clone)?.unresolved.as_slice() {
+            [] => Ok("every source is resolved".into()),
+            unresolved => Err(Reason::SourceSubnetNotReady.because(format!(
+                "{}; the other sources are routed",
+                unresolved[..unresolved.len().min(10)].join("; ")
+            ))),
+        }
+    }
+
+    fn rows(&self) -> Result<(), Problem> {
+        let cause = match self.rows {
+            OvnResult::Pending | OvnResult::Committed | OvnResult::Applied => return Ok(()),
+            OvnResult::Stalled => {
+                return Err(Reason::OVNNotApplying.because(
+                    "OVN is not applying changes, so next hops follow neither replicas nor BFD; check ovn-northd and \
+                     the southbound database",
+                ));
+            }
+            OvnResult::Failed(cause) => format!("cannot write to OVN: {cause}"),
+            OvnResult::Unreachable(cause) => {
+                format!(
+                    "OVN's northbound database is unreachable: {cause}; check it and the chart value ovn.northbound"
+                )
+            }
+        };
+        Err(match self.plan.lifecycle() {
+            Lifecycle::Deleting => {
+                Reason::DeleteFailed.because(format!("{cause}; {FINALIZER} holds until the rows are gone"))
+            }
+            _ => Reason::ReconcileOVNRoutesFailed.because(cause),
+        })
+    }
+
+    /// The first thing, in the order of fixing, that keeps the gateway from being as asked.
+    fn ready(&self) -> Result<String, Problem> {
+        if self.plan.lifecycle() == Lifecycle::Deleting {
+            self.rows()?;
+        }
+        self.validated()?;
+        self.init()?;
+        self.rows()?;
+        let Some((spec, _)) = self.resolved.active_spec() else {
+            return Err(Reason::Processing.because("being deleted"));
+        };
+        self.plan.obstacle(self.index).map_or(Ok(()), Err)?;
+        if let Some(failure) = self.deployment.and_then(Deployment::failure) {
+            return Err(Reason::ReconcileWorkloadFailed.because(format!("cannot create the gateway's pods: {failure}")));
+        }
+        let problems: Vec<Problem> = self.staying().filter_map(|replica| self.problem(replica)).collect();
+        let (serving, wanted) =
+            (self.staying().filter(|replica| replica.serving()).count(), usize::from(spec.replicas));
+        let count = if serving > wanted {
+            format!("more replicas carry traffic ({serving}) than the spec asks for ({wanted})")
+        } else {
+            format!("{serving} of {wanted} replicas carry traffic")
+        };
+        if let Some(worst) = problems.iter().min_by_key(|problem| problem.reason == Reason::Processing) {
+            return Err(worst.reason.because(format!("{count}: {}", worst.message)));
+        }
+        if spec.bfd.is_some() && self.resolved.traffic.as_ref().is_ok_and(|traffic| traffic.bfd.is_none()) {
+            return Err(Reason::VpcBfdPortNotEnabled.because(format!(
+                "{count}, without BFD, because Vpc {} has no BFD port; set spec.bfdPort on it, or turn bfd off",
+                spec.vpc
+            )));
+        }
+        if serving != wanted || !self.is_workload_current || !self.deployment.is_some_and(Deployment::updated) {
+            return Err(Reason::Processing.because(format!("{count}; waiting for the Deployment")));
+        }
+        if !self.are_agents_current {
+            return Err(
+                Reason::Processing.because(format!("{count}; waiting for the agents to get their new settings"))
+            );
+        }
+        if wanted == 0 {
+            return Err(Reason::ScaledToZero.because("replicas is 0, so the sources follow whenUnavailable"));
+        }
+        Ok(match self.family_without_bfd() {
+            Some(family) => format!(
+                "{count}, {family} without BFD, because the BFD port of Vpc {} has no {family} address",
+                spec.vpc
+            ),
+            None => count,
+        })
+    }
+
+    /// A family that the gateway carries and its BFD port lacks.
+    fn family_without_bfd(&self) -> Option<Family> {
+        let traffic = self.resolved.traffic.as_ref().ok()?;
+        let sessions = traffic.bfd.as_ref()?;
+        let mut carried = self.staying().flat_map(|replica| &replica.hops).map(|hop| Family::of(hop.address));
+        carried.find(|family| traffic.captures(*family) && !sessions.cover(*family))
+    }
+
+    fn problem(&self, replica: &Replica) -> Option<Problem> {
+        let (name, pod) = (&replica.key.name, &replica.pod);
+        match (&replica.problem, self.warnings.get(&pod.uid)) {
+            (Some(Problem { reason: Reason::Processing, .. }), Some(warning)) if !pod.ready => {
+                Some(Reason::WorkloadNetworkNotReady.because(format!("pod {name} is not ready: {warning}")))
+            }
+            (None, _) if replica.session(true) == BfdState::Starting => {
+                Some(Reason::Processing.because(format!("the BFD session of pod {name} has not come up yet")))
+            }
+            (problem, _) => problem.clone().or_else(|| replica.doubt.clone()),
+        }
+    }
+}
+
+fn condition(kind: &str, outcome: Result<String, Problem>, generation: i64, old: &Status, now: &str) -> Condition {
+    let (status, reason, message) = match outcome {
+        Ok(message) => ("True", SUCCESS.into(), message),
+        Err(Problem { reason, message }) => ("False", format!("{reason:?}"), message),
+    };
+    let old = old.conditions.iter().find(|old| old.kind == kind).filter(|old| old.status == status);
+    let same = old.filter(|old| old.reason == reason && old.message == message);
+    Condition {
+        kind: kind.into(),
+        status: status.into(),
+        reason,
+        message,
+        observed_generation: generation,
+        last_update_time: same.map_or(now, |old| &old.last_update_time).into(),
+        last_transition_time: old.map_or(now, |old| &old.last_transition_time).into(),
+    }
+}

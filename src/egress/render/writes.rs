@@ -1,0 +1,101 @@
+//! The writes to the API server that a gateway can need.
+
+use std::fmt;
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::api::{
+    ApiWrite, Key, Kind, Notice, Verb,
+    gateway::{SETTINGS, status::Status, v2::Gateway},
+    views::{Pod, SERVING},
+};
+
+/// Any change to a pod makes kube-ovn look at it again. Nothing reads this one.
+const ADDRESS_REQUESTED: &str = "postern.dev/address-requested";
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum GatewayWrite {
+    /// Replace the gateway's finalizers.
+    Finalizers(Vec<String>),
+    /// Server-side apply. Unless the object is `known` to be ours, first make sure that it is nobody else's.
+    Apply {
+        kind: Kind,
+        object: Value,
+        known: bool,
+    },
+    /// `material` if they change how the agent treats packets.
+    Settings {
+        pod: String,
+        uid: String,
+        settings: String,
+        material: bool,
+    },
+    Gate {
+        pod: String,
+        uid: String,
+        serving: bool,
+    },
+    /// Touch a pod that has no address yet, so that kube-ovn tries again at once.
+    RequestAddress {
+        pod: String,
+        uid: String,
+    },
+    /// Remove a pod whose node is dead.
+    Replace {
+        pod: String,
+        uid: String,
+    },
+    /// `minor` if only the count of selected pods changed.
+    Status {
+        status: Box<Status>,
+        notices: Vec<Notice>,
+        minor: bool,
+    },
+}
+
+impl GatewayWrite {
+    /// A write to the gateway itself fails unless it still has `version`.
+    pub fn into_api(self, gateway: &Key, version: &str, date: Timestamp) -> ApiWrite {
+        let beside = |name: &str| Key::new(&gateway.namespace, name);
+        match self {
+            Self::Finalizers(all) => {
+                let patch = ApiWrite::patch::<Gateway>(gateway, version, json!({"metadata": {"finalizers": all}}));
+                ApiWrite { verb: Verb::Finalizers, ..patch }
+            }
+            Self::Apply { kind, object, known } => {
+                ApiWrite::apply(kind, beside(object["metadata"]["name"].as_str().unwrap_or_default()), object, known)
+            }
+            Self::Settings { pod, uid, settings, .. } => {
+                ApiWrite::annotate::<Pod>(&beside(&pod), &uid, SETTINGS, &settings)
+            }
+            Self::Gate { pod, uid, serving } => {
+                let (status, time) = (if serving { "True" } else { "False" }, date.strftime("%FT%TZ").to_string());
+                let condition = json!({"type": SERVING, "status": status, "lastTransitionTime": time});
+                ApiWrite::condition::<Pod>(&beside(&pod), &uid, &condition)
+            }
+            Self::RequestAddress { pod, uid } => {
+                ApiWrite::annotate::<Pod>(&beside(&pod), &uid, ADDRESS_REQUESTED, &date.to_string())
+            }
+            Self::Replace { pod, uid } => ApiWrite::force_delete::<Pod>(&beside(&pod), &uid),
+            Self::Status { status, .. } => ApiWrite::status::<Gateway>(gateway, version, &json!(status)),
+        }
+    }
+}
+
+impl fmt::Display for GatewayWrite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Finalizers(finalizers) => write!(f, "set the finalizers to {finalizers:?}"),
+            Self::Apply { kind, object, known } => {
+                let name = object["metadata"]["name"].as_str().unwrap_or_default();
+                write!(f, "{} {} {name}", if *known { "update" } else { "create" }, kind.name)
+            }
+            Self::Settings { pod, .. } => write!(f, "update the settings of pod {pod}"),
+            Self::Gate { pod, serving, .. } => write!(f, "set the readiness gate of pod {pod} to {serving}"),
+            Self::RequestAddress { pod, .. } => write!(f, "ask kube-ovn again for the addresses of pod {pod}"),
+            Self::Replace { pod, .. } => write!(f, "replace pod {pod}"),
+            Self::Status { .. } => f.write_str("update the status"),
+        }
+    }
+}

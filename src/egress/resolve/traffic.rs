@@ -1,0 +1,158 @@
+//! Which traffic a gateway captures, and how it is shared out: a spec with its references looked up.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use super::{Config, Topology, VpcNetwork};
+use crate::{
+    api::{
+        Cluster,
+        gateway::v2::{Balancing, TrafficPolicy, WhenUnavailable},
+        net::{Family, NetSet},
+        views::Subnet,
+    },
+    egress::{
+        problem::{Problem, Reason},
+        spec::{Bfd, Ranges, Spec},
+    },
+    ovn::OvnView,
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ResolvedTraffic {
+    pub router: String,
+    /// The CIDR and subnet sources.
+    pub ranges: NetSet,
+    pub untranslated: NetSet,
+    /// The families in which pods can be selected.
+    pub pod_families: Vec<Family>,
+    /// Never holds a Service's cluster address, or the API server's.
+    pub destinations: NetSet,
+    pub balancing: Balancing,
+    pub replicas: u8,
+    pub traffic_policy: TrafficPolicy,
+    pub when_unavailable: WhenUnavailable,
+    pub bfd: Option<Sessions>,
+    /// Source subnets that are left out, each with the reason.
+    pub unresolved: Vec<String>,
+    /// Source subnets whose traffic does not pass the router.
+    pub unrouted: Vec<String>,
+}
+
+/// Where OVN runs a gateway's BFD sessions.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sessions {
+    pub port: String,
+    /// An address for each family that has sessions.
+    pub peers: Vec<IpAddr>,
+    pub timers: Bfd,
+    /// The nodes that may host the port, the preferred one first.
+    pub nodes: Vec<String>,
+}
+
+impl Sessions {
+    pub fn cover(&self, family: Family) -> bool {
+        self.peers.iter().any(|peer| Family::of(*peer) == family)
+    }
+}
+
+impl ResolvedTraffic {
+    /// `captured` gives the ranges that the gateway has in OVN now.
+    pub fn new(
+        spec: &Spec,
+        cluster: &Cluster,
+        (config, topology): (&Config, &Topology),
+        ovn: &dyn OvnView,
+        captured: &dyn Fn() -> NetSet,
+    ) -> Result<Self, Problem> {
+        let name = &spec.vpc;
+        let vpc = cluster
+            .vpcs
+            .named(name)
+            .ok_or_else(|| Reason::GetVpcFailed.because(format!("Vpc {name} does not exist; create it")))?;
+        if vpc.router.is_empty() {
+            return Err(Reason::GetVpcFailed.because(format!("waiting for kube-ovn to make the router of Vpc {name}")));
+        }
+        if cluster.service_cidrs.iter().all(|(_, range)| range.cidrs().is_empty()) && config.cluster_cidrs.is_empty() {
+            return Err(Reason::ServiceCIDRUnknown.because(
+                "the cluster has no ServiceCIDR object, so traffic to Services would be captured; \
+                 list the Service range in the chart value clusterCIDRs",
+            ));
+        }
+
+        let in_vpc = |vpc: &str| vpc == name;
+        let (mut unresolved, mut unrouted) = (BTreeSet::new(), BTreeSet::new());
+        let mut networks = |ranges: &Ranges| -> NetSet {
+            let mut networks = ranges.cidrs.networks().to_vec();
+            for source in &ranges.subnets {
+                let Some(subnet) = cluster.subnets.named(source) else {
+                    unresolved.insert(format!("source Subnet {source} does not exist"));
+                    continue;
+                };
+                let blocks = subnet.blocks.iter().map(|block| block.network);
+                if !subnet.routed {
+                    unrouted.insert(source.clone());
+                } else if !in_vpc(subnet.vpc_or(&config.admit.cluster_router)) {
+                    unresolved.insert(format!("source Subnet {source} is not in Vpc {name}"));
+                } else if subnet.validated {
+                    networks.extend(blocks);
+                } else {
+                    // Its pods still run, and letting go of them would send them out by their nodes.
+                    let captured = captured();
+                    networks.extend(blocks.flat_map(|block| {
+                        captured
+                            .touching(block)
+                            .iter()
+                            .map(move |held| if held.contains(&block) { block } else { *held })
+                    }));
+                    unresolved.insert(format!("source Subnet {source} has not been validated by kube-ovn"));
+                }
+            }
+            networks.into_iter().collect()
+        };
+        let vpc_has = |family: &Family| !topology.vpc(&vpc.router).ranges.of_family(*family).is_empty();
+        // The Vpc's status can lag behind OVN, and a session must not name a port that is gone.
+        let bfd_port = vpc.bfd_port.clone().filter(|port| ovn.router_port(&port.name).is_some());
+        Ok(Self {
+            router: vpc.router.clone(),
+            ranges: networks(&spec.ranges),
+            untranslated: networks(&spec.untranslated),
+            pod_families: Family::ALL.into_iter().filter(|family| !spec.pods.is_empty() && vpc_has(family)).collect(),
+            destinations: spec.destinations.without(topology.uncaptured(*name == config.admit.cluster_router)),
+            balancing: spec.balancing,
+            replicas: spec.replicas,
+            traffic_policy: spec.traffic_policy,
+            when_unavailable: spec.when_unavailable,
+            bfd: spec.bfd.zip(bfd_port).map(|(timers, port)| Sessions {
+                port: port.name,
+                peers: port.addresses,
+                timers,
+                nodes: port.nodes,
+            }),
+            unresolved: unresolved.into_iter().collect(),
+            unrouted: unrouted.into_iter().collect(),
+        })
+    }
+
+    /// The source ranges that are only a part of their subnet.
+    pub fn partial_ranges(&self, vpc: &VpcNetwork) -> NetSet {
+        let partial = vpc.subnets.values().filter(|subnet| self.touches(subnet) && !self.covers(subnet));
+        self.ranges.intersection(&partial.flat_map(|subnet| &subnet.blocks).map(|block| block.network).collect())
+    }
+
+    /// Whether a source range holds any address of the subnet.
+    pub fn touches(&self, subnet: &Subnet) -> bool {
+        subnet.blocks.iter().any(|block| !self.ranges.touching(block.network).is_empty())
+    }
+
+    /// Whether every pod of the subnet is a source.
+    pub fn covers(&self, subnet: &Subnet) -> bool {
+        let mut captured = subnet.blocks.iter().filter(|block| self.captures(Family::of(block.gateway)));
+        self.touches(subnet) && captured.all(|block| self.ranges.covers(block.network))
+    }
+
+    /// Whether any packet of `family` can match.
+    pub fn captures(&self, family: Family) -> bool {
+        let has_sources = !self.ranges.of_family(family).is_empty() || self.pod_families.contains(&family);
+        has_sources && !self.destinations.of_family(family).is_empty()
+    }
+}

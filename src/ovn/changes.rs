@@ -1,0 +1,31 @@
+//! The record of what changed in the cache.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use crate::api::Key;
+
+/// What changed in the cache.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Changes {
+    /// Anything may have changed, and the other fields are empty.
+    pub everything: bool,
+    /// Those whose rows changed, BFD status included, other than by the members of a port group.
+    pub owners: BTreeSet<Key>,
+    /// For each owner, the names of the ports that joined or left a group of its. A deleted port may have none.
+    pub members: BTreeMap<Key, BTreeSet<String>>,
+    /// Logical switch ports that were added, removed or changed.
+    pub ports: BTreeSet<String>,
+    /// The addresses of ports that were removed, each with the name of its switch.
+    pub released: BTreeSet<(String, IpAddr)>,
+    /// Routers that appeared or vanished, or whose ports changed.
+    pub routers: BTreeSet<String>,
+}
+
+impl Changes {
+    pub fn everything() -> Self {
+        Self { everything: true, ..Self::default() }
+    }
+}

@@ -1,0 +1,153 @@
+//! What a router policy of ours matches. It becomes text only when it is written.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Serialize, Serializer};
+
+use crate::api::net::Family;
+
+/// Terms that must all hold.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Match(pub Vec<Term>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Term {
+    /// Holds for no packet.
+    Never,
+    /// The packet entered the router by one of these ports.
+    InPort(Vec<String>),
+    /// Its source is in one of these.
+    Source(Family, Vec<Addresses>),
+    /// The last byte of its source is one of these.
+    SourceByte(Family, Vec<u8>),
+    /// Its destination is in the address set of this name.
+    Destination(Family, String),
+    /// This bit of its `pkt.mark` is clear.
+    Unmarked(u32),
+}
+
+/// Addresses that OVN knows by a name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Addresses {
+    Set(String),
+    /// Those of a port group's ports.
+    PortGroup(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is not a term that Postern writes")]
+pub struct UnknownTerm(String);
+
+/// How a match names a family.
+pub fn protocol(family: Family) -> &'static str {
+    match family {
+        Family::V4 => "ip4",
+        Family::V6 => "ip6",
+    }
+}
+
+impl Addresses {
+    /// Several of them as one value in a match.
+    pub fn list(all: &[Self], family: Family) -> String {
+        list(all.iter().map(|addresses| match addresses {
+            Self::Set(name) => format!("${name}"),
+            Self::PortGroup(name) => format!("${name}_{}", protocol(family)),
+        }))
+    }
+
+    fn parse(text: &str, family: Family) -> Option<Self> {
+        let name = text.strip_prefix('$')?;
+        let group = name.strip_suffix(protocol(family)).and_then(|rest| rest.strip_suffix('_'));
+        Some(group.map_or_else(|| Self::Set(name.into()), |group| Self::PortGroup(group.into())))
+    }
+}
+
+fn list(values: impl Iterator<Item = String>) -> String {
+    match &values.collect::<Vec<_>>()[..] {
+        [one] => one.clone(),
+        several => format!("{{{}}}", several.join(", ")),
+    }
+}
+
+impl fmt::Display for Term {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let quoted = |name: &String| serde_json::Value::from(name.as_str()).to_string();
+        match self {
+            Self::Never => f.write_str("0"),
+            Self::InPort(ports) => write!(f, "inport == {}", list(ports.iter().map(quoted))),
+            Self::Source(family, sets) => write!(f, "{}.src == {}", protocol(*family), Addresses::list(sets, *family)),
+            Self::SourceByte(family, bytes) => {
+                write!(f, "{}.src[0..7] == {}", protocol(*family), list(bytes.iter().map(u8::to_string)))
+            }
+            Self::Destination(family, set) => write!(f, "{}.dst == ${set}", protocol(*family)),
+            Self::Unmarked(bit) => write!(f, "pkt.mark[{bit}] == 0"),
+        }
+    }
+}
+
+impl Term {
+    fn parse(text: &str) -> Option<Self> {
+        let Some((field, values)) = text.split_once(" == ") else { return (text == "0").then_some(Self::Never) };
+        let each = || values.trim_matches(['{', '}']).split(',').map(str::trim);
+        if field == "inport" {
+            return each().map(|name| serde_json::from_str(name).ok()).collect::<Option<_>>().map(Self::InPort);
+        }
+        if let Some(bit) = field.strip_prefix("pkt.mark[").filter(|_| values == "0") {
+            return bit.strip_suffix(']')?.parse().ok().map(Self::Unmarked);
+        }
+        let (ip, part) = field.split_once('.')?;
+        let family = Family::ALL.into_iter().find(|family| protocol(*family) == ip)?;
+        Some(match part {
+            "src" => Self::Source(family, each().map(|it| Addresses::parse(it, family)).collect::<Option<_>>()?),
+            "src[0..7]" => Self::SourceByte(family, each().map(|byte| byte.parse().ok()).collect::<Option<_>>()?),
+            "dst" => Self::Destination(family, values.strip_prefix('$')?.into()),
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for Match {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.iter().map(Term::to_string).collect::<Vec<_>>().join(" && "))
+    }
+}
+
+impl FromStr for Match {
+    type Err = UnknownTerm;
+
+    fn from_str(text: &str) -> Result<Self, UnknownTerm> {
+        let term = |text: &str| Term::parse(text).ok_or_else(|| UnknownTerm(text.into()));
+        text.split(" && ").map(term).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl Serialize for Match {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_match_reads_back_as_it_was_written() {
+        let sources = vec![Addresses::Set("a.sources.ip6".into()), Addresses::PortGroup("a.pods".into())];
+        let all = Match(vec![
+            Term::InPort(vec!["r-a".into(), "r-\"b".into()]),
+            Term::Source(Family::V6, sources),
+            Term::SourceByte(Family::V6, vec![7]),
+            Term::Destination(Family::V6, "a.destinations.ip6".into()),
+            Term::Unmarked(5),
+            Term::Never,
+        ]);
+        let text = r#"inport == {"r-a", "r-\"b"} && ip6.src == {$a.sources.ip6, $a.pods_ip6} && ip6.src[0..7] == 7 && ip6.dst == $a.destinations.ip6 && pkt.mark[5] == 0 && 0"#;
+        assert_eq!((all.to_string(), text.parse()), (text.into(), Ok(all)));
+    }
+
+    #[test]
+    fn a_term_of_someone_elses_is_named() {
+        assert_eq!("ip4.src == $a && tcp.dst == 80".parse::<Match>(), Err(UnknownTerm("tcp.dst == 80".into())));
+    }
+}

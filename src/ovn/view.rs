@@ -1,0 +1,28 @@
+//! What planning reads from OVN.
+
+use std::net::IpAddr;
+
+use super::{Action, Port, RouterPort, Rows};
+use crate::api::Key;
+
+/// The northbound database or, where there is no access to it, what the Kubernetes API tells of it.
+pub trait OvnView {
+    /// The logical switch port of this name.
+    fn port(&self, name: &str) -> Option<Port>;
+    /// The names of a switch's ports.
+    fn ports_on(&self, switch: &str) -> Vec<String>;
+    /// The names of those that lead to routers.
+    fn ports_to_routers(&self, switch: &str, router: &str) -> Vec<String>;
+    fn router_port(&self, name: &str) -> Option<RouterPort>;
+    /// Whether the BFD session exists, and OVN forwards to its peer.
+    fn is_session_up(&self, router_port: &str, peer: IpAddr) -> bool;
+    /// What those of a gateway's policies do that can match a packet.
+    fn actions(&self, gateway: &Key) -> Vec<Action>;
+    /// Whether [`rows`](Self::rows) and [`owners`](Self::owners) can tell anything.
+    fn shows_rows(&self) -> bool;
+    /// A gateway's present rows, [normalized](Rows::normalized). What someone edited into a form that [`Rows`] cannot
+    /// hold is left out, so only a [`Transaction`](super::Transaction) can tell that nothing differs.
+    fn rows(&self, gateway: &Key) -> Option<Rows>;
+    /// The gateways that have rows, in order.
+    fn owners(&self) -> Vec<Key>;
+}

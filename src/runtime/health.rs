@@ -1,0 +1,49 @@
+//! What a replica says of itself at `/status`, to the other replicas and to `postern status`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Releases;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReplicaStatus {
+    pub reaches_api_server: bool,
+    /// Whether each backend works, for all the modules that use it.
+    pub backends: BTreeMap<BackendKind, bool>,
+    /// For each module that stands by, the older release that manages it.
+    pub standing_by: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum BackendKind {
+    Ovn,
+    Hub,
+    Cloud,
+}
+
+type Check = Box<dyn Fn() -> bool + Send + Sync>;
+
+/// What the modules have asked to be reported.
+#[derive(Default)]
+pub struct Health {
+    pub(super) backends: Vec<(BackendKind, Check)>,
+    pub(super) managed: Vec<&'static str>,
+}
+
+impl Health {
+    pub fn status(&self, reaches_api_server: bool, releases: &Releases) -> ReplicaStatus {
+        let mut backends = BTreeMap::new();
+        for (kind, works) in &self.backends {
+            *backends.entry(*kind).or_insert(true) &= works();
+        }
+        let standing_by = |module: &&str| Some((module.replace('_', "-"), releases.older_manager(module)?));
+        ReplicaStatus {
+            reaches_api_server,
+            backends,
+            standing_by: self.managed.iter().filter_map(standing_by).collect(),
+        }
+    }
+}

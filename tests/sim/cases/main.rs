@@ -1,0 +1,13 @@
+//! Seeded runs, and single cases in which a test makes each pod itself.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "helpers fail the test that calls them")]
+
+mod boundaries;
+mod failover;
+mod outages;
+mod overlap;
+mod seeds;
+mod sources;
+mod status;
+mod workload;
+mod world;

@@ -1,0 +1,212 @@
+//! What the controller does, and says, while a part of the cluster fails.
+
+use std::time::Duration;
+
+use postern::{
+    api::{
+        gateway::v2::Gateway,
+        net::Family,
+        views::{Pod, SERVING},
+    },
+    egress::names::RowNames,
+};
+use serde_json::{Value, json};
+use sim::{Fate, key};
+
+use crate::world::{OUTSIDE, World, assert_starts, batch, via};
+
+fn selecting(app: &str, more: &Value) -> Value {
+    let mut spec = json!({"sources": [{"pods": {"podSelector": {"matchLabels": {"app": app}}}}]});
+    json_patch::merge(&mut spec, more);
+    spec
+}
+
+fn is_gate_open(world: &World, pod: &str) -> bool {
+    let conditions = world.api.get::<Pod>(pod)["status"]["conditions"].as_array().unwrap();
+    conditions.iter().any(|it| it["type"] == SERVING && it["status"] == "True")
+}
+
+fn with_bfd(hosts: &[u8]) -> World {
+    let mut world = World::with(&batch(&json!({"bfd": {"enabled": true}})), hosts);
+    for host in hosts {
+        world.session(*host, true);
+    }
+    world.settle();
+    world
+}
+
+#[test]
+fn a_successors_session_coming_up_moves_no_source_by_itself() {
+    let mut world = with_bfd(&[10, 11]);
+    world.api.remove::<Pod>("shop/gw11");
+    world.replica("shop/exit", 12);
+    world.settle();
+    world.session(12, true);
+    assert!((0..=255).all(|host| world.unaided(&format!("10.17.0.{host}"), OUTSIDE) == via(&[10])));
+    world.settle();
+    assert!((0..=255).any(|host| world.unaided(&format!("10.17.0.{host}"), OUTSIDE) == via(&[12])));
+}
+
+#[test]
+fn a_kubelet_that_restarts_moves_no_source_and_a_pod_that_stays_unready_goes() {
+    for (mut world, grace) in [(World::with(&batch(&json!({})), &[10]), 5), (with_bfd(&[10]), 30)] {
+        let running = json!([{"name": "agent", "state": {"running": {}}}]);
+        world.api.patch::<Pod>("shop/gw10", &json!({"status": {"containerStatuses": running}}));
+        world.api.condition("shop/gw10", "ContainersReady", false);
+        world.run_for(Duration::from_secs(grace - 1));
+        assert_eq!(world.unaided("10.17.0.5", OUTSIDE), via(&[10]));
+        world.run_for(Duration::from_secs(2));
+        assert_eq!(world.unaided("10.17.0.5", OUTSIDE), Fate::Dropped);
+    }
+}
+
+#[test]
+fn a_gateway_that_the_cluster_makes_invalid_follows_its_stored_spec_after_a_restart() {
+    let mut spec = selecting("api", &json!({}));
+    spec["sources"].as_array_mut().unwrap().push(json!({"subnets": ["late"]}));
+    // The second is too large to store, and is known by its hash.
+    for cidrs in [1, 12_000] {
+        let cidrs: Vec<_> = (0..cidrs).map(|at| format!("10.40.{}.{}/32", at / 128, at % 128 * 2)).collect();
+        spec["sources"][1]["cidrs"] = json!(cidrs);
+        let mut world = World::with(&spec, &[10]);
+        world.api.subnet("late", &json!({"cidrBlock": "10.18.0.0/24", "vpc": "other"}));
+        assert_starts(&world.condition("Validated"), "False InvalidSpec");
+        assert_eq!(world.api.get::<Gateway>("shop/exit")["status"]["lastApplied"]["spec"] == "", cidrs.len() > 1);
+        world.restart();
+        world.pod("shop/new", &json!({"app": "api"}), "10.16.0.5");
+        world.api.remove::<Pod>("shop/gw10");
+        world.replica("shop/exit", 11);
+        assert_eq!(world.fate("10.16.0.5"), via(&[11]));
+        assert!(is_gate_open(&world, "shop/gw11"));
+    }
+}
+
+#[test]
+fn an_invalid_gateway_with_no_stored_spec_keeps_its_rows_and_its_band() {
+    let mut world = World::with(&batch(&json!({})), &[10]);
+    let before = world.rows().clone();
+    world
+        .api
+        .patch::<Gateway>("shop/exit", &json!({"spec": {"sources": [{"cidrs": ["10.0.0.0/33"]}]}, "status": null}));
+    world.restart();
+    world.gateway("mall/exit", &batch(&json!({})), &[20]);
+    assert_eq!((world.fate("10.17.0.5"), world.rows()), (via(&[10]), &before));
+}
+
+#[test]
+fn a_lone_replica_is_replaced_only_when_ovn_has_lost_a_chassis_too() {
+    let mut world = World::with(&batch(&json!({})), &[10]);
+    world.api.node("node2", false);
+    world.run_for(Duration::from_mins(1));
+    assert_eq!(world.unaided("10.17.0.5", OUTSIDE), via(&[10]));
+    world.api.node("node3", false);
+    world.ovn.chassis[2].is_dead = true;
+    assert_eq!(world.fate("10.17.0.5"), via(&[10]), "the dead chassis may be the other node's");
+
+    let mut world = World::with(&batch(&json!({})), &[10]);
+    world.ovn.chassis[1].is_dead = true;
+    world.api.node("node2", false);
+    world.run_for(Duration::from_secs(6));
+    assert!(world.api.get::<Pod>("shop/gw10").is_null());
+}
+
+#[test]
+fn a_pod_stays_in_its_gateway_until_the_next_can_take_it() {
+    let mut world = World::with(&selecting("a", &json!({})), &[10]);
+    world.gateway("mall/exit", &selecting("b", &json!({})), &[20]);
+    world.pod("shop/client", &json!({"app": "a"}), "10.16.0.5");
+    world.settle();
+    let name = RowNames::of(&key("mall/exit")).sources(Family::V4);
+    world.ovn.edit(json!([{"op": "insert", "table": "Address_Set", "row": {"name": name}}]));
+    world.api.gateway(
+        "mall/exit",
+        &json!({"sources": [{"pods": {"podSelector": {"matchLabels": {"app": "b"}}}}, {"subnets": ["batch"]}]}),
+    );
+    world.settle();
+    world.api.patch::<Pod>("shop/client", &json!({"metadata": {"labels": {"app": "b"}}}));
+    for _ in 0..2 {
+        assert_eq!(world.fate("10.16.0.5"), via(&[10]));
+        world.restart();
+    }
+    assert!(world.condition_of("mall/exit", "Ready").contains("was not made by Postern"));
+    assert!(world.condition("Ready").contains("must change together with those of an overlapping gateway"));
+    world.ovn.edit(json!([{"op": "delete", "table": "Address_Set", "where": [["name", "==", name]]}]));
+    assert_eq!(world.fate("10.16.0.5"), via(&[20]));
+}
+
+#[test]
+fn the_status_says_when_ovn_applies_nothing_or_answers_nothing() {
+    let outages: [(fn(&mut World, bool), _); 2] = [
+        (|world, on| world.ovn.is_northd_down = on, "False OVNNotApplying"),
+        (
+            |world, on| world.faults.ovn_hangs = on,
+            "False ReconcileOVNRoutesFailed: OVN's northbound database is unreachable: it answers no",
+        ),
+    ];
+    for (set, said) in outages {
+        let mut world = World::with(&batch(&json!({})), &[10, 11]);
+        set(&mut world, true);
+        world.api.remove::<Pod>("shop/gw11");
+        assert_starts(&world.condition("Ready"), said);
+        set(&mut world, false);
+        assert_starts(&world.condition("Ready"), "False Processing: 1 of 2");
+    }
+}
+
+#[test]
+fn a_gate_opens_once_every_live_node_sends_to_the_pod() {
+    let mut world = World::with(&batch(&json!({"replicas": 2})), &[10]);
+    world.ovn.chassis[0].delay = Duration::from_secs(3);
+    world.replica("shop/exit", 11);
+    world.run_for(Duration::from_millis(2900));
+    assert!(!is_gate_open(&world, "shop/gw11"));
+    world.run_for(Duration::from_millis(400));
+    assert!(is_gate_open(&world, "shop/gw11"));
+
+    world.ovn.chassis[0].is_dead = true;
+    world.replica("shop/exit", 12);
+    world.run_for(Duration::from_secs(5));
+    assert!(is_gate_open(&world, "shop/gw12"));
+}
+
+#[test]
+fn a_pod_marked_for_eviction_leaves_the_budget_unless_it_is_the_last() {
+    let mut world = World::with(&batch(&json!({"balancing": "ECMP"})), &[10, 11]);
+    world.api.condition("shop/gw10", "DisruptionTarget", true);
+    assert_eq!((world.fate("10.17.0.5"), is_gate_open(&world, "shop/gw10")), (via(&[11]), false));
+    world.api.condition("shop/gw11", "DisruptionTarget", true);
+    assert_eq!((world.fate("10.17.0.5"), is_gate_open(&world, "shop/gw11")), (via(&[11]), true));
+}
+
+#[test]
+fn ready_waits_for_the_agents_to_get_an_edit_of_snat() {
+    let mut world = World::with(&batch(&json!({})), &[10]);
+    world.rolled_out("shop/exit", 0);
+    world.api.gateway("shop/exit", &json!({"sources": [{"subnets": ["batch"], "snat": false}]}));
+    world.run_for(Duration::from_secs(1));
+    let status = &world.api.get::<Gateway>("shop/exit")["status"];
+    assert_eq!(
+        (&status["observedGeneration"], &status["ready"]),
+        (&world.api.get::<Gateway>("shop/exit")["metadata"]["generation"], &json!(false))
+    );
+    assert_starts(&world.condition("Ready"), "True");
+}
+
+#[test]
+fn of_two_gateways_with_one_address_the_younger_turns_invalid_whichever_lists_it_first() {
+    let address = json!({"external": {"ips": ["198.51.100.10"]}});
+    let mut world = World::with(&batch(&json!({})), &[]);
+    world.gateway("mall/exit", &batch(&address), &[]);
+    world.api.gateway("shop/exit", &address);
+    assert!(world.condition_of("mall/exit", "Validated").contains("198.51.100.10 is also listed by gateway shop/exit"));
+    world.api.remove::<Gateway>("shop/exit");
+    assert_starts(&world.condition_of("mall/exit", "Validated"), "True");
+}
+
+#[test]
+fn an_external_subnet_that_grows_over_the_internal_one_is_refused_and_the_exit_stays_right() {
+    let mut world = World::with(&batch(&json!({})), &[10]);
+    world.api.subnet("external", &json!({"cidrBlock": "0.0.0.0/0", "gateway": "198.51.100.1"}));
+    assert!(world.condition("Validated").contains("subnet external overlaps 10.16.0.0/16 of the internal subnet"));
+    assert_eq!(world.api.get::<Gateway>("shop/exit")["status"]["externalIPs"], json!(["198.51.100.10"]));
+}

@@ -1,0 +1,139 @@
+//! What must hold soon after the last fault has ended.
+
+use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
+
+use ipnet::IpNet;
+use postern::{
+    api::{
+        Key,
+        gateway::v2::{Gateway, Spec, WhenUnavailable},
+        views::Pod,
+    },
+    egress::explain::{ClusterPlan, InferredOvn, Sender},
+    ovn::{OvnView, last_byte},
+};
+
+use crate::{
+    oracle::{self, Flow, flows, is_paused, is_valid},
+    ovn::{Fate, ROUTER},
+    world::World,
+};
+
+/// Longer than the longest pause between retries.
+const QUIET: Duration = Duration::from_secs(40);
+const SOON: Duration = Duration::from_secs(150);
+
+pub fn check(world: &mut World) {
+    let began = world.now;
+    while world.now < world.last_write.max(began) + QUIET {
+        assert!(world.last_write < began + SOON, "writes do not stop: {:?}", world.written.last());
+        world.run_for(world.last_write.max(began) + QUIET - world.now);
+    }
+    world.written.clear();
+    world.restart();
+    world.run_for(Duration::from_secs(6));
+    assert!(world.written.is_empty(), "a fresh controller writes: {:?}", world.written);
+
+    let cluster = &world.api.cluster;
+    for owner in world.ovn.rows.keys() {
+        assert!(cluster.gateways.get(owner).is_some(), "the rows of {owner} outlive it");
+    }
+    for (key, gateway) in cluster.gateways.iter().filter(|(_, gateway)| !is_paused(gateway)) {
+        check_status(key, gateway, world);
+    }
+    let present = || flows().filter(|(client, _)| cluster.pods.get(&client.key()).is_some());
+    present().for_each(|flow| check_packet(flow, world));
+    check_explain(present(), &world.ovn.northbound, world);
+    // Without OVN, nothing tells what has become of rows that are left alone.
+    if cluster.gateways.iter().all(|(_, gateway)| followed(gateway).is_some()) {
+        let mut inferred = InferredOvn::default();
+        for key in cluster.pods.keys() {
+            inferred.add_pod(key.clone(), world.api.get::<Pod>(&key.to_string()), Some("ovn-default"));
+        }
+        inferred.add_gateways(cluster);
+        check_explain(present(), &inferred, world);
+    }
+}
+
+/// The spec that a gateway's rows follow, if they follow any.
+fn followed(gateway: &Gateway) -> Option<Spec> {
+    let stored = &gateway.status.as_ref().filter(|_| !is_paused(gateway))?.last_applied.spec;
+    serde_json::from_str(stored).ok()
+}
+
+/// The last bytes of the addresses of a gateway's replicas that work.
+fn working(key: &Key, world: &World) -> BTreeSet<u8> {
+    let pods = world.workloads.as_ref().unwrap().pods.values();
+    pods.filter(|pod| pod.gateway == *key && pod.works()).map(|pod| pod.host).collect()
+}
+
+fn check_status(key: &Key, gateway: &Gateway, world: &World) {
+    assert!(gateway.metadata.deletion_timestamp.is_none(), "{key} is never deleted");
+    let (status, is_valid) = (gateway.status.as_ref().expect("a status"), is_valid(gateway, &world.api.cluster));
+    let says_valid = status.conditions.iter().any(|it| it.kind == "Validated" && it.status == "True");
+    assert_eq!(
+        (Some(status.observed_generation), says_valid),
+        (gateway.metadata.generation, is_valid),
+        "{key}: {status:?}"
+    );
+    let Some(mut spec) = followed(gateway) else { return assert!(!is_valid, "{key} is valid, and has stored no spec") };
+    spec.internal.subnet.clear();
+    assert!(!is_valid || spec == gateway.spec, "{key} is valid, and follows another spec");
+
+    let serving = status.members.iter().filter(|member| member.serving);
+    let serving: BTreeSet<u8> = serving.map(|member| last_byte(member.internal_ips[0].parse().unwrap())).collect();
+    assert_eq!(serving, working(key, world), "the replicas of {key} that serve, and those that work");
+    let is_complete = i32::try_from(serving.len()).ok() == spec.replicas && !serving.is_empty();
+    assert_eq!(status.ready, is_valid && is_complete, "{key}: {status:?}");
+}
+
+fn check_packet(flow @ (client, destination): Flow, world: &World) {
+    let (cluster, matching) = (&world.api.cluster, client.matching(destination, &world.ovn));
+    let is_followed = |key: &Key| followed(cluster.gateways.get(key).unwrap()).is_some();
+    let matching: Vec<_> = matching.into_iter().filter(|it| is_followed(it.owner)).collect();
+    let (fate, by) = world.ovn.fate(&matching);
+    let takers = cluster.gateways.iter().filter_map(|(key, gateway)| {
+        let spec = followed(gateway).filter(|spec| oracle::selects(spec, flow, cluster))?;
+        let drops = match spec.when_unavailable {
+            WhenUnavailable::Drop => gateway.status.as_ref()?.served,
+            other => other == WhenUnavailable::DropFromCreation,
+        };
+        let rank = (Reverse(spec.precedence), gateway.metadata.creation_timestamp.clone());
+        (drops || !working(key, world).is_empty()).then_some((rank, key))
+    });
+    let wanted = takers.min().map(|(_, key)| key);
+    assert_eq!(by.map(|it| it.owner), wanted, "the gateway that takes {flow:?}, and the one that should");
+    let working = wanted.map(|key| working(key, world)).unwrap_or_default();
+    match fate {
+        Fate::Via(hosts) => {
+            assert!(hosts.iter().all(|it| working.contains(it)), "{flow:?} goes to {hosts:?}, and {working:?} work")
+        }
+        _ => assert!(working.is_empty(), "{flow:?} goes to none of {working:?}, which work"),
+    }
+}
+
+fn check_explain(flows: impl Iterator<Item = Flow>, view: &dyn OvnView, world: &World) {
+    let cluster = &world.api.cluster;
+    let plan = ClusterPlan::for_some_pods(world.config.clone(), cluster, view);
+    for flow @ (client, destination) in flows {
+        let (pod, port) = (&client.key(), &client.port());
+        let sender =
+            Sender { pod, address: client.address(), port, subnet: client.subnet(), node: "node2", vpc: ROUTER };
+        let trace = plan.trace(&sender, &vec![IpNet::from(destination)].into(), cluster, view);
+        let (fate, by) = world.ovn.fate(&client.matching(destination, &world.ovn));
+        assert_eq!(
+            trace.shares.first().map(|it| &it.gateway),
+            by.map(|it| it.owner),
+            "explain and the packet, for {flow:?}"
+        );
+        let pods = &world.workloads.as_ref().unwrap().pods;
+        if let Some((Fate::Via(hosts), share)) = Some(fate).zip(trace.shares.first()) {
+            let reached = pods
+                .iter()
+                .filter(|(_, it)| it.gateway == share.gateway && it.exit.is_some() && hosts.contains(&it.host));
+            let [told, reached]: [BTreeSet<&String>; 2] =
+                [share.carriers.iter().map(|it| &it.pod).collect(), reached.map(|(key, _)| &key.name).collect()];
+            assert_eq!(told, reached, "the replicas that explain names, and those that {flow:?} reaches");
+        }
+    }
+}
