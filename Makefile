@@ -17,15 +17,17 @@ SCRIPTS := .ci/run $(shell find . -name '*.sh' -not -path './target/*' -not -pat
 # make runs a line that names MAKE even under -n, and the one in `test` takes the lab down.
 SUBMAKE := $(MAKE)
 
-test: lint unit integration lab-down
-	@trap '$(LAB) down' EXIT; trap 'exit 130' INT TERM; $(SUBMAKE) --no-print-directory e2e || { \
-		mkdir -p target/lab-logs; cp "$${POSTERN_LAB_DIR:-.lab}"/logs/* target/lab-logs; \
-		echo "The lab's logs are in target/lab-logs." >&2; exit 1; }
+# Three rounds of each repeated fault, where `make e2e` and `make bench` take ten.
+test: export POSTERN_ROUNDS ?= 3
+test:
+	@MAKE='$(SUBMAKE) --no-print-directory' LAB='$(LAB)' tests/lab/stages.sh
 
-lint: shellcheck python-lint build
+# What needs the lab's programs comes last, because `make test` is still installing them.
+lint: shellcheck build
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked $(addprefix --test ,e2e $(INTEGRATION)) -- -D warnings
+	@$(SUBMAKE) --no-print-directory python-lint
 	$(TOOLS) "$$POSTERN_TOOLS/cargo-deny" --locked check licenses bans sources
 	$(TOOLS) "$$POSTERN_TOOLS/helm" lint --strict charts/postern \
 		--set agent.image=localhost/postern:1 --set ovn.northbound=tcp:192.0.2.10:6641
@@ -42,15 +44,22 @@ python-lint: build
 unit:
 	cargo test --locked
 
+# The certificates' tests mostly wait for expiry, so they run beside the others, and yield to the agent's BFD timers.
 integration: build
-	$(TOOLS) cargo test --locked $(addprefix --test ,$(INTEGRATION))
+	cargo test --locked --no-run $(addprefix --test ,$(INTEGRATION))
+	@$(TOOLS) log=$$(mktemp) && { \
+		nice cargo test --locked --test certs -- --test-threads=3 >"$$log" 2>&1 & \
+		cargo test --locked $(addprefix --test ,$(filter-out certs,$(INTEGRATION))); others=$$?; \
+		wait $$!; certs=$$?; cat "$$log"; rm "$$log"; test $$others = 0 && test $$certs = 0; }
 
-# SUITE=name runs one module of tests/e2e. The lab stays up.
+# SUITE=name runs one module of tests/e2e. The labs stay up.
+# Every test gets a thread, and tests/e2e/turn.rs decides which of them run.
+LABS ?= $(if $(SUITE),1,3)
 e2e: build
 	@test -z "$(SUITE)" || grep -q '^mod $(SUITE);' tests/e2e/main.rs || { \
 		echo "There is no suite $(SUITE). These exist:" $$(sed -n 's/^mod \(.*\);/\1/p' tests/e2e/main.rs) >&2; exit 1; }
-	$(if $(filter $(SANDBOXED),$(SUITE)),,$(LAB) up)
-	$(TOOLS) cargo test --locked --test e2e -- --test-threads=1 $(addsuffix ::,$(SUITE))
+	$(if $(filter $(SANDBOXED),$(SUITE)),,$(LAB) up --labs $(LABS))
+	$(TOOLS) cargo test --locked --test e2e -- --test-threads=512 $(addsuffix ::,$(SUITE))
 
 # KEYS="a b" takes only those measures: see docs/performance.md.
 bench: build

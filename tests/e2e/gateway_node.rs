@@ -6,6 +6,8 @@ use anyhow::{Context, Result, ensure};
 use lab::{ApiServer, Json, Kind, Run, Sandbox, eventually, throughout};
 use serde_json::{Value, json};
 
+use crate::turn;
+
 const CRD: &str = "gateways.multicluster.crd.antrea.io";
 const GATEWAY: Kind = Kind("multicluster.crd.antrea.io/v1alpha1", "gateways");
 const NAMESPACE: &str = "kube-system";
@@ -94,6 +96,7 @@ impl Cluster {
 
 #[test]
 fn one_ready_node_holds_the_gateway_through_failure_edits_and_restarts() -> Result<()> {
+    let _turn = turn::sandbox();
     let cluster = Cluster::with_nodes(Sandbox::start()?)?;
     let postern = cluster.0.serve(&[MANAGE])?;
     postern.until_logged(&format!("install any CRD that is missing module=\"gateway_node\" missing=[\"{CRD}\"]"))?;
@@ -144,6 +147,7 @@ fn one_ready_node_holds_the_gateway_through_failure_edits_and_restarts() -> Resu
 
 #[test]
 fn addresses_follow_the_precedence_and_the_override() -> Result<()> {
+    let _turn = turn::sandbox();
     // This version has no ServiceCIDR objects.
     let cluster = Cluster::with_nodes(Sandbox::on(ApiServer::start_with("--emulated-version=1.32")?)?)?;
     cluster.0.define(&[CRD])?;
@@ -175,6 +179,7 @@ fn addresses_follow_the_precedence_and_the_override() -> Result<()> {
 
 #[test]
 fn lesser_modes_refuse_bad_gateways_and_write_none() -> Result<()> {
+    let _turn = turn::sandbox();
     let cluster = Cluster::with_nodes(Sandbox::start()?)?;
     cluster.0.define(&[CRD])?;
     let postern = cluster.0.serve(&["modules.gatewayNode.mode=observe"])?;
@@ -212,6 +217,7 @@ fn lesser_modes_refuse_bad_gateways_and_write_none() -> Result<()> {
 
 #[test]
 fn postern_check_allows_a_second_gateway_only_when_told_to() -> Result<()> {
+    let _turn = turn::sandbox();
     let gateways = ["a", "b"].map(|name| manifest(name, "10.0.0.1"));
     let said = lab::check(&[], &gateways)?;
     assert!(matches!(&*said, [only] if only.starts_with("metadata.name: Gateway default/a exists")), "{said:?}");

@@ -1,4 +1,4 @@
-//! End-to-end suites, one module each. They share one running lab, so they run on one thread: see `make e2e`.
+//! End-to-end suites, one module each. Their tests run side by side, as far as `turn` lets them: see `make e2e`.
 #![cfg(target_os = "linux")]
 
 mod admission;
@@ -13,3 +13,4 @@ mod manual;
 mod modules;
 mod networks;
 mod resilience;
+pub mod turn;

@@ -17,6 +17,7 @@ use self::{
     cases::{Expected, gateway},
     stage::Stage,
 };
+use crate::turn;
 
 /// What `kubectl` printed.
 #[derive(Debug)]

@@ -3,6 +3,7 @@ use super::*;
 /// Each line of the table in `docs/admission.md`.
 #[test]
 fn with_postern_scaled_to_zero_only_spec_changes_and_v1_wait() -> Result<()> {
+    let _turn = turn::alone();
     let stage = Stage::open()?;
     let _outage = stage.without_postern()?;
     let waits = |answer: Answer, reason: &str| {

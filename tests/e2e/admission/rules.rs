@@ -12,12 +12,14 @@ fn check(stage: &Stage, cases: &[Case]) -> Result<()> {
 
 #[test]
 fn every_case_of_the_table_gets_its_fields_and_reasons() -> Result<()> {
+    let _turn = turn::alone();
     let stage = Stage::open()?;
     check(&stage, &stage.cases()?)
 }
 
 #[test]
 fn kube_ovns_examples_are_admitted_and_the_flawed_ones_warned_of() -> Result<()> {
+    let _turn = turn::alone();
     let Some((others, examples)) = cases::examples() else {
         eprintln!("skipped: POSTERN_UPSTREAM is not set");
         return Ok(());
@@ -29,6 +31,7 @@ fn kube_ovns_examples_are_admitted_and_the_flawed_ones_warned_of() -> Result<()>
 
 #[test]
 fn a_gateway_is_stored_with_its_defaults() -> Result<()> {
+    let _turn = turn::alone();
     let stored = Stage::open()?.create(&idle(V2, "plain", json!({"balancing": null})))?;
     let spec = json!({
         "vpc": "ovn-cluster", "replicas": 0, "internal": {"subnet": "ovn-default"}, "external": {"subnet": "external"},
@@ -42,6 +45,7 @@ fn a_gateway_is_stored_with_its_defaults() -> Result<()> {
 
 #[test]
 fn the_longest_lists_are_admitted() -> Result<()> {
+    let _turn = turn::alone();
     let cidrs = |count: u32| (0..count).map(|n| std::net::Ipv4Addr::from(0x0a40_0000 + 2 * n)).collect::<Vec<_>>();
     let pairs: Vec<_> = (2..250).map(|n| format!("10.16.9.{n},fd00:10:16::9{n}")).collect();
     let patch = json!({

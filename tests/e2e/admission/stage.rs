@@ -7,9 +7,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use lab::{Lab, Undo, eventually};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::cases::{self, Case, VERSIONS, WORLD};
+use crate::turn;
 
 pub struct Stage {
     lab: Lab,
@@ -18,8 +19,8 @@ pub struct Stage {
 
 impl Stage {
     pub fn open() -> Result<Self> {
-        let lab = Lab::attach()?;
-        Ok(Self { _world: apply(&lab, WORLD)?, lab })
+        let lab = turn::lab()?;
+        Ok(Self { _world: world(&lab)?, lab })
     }
 
     /// Every case, less those of kube-ovn's kind with a field that the installed release of it does not have.
@@ -71,6 +72,18 @@ impl Stage {
         })?;
         Ok(undo)
     }
+}
+
+/// Its namespaces stay, emptied, because Kubernetes takes longer to remove one than most of these tests take.
+fn world(lab: &Lab) -> Result<Undo> {
+    let (namespaces, others): (Vec<_>, Vec<_>) =
+        cases::documents(WORLD).into_iter().partition(|object| object["kind"] == "Namespace");
+    let list = |items| json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
+    lab.apply(&list(namespaces))?;
+    let (objects, lab) = (apply(lab, &list(others))?, lab.clone());
+    let made = "pveg,vpc-egress-gateways.kubeovn.io,deployments,poddisruptionbudgets,roles,rolebindings";
+    let empty = move || lab.kubectl(&["delete", made, "--all", "--namespace=admission", "--timeout=120s"]).map(drop);
+    Ok(Undo::all([objects, Undo::new(empty)]))
 }
 
 fn apply(lab: &Lab, manifests: &str) -> Result<Undo> {

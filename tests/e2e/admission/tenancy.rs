@@ -41,6 +41,7 @@ fn open() -> Result<Stage> {
 
 #[test]
 fn a_tenant_is_refused_every_way_beyond_its_namespace() -> Result<()> {
+    let _turn = turn::alone();
     let stage = open()?;
     let selecting = |namespaces: Value| json!({"sources": [{"pods": {"namespaceSelector": namespaces}}]});
     let by_name = |operator: &str, names: &[&str]| {
@@ -89,6 +90,7 @@ fn a_tenant_is_refused_every_way_beyond_its_namespace() -> Result<()> {
 
 #[test]
 fn the_conversion_annotation_gives_a_tenant_nothing() -> Result<()> {
+    let _turn = turn::alone();
     let stage = open()?;
     let before = stage.get(V2, "mine")?["spec"].take();
     let annotate = |version, note: Value| {
@@ -109,6 +111,7 @@ fn the_conversion_annotation_gives_a_tenant_nothing() -> Result<()> {
 
 #[test]
 fn a_tenant_cannot_edit_or_scale_an_admins_gateway() -> Result<()> {
+    let _turn = turn::alone();
     let stage = open()?;
     stage.create(&idle(V2, "wide", json!({})))?;
     let refusal = [("spec.sources[0].cidrs", ONLY_ADMINS)];
@@ -120,6 +123,7 @@ fn a_tenant_cannot_edit_or_scale_an_admins_gateway() -> Result<()> {
 
 #[test]
 fn on_kube_ovns_gateways_tenancy_only_warns() -> Result<()> {
+    let _turn = turn::alone();
     let answer = open()?.kubectl("create --as=tenant", &idle(KUBE_OVN, "wide", json!({})))?;
     answer.warned("spec.policies[0].ipBlocks", ONLY_ADMINS)
 }

@@ -2,6 +2,7 @@ use super::*;
 
 #[test]
 fn vpc_and_prefix_cannot_change_in_our_group() -> Result<()> {
+    let _turn = turn::alone();
     let stage = Stage::open()?;
     let change = json!({"spec": {"vpc": "admission-vpc", "internalSubnet": "admission-inner", "prefix": "a-"}});
     stage.patch(V1, "ours", &change)?.refused(&[("spec.vpc", "cannot change"), ("spec.prefix", "cannot change")])?;
@@ -14,6 +15,7 @@ fn vpc_and_prefix_cannot_change_in_our_group() -> Result<()> {
 
 #[test]
 fn scaling_needs_an_address_of_each_family_for_each_replica() -> Result<()> {
+    let _turn = turn::alone();
     let stage = Stage::open()?;
     for (index, version) in cases::VERSIONS.into_iter().enumerate() {
         let ips = [format!("198.51.100.21{index},2001:db8:1::21{index}"), format!("198.51.100.22{index}")];
@@ -50,6 +52,7 @@ fn release(stage: &Stage) -> Result<()> {
 
 #[test]
 fn an_old_error_blocks_neither_edits_nor_deletion() -> Result<()> {
+    let _turn = turn::alone();
     let stage = Stage::open()?;
     let _subnet = proved_wrong(&stage)?;
     let edits = || {
@@ -66,6 +69,7 @@ fn an_old_error_blocks_neither_edits_nor_deletion() -> Result<()> {
 
 #[test]
 fn the_controller_does_not_validate_what_the_webhook_would_refuse() -> Result<()> {
+    let _turn = turn::alone();
     let stage = Stage::open()?;
     let _subnet = proved_wrong(&stage)?;
     release(&stage)?;
@@ -83,6 +87,7 @@ fn the_controller_does_not_validate_what_the_webhook_would_refuse() -> Result<()
 
 #[test]
 fn kube_ovns_own_updates_are_never_refused() -> Result<()> {
+    let _turn = turn::alone();
     let stage = Stage::open()?;
     let (wrong, name) = (json!({"spec": {"externalIPs": ["192.0.2.1"]}}), "theirs --dry-run=server");
     eventually("a user is refused", || {

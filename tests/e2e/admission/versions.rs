@@ -11,6 +11,7 @@ fn rich() -> Value {
 
 #[test]
 fn an_edit_through_v1_keeps_what_only_v2_says() -> Result<()> {
+    let _turn = turn::alone();
     let stage = Stage::open()?;
     let mut spec = stage.create(&idle(V2, "rich", rich()))?["spec"].take();
     assert_eq!(stage.get(V1, "rich")?["spec"]["policies"], json!([{"ipBlocks": ["10.16.8.0/24"], "snat": false}]));
@@ -24,6 +25,7 @@ fn an_edit_through_v1_keeps_what_only_v2_says() -> Result<()> {
 
 #[test]
 fn a_v1_gateway_reads_back_as_written_and_keeps_kube_ovns_defaults() -> Result<()> {
+    let _turn = turn::alone();
     let stage = Stage::open()?;
     let mut manifest = idle(V1, "old", json!({}));
     json_patch::merge(&mut manifest["spec"], &json!({"selectors": [], "policies": [{"ipBlocks": ["10.16.8.0/24"]}]}));
@@ -37,6 +39,7 @@ fn a_v1_gateway_reads_back_as_written_and_keeps_kube_ovns_defaults() -> Result<(
 
 #[test]
 fn server_side_apply_can_move_between_versions() -> Result<()> {
+    let _turn = turn::alone();
     let stage = Stage::open()?;
     let apply = |manifest| stage.kubectl("apply --server-side", &manifest)?.accepted();
     apply(idle(V1, "moved", json!({})))?;
@@ -53,6 +56,7 @@ fn server_side_apply_can_move_between_versions() -> Result<()> {
 
 #[test]
 fn the_status_is_the_same_in_both_versions() -> Result<()> {
+    let _turn = turn::alone();
     let stage = Stage::open()?;
     let mut manifest = idle(V2, "paused", rich());
     manifest["metadata"]["annotations"] = json!({"postern.dev/paused": "true"});

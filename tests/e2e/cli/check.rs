@@ -1,14 +1,16 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
-use lab::{Gateway, Json, Lab, eventually};
+use lab::{Gateway, Json, eventually};
 
 use super::{LABELLED, postern};
 use crate::admission::stage::Stage;
+use crate::turn;
 
 #[test]
 fn check_and_the_webhook_say_the_same_of_every_admission_case() -> Result<()> {
-    let (stage, lab) = (Stage::open()?, Lab::attach()?);
+    let _turn = turn::alone();
+    let (stage, lab) = (Stage::open()?, turn::lab()?);
     for case in stage.cases()? {
         let agree = || {
             let webhook = stage.try_out(&case.manifest)?;
@@ -35,7 +37,8 @@ fn check_and_the_webhook_say_the_same_of_every_admission_case() -> Result<()> {
 
 #[test]
 fn the_manifest_of_a_stored_gateway_is_checked_as_an_update() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let scope = lab.scope("update")?;
     let spec = |more| format!("{{replicas: 0, external: {{subnet: external}}, {LABELLED}, {more}}}");
     scope.gateway("exit", &spec("precedence: 0"))?;

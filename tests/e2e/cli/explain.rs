@@ -5,6 +5,7 @@ use lab::{DEFAULT_VPC, ELSEWHERE_V4, Json, Lab, NORTHBOUND, OUTSIDE_V4, OUTSIDE_
 use serde_json::{Value, json};
 
 use super::{LABELLED, postern};
+use crate::turn;
 
 fn explain(lab: &Lab, pod: &Pod, flags: &str) -> Result<Value> {
     postern(lab, &format!("explain {} -o json {flags}", pod.target()), "")?.json()
@@ -25,7 +26,8 @@ fn agrees(lab: &Lab, pod: &Pod, server: IpAddr, gateway: Option<&str>) -> Result
 
 #[test]
 fn it_names_the_address_that_the_outside_sees() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let scope = lab.scope("explain")?;
     let bfd = "bfd: {enabled: true}, destinations: {exclude: [203.0.113.128/25]}";
     let wide = scope.gateway("wide", &format!("{{replicas: 2, external: {{subnet: external}}, {LABELLED}, {bfd}}}"))?;
@@ -73,7 +75,8 @@ fn it_names_the_address_that_the_outside_sees() -> Result<()> {
 
 #[test]
 fn it_follows_a_local_replica_and_names_a_policy_that_shadows_it() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let scope = lab.scope("shadow")?;
     let spec = format!("{{replicas: 2, trafficPolicy: Local, external: {{subnet: external}}, {LABELLED}}}");
     let member = scope.gateway("exit", &spec)?.ready()?["status"]["members"][1].clone();
@@ -96,7 +99,8 @@ fn it_follows_a_local_replica_and_names_a_policy_that_shadows_it() -> Result<()>
 
 #[test]
 fn it_names_a_cause_once_though_the_status_repeats_it() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let scope = lab.scope("typo")?;
     let gateway = scope.gateway("exit", &format!("{{external: {{subnet: extrnal}}, {LABELLED}}}"))?;
     let pod = scope.pod("client").label("exit", "gateway").start()?;

@@ -9,8 +9,15 @@ use serde_json::json;
 const KIND: Kind = Kind("kubeovn.io/v1", "vpc-egress-gateways");
 const RESOURCE: &str = "vpc-egress-gateways.kubeovn.io/exit";
 const LABEL: &str = "ovn.kubernetes.io/vpc-egress-gateway";
-const SET: &str = "VEG.a0b1c2d3e4f5.ipv4";
-const MATCH: &str = "ip4.src == $VEG.a0b1c2d3e4f5.ipv4";
+
+/// kube-ovn names the set by a hash of the gateway. The namespace's unique end does as well.
+fn address_set(namespace: &str) -> String {
+    format!("VEG.a0b1c2{}.ipv4", namespace.rsplit('-').next().unwrap_or_default())
+}
+
+fn policy_match(namespace: &str) -> String {
+    format!("ip4.src == ${}", address_set(namespace))
+}
 
 pub struct KubeOvnGateway<'a> {
     lab: &'a Lab,
@@ -23,9 +30,10 @@ pub struct KubeOvnGateway<'a> {
     _rows: Undo,
 }
 
-fn remove_played_rows(lab: &Lab) -> Result<()> {
-    let policy = ["--if-exists", "lr-policy-del", DEFAULT_VPC, "29100", MATCH];
-    lab.nbctl(&[&["--"][..], &policy, &["--", "--if-exists", "destroy", "Address_Set", SET]].concat()).map(drop)
+fn remove_played_rows(lab: &Lab, namespace: &str) -> Result<()> {
+    let (set, expression) = (address_set(namespace), policy_match(namespace));
+    let policy = ["--if-exists", "lr-policy-del", DEFAULT_VPC, "29100", &expression];
+    lab.nbctl(&[&["--"][..], &policy, &["--", "--if-exists", "destroy", "Address_Set", &set]].concat()).map(drop)
 }
 
 impl<'a> KubeOvnGateway<'a> {
@@ -42,14 +50,14 @@ impl<'a> KubeOvnGateway<'a> {
         let object =
             json!({"apiVersion": KIND.0, "kind": "VpcEgressGateway", "metadata": {"name": "exit"}, "spec": spec});
         scope.apply(&object.to_string())?;
-        let again = lab.clone();
+        let (again, namespace) = (lab.clone(), scope.name.clone());
         Ok(Self {
             lab,
             scope,
             source,
             addresses,
             played: Vec::new(),
-            _rows: Undo::new(move || remove_played_rows(&again)),
+            _rows: Undo::new(move || remove_played_rows(&again, &namespace)),
         })
     }
 
@@ -79,9 +87,10 @@ impl<'a> KubeOvnGateway<'a> {
         }
         let Some(pod) = self.played.pop() else { return Ok(()) };
         if replicas == 0 {
-            remove_played_rows(self.lab)?;
+            remove_played_rows(self.lab, &self.scope.name)?;
         }
-        for policy in self.lab.rows("Logical_Router_Policy")?.iter().filter(|policy| policy["match"] == MATCH) {
+        let expression = policy_match(&self.scope.name);
+        for policy in self.lab.rows("Logical_Router_Policy")?.iter().filter(|policy| policy["match"] == expression) {
             self.lab.nbctl(&["set", "Logical_Router_Policy", policy["_uuid"].text(), &self.next_hops()?])?;
         }
         self.lab.settle()?;
@@ -104,12 +113,13 @@ impl<'a> KubeOvnGateway<'a> {
             })?;
             self.played.push(pod);
         }
+        let (set, expression) = (address_set(&scope.name), policy_match(&scope.name));
         let owner = format!("external_ids:vpc-egress-gateway={}/exit", scope.name);
         let ids = ["external_ids:vendor=kube-ovn", "external_ids:af=4", &owner];
         lab.nbctl(
-            &[&["create", "Address_Set", &format!("name={SET}"), &format!("addresses={source}")], &ids[..]].concat(),
+            &[&["create", "Address_Set", &format!("name={set}"), &format!("addresses={source}")], &ids[..]].concat(),
         )?;
-        let columns = ["priority=29100", &format!("match=\"{MATCH}\""), "action=reroute", &self.next_hops()?];
+        let columns = ["priority=29100", &format!("match=\"{expression}\""), "action=reroute", &self.next_hops()?];
         let attach = ["--", "add", "Logical_Router", DEFAULT_VPC, "policies", "@policy"];
         lab.nbctl(&[&["--", "--id=@policy", "create", "Logical_Router_Policy"][..], &columns, &ids, &attach].concat())
             .map(drop)

@@ -8,10 +8,11 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use lab::{Json, Lab, OUTSIDE_V4, Pod, eventually};
+use lab::{Json, OUTSIDE_V4, Pod, eventually};
 use serde_json::json;
 
 use super::{kube_ovn_gateway::KubeOvnGateway, postern};
+use crate::turn;
 
 fn until_carried_by(client: &Pod, addresses: &[IpAddr]) -> Result<()> {
     eventually(&format!("the client is seen as one of {addresses:?}"), || {
@@ -41,7 +42,7 @@ fn under_traffic(client: &Pod, steps: impl FnOnce() -> Result<()>) -> Result<BTr
 }
 
 fn hand_over_and_back(addresses: &[&str]) -> Result<()> {
-    let lab = Lab::attach()?;
+    let lab = turn::lab()?;
     let scope = lab.scope("migrate")?;
     let client = scope.pod("client").start()?;
     let source = client.address_like(OUTSIDE_V4)?;
@@ -106,15 +107,18 @@ fn hand_over_and_back(addresses: &[&str]) -> Result<()> {
 
 #[test]
 fn a_gateway_without_static_addresses_moves_to_new_ones() -> Result<()> {
+    let _turn = turn::shared();
     hand_over_and_back(&[])
 }
 
 #[test]
 fn static_addresses_move_one_at_a_time_and_nothing_leaves_by_a_node() -> Result<()> {
+    let _turn = turn::shared();
     hand_over_and_back(&["198.51.100.60", "198.51.100.61"])
 }
 
 #[test]
 fn a_single_address_moves_behind_a_drop() -> Result<()> {
+    let _turn = turn::shared();
     hand_over_and_back(&["198.51.100.62"])
 }

@@ -1,12 +1,14 @@
 use anyhow::{Result, ensure};
-use lab::{Gateway, Json, Lab, NORTHBOUND, eventually};
+use lab::{Gateway, Json, NORTHBOUND, eventually};
 use serde_json::{Value, json};
 
 use super::{LABELLED, postern};
+use crate::turn;
 
 #[test]
 fn a_plan_shows_what_an_apply_does_and_is_empty_after_it() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let scope = lab.scope("plan")?;
     let pod = scope.pod("client").label("exit", "gateway").start()?;
     scope.pod("other").start()?;

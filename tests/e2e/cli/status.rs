@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::{LABELLED, postern};
 use crate::admission::stage::Stage;
+use crate::turn;
 
 /// What `preflight` reads of kube-ovn and Multus, and a user who may read only what it cannot do without.
 const PREFLIGHT: &str = r#"
@@ -50,7 +51,8 @@ pub fn until_problem(lab: &Lab, words: &str) -> Result<Value> {
 
 #[test]
 fn status_shows_replicas_and_says_what_a_gateway_waits_for() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let scope = lab.scope("status")?;
     scope.pod("client").label("exit", "gateway").start()?;
     let external = "external: {subnet: external, ips: [198.51.100.10]}";
@@ -70,7 +72,8 @@ fn status_shows_replicas_and_says_what_a_gateway_waits_for() -> Result<()> {
 
 #[test]
 fn status_names_a_lost_database_and_a_stopped_controller() -> Result<()> {
-    let (stage, lab) = (Stage::open()?, Lab::attach()?);
+    let _turn = turn::alone();
+    let (stage, lab) = (Stage::open()?, turn::lab()?);
     let outage = lab.outage("ovn-nb")?;
     assert!(until_problem(&lab, "cannot reach OVN")?["fix"].text().contains("postern preflight"));
     outage.now()?;
@@ -81,7 +84,8 @@ fn status_names_a_lost_database_and_a_stopped_controller() -> Result<()> {
 
 #[test]
 fn preflight_reads_the_chart_values_from_kube_ovns_controller() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let ran = postern(&lab, "preflight", "")?;
     assert!(ran.code == Some(1) && ran.err.contains("no Deployment kube-ovn-controller"), "{ran:?}");
 
@@ -120,6 +124,7 @@ fn preflight_reads_the_chart_values_from_kube_ovns_controller() -> Result<()> {
 
 #[test]
 fn preflight_notes_kube_ovns_webhook_and_who_can_attach_the_external_network() -> Result<()> {
+    let _turn = turn::sandbox();
     let sandbox = Sandbox::start()?;
     let server = &sandbox.server;
     server.apply(&lab::kube_ovn_definitions())?;

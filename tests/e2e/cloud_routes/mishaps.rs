@@ -10,9 +10,11 @@ use lab::{
 use serde_json::Value;
 
 use super::world::{World, add_routes, set_pairs};
+use crate::turn;
 
 #[test]
 fn a_refused_route_or_pair_is_explained_on_its_node_and_holds_up_no_other() -> Result<()> {
+    let _turn = turn::sandbox();
     let world = World::start("limits")?;
     // Neutron refuses the router's own address as a next hop, and with it the whole batch.
     world.node("a-bad", &["10.244.1.0/24"], &["192.0.2.1"])?;
@@ -54,6 +56,7 @@ fn a_refused_route_or_pair_is_explained_on_its_node_and_holds_up_no_other() -> R
 #[test]
 fn without_atomic_calls_a_second_writer_loses_nothing() -> Result<()> {
     const THEIRS: [&str; 2] = ["172.16.1.0/24 via 192.0.2.50", "172.16.2.0/24 via 192.0.2.50"];
+    let _turn = turn::sandbox();
     let world = World::start("rivals")?;
     world.tap.hide(&["extraroute-atomic"]);
     let port = world.machine("a", &["10.244.1.0/24"], &["192.0.2.11"])?;
@@ -87,6 +90,7 @@ fn without_atomic_calls_a_second_writer_loses_nothing() -> Result<()> {
 
 #[test]
 fn a_crash_between_route_and_pair_is_healed() -> Result<()> {
+    let _turn = turn::sandbox();
     let world = World::start("crash")?;
     let port = world.machine("a", &["10.244.1.0/24"], &["192.0.2.11"])?;
     let ((arrival, arrived), (death, dead)) = (mpsc::channel(), mpsc::channel::<()>());
@@ -112,6 +116,7 @@ fn a_crash_between_route_and_pair_is_healed() -> Result<()> {
 
 #[test]
 fn bad_settings_are_explained_a_rejected_token_is_renewed_and_no_secret_is_logged() -> Result<()> {
+    let _turn = turn::sandbox();
     let world = World::start("secrets")?;
     let good = world.project.cloud_conf();
     world.set_secret("cloud.conf", &good.replace("router-id", "routerid"))?;

@@ -5,10 +5,12 @@ use lab::{Json, Kind};
 use serde_json::json;
 
 use super::world::{World, add_routes, set_pairs};
+use crate::turn;
 
 #[test]
 fn a_node_is_added_readdressed_replaced_and_removed_in_both_families() -> Result<()> {
     const CIDRS: [&str; 2] = ["10.244.1.0/24", "fd00:244:0:1::/64"];
+    let _turn = turn::sandbox();
     let world = World::start("life")?;
     let _postern = world.serve(&[])?;
 
@@ -46,6 +48,7 @@ fn a_node_is_added_readdressed_replaced_and_removed_in_both_families() -> Result
 
 #[test]
 fn observe_writes_nothing_and_manage_touches_only_what_is_ours() -> Result<()> {
+    let _turn = turn::sandbox();
     // 3128, gardener-extension-provider-openstack#1219 and kubernikus#40: others share the router.
     const FOREIGN: [&str; 3] =
         ["10.0.0.0/8 via 192.0.2.50", "10.244.0.0/15 via 192.0.2.50", "10.245.1.0/24 via 192.0.2.50"];
@@ -88,6 +91,7 @@ fn observe_writes_nothing_and_manage_touches_only_what_is_ours() -> Result<()> {
 /// 2089
 #[test]
 fn twenty_new_nodes_share_a_few_route_calls() -> Result<()> {
+    let _turn = turn::quiet_sandbox();
     let world = World::start("twenty")?;
     // Neutron is slow to make ports, so two nodes share each. With the router's, they still fill more than a page.
     let addresses: Vec<_> = (10..30).map(|number| format!("192.0.2.{number}")).collect();
@@ -111,6 +115,7 @@ fn twenty_new_nodes_share_a_few_route_calls() -> Result<()> {
 
 #[test]
 fn a_route_needs_no_pair_without_port_security_or_without_the_extension() -> Result<()> {
+    let _turn = turn::sandbox();
     let world = World::start("pairless")?;
     let open = world.machine("open", &["10.244.1.0/24"], &["192.0.2.11"])?;
     let unguarded = json!({"port": {"port_security_enabled": false, "security_groups": []}});

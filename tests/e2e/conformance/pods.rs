@@ -4,16 +4,18 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use lab::{Json, Kind, Lab, Link, OUTSIDE_V4, OUTSIDE_V6, Undo, eventually, throughout};
+use lab::{Json, Kind, Link, OUTSIDE_V4, OUTSIDE_V6, Undo, eventually, throughout};
 use serde_json::json;
 
 use super::{has_row, until_cut_off};
+use crate::turn;
 
 const NETWORKS: &str = "k8s.v1.cni.cncf.io/networks";
 
 #[test]
 fn a_pod_leaves_by_its_node_and_is_counted() -> Result<()> {
-    let scope = Lab::attach()?.scope("exit")?;
+    let _turn = turn::shared();
+    let scope = turn::lab()?.scope("exit")?;
     let (pod, quiet) = (scope.pod("talks").node("node1").start()?, scope.pod("quiet").node("node1").start()?);
     let silence = quiet.leaks()?;
     for server in [OUTSIDE_V4, OUTSIDE_V6] {
@@ -27,7 +29,8 @@ fn a_pod_leaves_by_its_node_and_is_counted() -> Result<()> {
 
 #[test]
 fn an_attachment_gets_an_address_of_its_pool_and_reaches_the_outside_host() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let scope = lab.scope("attach")?;
     scope.apply(
         "{apiVersion: kubeovn.io/v1, kind: IPPool, metadata: {name: $NS},
@@ -50,7 +53,8 @@ fn an_attachment_gets_an_address_of_its_pool_and_reaches_the_outside_host() -> R
 
 #[test]
 fn an_ipv6_only_subnet_works_and_one_that_overlaps_is_not_validated() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let scope = lab.scope("subnets")?;
     scope.apply(
         "
@@ -69,7 +73,8 @@ fn an_ipv6_only_subnet_works_and_one_that_overlaps_is_not_validated() -> Result<
 
 #[test]
 fn a_virtual_machines_port_outlives_its_pod() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let scope = lab.scope("machine")?;
     let owners = scope.virtual_machine("vm")?;
     let launcher = |name: &str| scope.pod(name).with(|pod| pod["metadata"]["ownerReferences"] = owners.clone()).start();
@@ -83,7 +88,8 @@ fn a_virtual_machines_port_outlives_its_pod() -> Result<()> {
 
 #[test]
 fn pods_work_again_after_each_kind_of_fault() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let scope = lab.scope("faults")?;
     let pod = scope.pod("client").node("node3").start()?;
     let peer = scope.pod("peer").node("node1").start()?;
@@ -111,7 +117,8 @@ fn pods_work_again_after_each_kind_of_fault() -> Result<()> {
 
 #[test]
 fn a_subnet_without_nat_outgoing_keeps_its_pods_addresses() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let scope = lab.scope("no-nat")?;
     scope.apply("{apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {name: $NS}, spec: {cidrBlock: 10.92.0.0/24}}")?;
     let pod = scope.pod("client").subnet(&scope.name).start()?;
@@ -121,7 +128,8 @@ fn a_subnet_without_nat_outgoing_keeps_its_pods_addresses() -> Result<()> {
 
 #[test]
 fn a_port_has_kube_ovns_name_and_ids_before_its_pod_has_a_node() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let scope = lab.scope("port")?;
     scope.pod("gated").with(|pod| pod["spec"]["schedulingGates"] = json!([{"name": "lab.local/wait"}])).create()?;
     let pod = eventually("the pod has an address", || {
@@ -140,7 +148,8 @@ fn a_port_has_kube_ovns_name_and_ids_before_its_pod_has_a_node() -> Result<()> {
 
 #[test]
 fn no_address_comes_from_an_excluded_or_one_family_pool_and_one_in_use_waits_for_its_release() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let scope = lab.scope("refused")?;
     scope.apply(
         "

@@ -5,6 +5,7 @@ use lab::{DEFAULT_VPC, Json, Kind, Lab, NODES, OUTSIDE_V4, Undo, eventually};
 use serde_json::json;
 
 use super::{has_row, until_cut_off};
+use crate::turn;
 
 /// A node's IPv4 address on the switch that joins it to the default VPC.
 fn join_address(lab: &Lab, node: &str) -> Result<String> {
@@ -14,7 +15,8 @@ fn join_address(lab: &Lab, node: &str) -> Result<String> {
 
 #[test]
 fn ports_and_node_groups_have_the_names_that_matches_use() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     assert_eq!(lab.api().get(Kind::VPC, "", DEFAULT_VPC)?["status"]["router"], "ovn-cluster");
     assert!(has_row(&lab, "Logical_Router_Port", "name", "ovn-cluster-ovn-default")?);
     assert!(has_row(&lab, "Logical_Switch_Port", "name", "ovn-default-ovn-cluster")?);
@@ -28,7 +30,8 @@ fn ports_and_node_groups_have_the_names_that_matches_use() -> Result<()> {
 
 #[test]
 fn a_custom_vpc_has_no_way_out_and_sweeps_policies_that_are_not_a_gateways() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let scope = lab.scope("sweep")?;
     let vpc = scope.name.as_str();
     scope.apply(
@@ -66,7 +69,8 @@ fn a_custom_vpc_has_no_way_out_and_sweeps_policies_that_are_not_a_gateways() -> 
 
 #[test]
 fn a_reroute_and_a_drop_on_the_default_router_take_effect() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let scope = lab.scope("policy")?;
     let pod = scope.pod("client").node("node1").start()?;
     let matches = format!("ip4.src == {}", pod.address_like(OUTSIDE_V4)?);
@@ -84,7 +88,8 @@ fn a_reroute_and_a_drop_on_the_default_router_take_effect() -> Result<()> {
 
 #[test]
 fn the_north_gateway_annotation_reroutes_a_pod() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let scope = lab.scope("north")?;
     let pod =
         scope.pod("client").node("node1").annotation("ovn.kubernetes.io/north_gateway", &join_address(&lab, "node2")?);
@@ -93,7 +98,8 @@ fn the_north_gateway_annotation_reroutes_a_pod() -> Result<()> {
 
 #[test]
 fn the_bfd_port_follows_its_node_selector() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let _restorer = lab.bfd_port_restorer(DEFAULT_VPC);
     for node in ["node2", "node3"] {
         lab.move_bfd_port(DEFAULT_VPC, node)?;

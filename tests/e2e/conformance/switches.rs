@@ -1,14 +1,16 @@
 //! Switches: load balancers, network policies, private subnets, and other programs' rules.
 
 use anyhow::{Result, ensure};
-use lab::{DEFAULT_VPC, ECHO_PORT, Json, Kind, Lab, OUTSIDE_V4, Undo, eventually};
+use lab::{DEFAULT_VPC, ECHO_PORT, Json, Kind, OUTSIDE_V4, Undo, eventually};
 use serde_json::json;
 
 use super::until_cut_off;
+use crate::turn;
 
 #[test]
 fn a_services_address_is_rewritten_before_the_router() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let scope = lab.scope("balancer")?;
     scope.pod("server").label("app", "server").create()?;
     let (client, server) = (scope.pod("client").start()?, scope.running("server")?);
@@ -28,7 +30,8 @@ fn a_services_address_is_rewritten_before_the_router() -> Result<()> {
 
 #[test]
 fn network_policies_are_enforced_in_both_directions() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let scope = lab.scope("policies")?;
     ["server", "friend"].iter().try_for_each(|name| scope.pod(name).label("app", name).create())?;
     let (stranger, server, friend) =
@@ -49,7 +52,8 @@ fn network_policies_are_enforced_in_both_directions() -> Result<()> {
 
 #[test]
 fn a_private_subnet_reaches_only_what_it_allows() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let scope = lab.scope("private")?;
     scope.apply(
         "{apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {name: $NS},
@@ -63,7 +67,8 @@ fn a_private_subnet_reaches_only_what_it_allows() -> Result<()> {
 
 #[test]
 fn a_restart_rewrites_foreign_acls_of_tier_0_and_leaves_other_rules_alone() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let acl = |tier: u8| {
         format!(
             "-- --id=@t{tier} create ACL direction=to-lport priority=7 match=0 action=drop tier={tier} name=t{tier}"

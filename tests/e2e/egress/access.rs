@@ -16,6 +16,7 @@ use crate::failover::{
     wait::until,
 };
 use crate::resilience::controller;
+use crate::turn;
 
 /// The exits with which a few datagrams from this address arrive outside, whether or not an answer comes back.
 fn arrivals(net: &Net, from: IpAddr) -> BTreeSet<IpAddr> {
@@ -66,6 +67,7 @@ fn refused_packets(gateway: &Gateway, replica: &Replica) -> u64 {
 
 #[test]
 fn a_pod_that_is_no_source_cannot_send_through_a_replica() {
+    let _turn = turn::alone();
     let scene = Scene::new(30);
     let subnet = scene.subnet();
     let gateways = [("shared", "ovn-default"), ("apart", &subnet)].map(|(name, internal)| {
@@ -101,6 +103,7 @@ fn a_pod_that_is_no_source_cannot_send_through_a_replica() {
 
 #[test]
 fn a_sources_address_is_taken_only_from_its_own_port() {
+    let _turn = turn::shared();
     let scene = Scene::new(31);
     let whole = scene.subnet();
     let other =
@@ -129,8 +132,9 @@ fn a_sources_address_is_taken_only_from_its_own_port() {
         LAB.settle().unwrap();
         std::thread::scope(|threads| {
             for victim in &victims {
-                threads
-                    .spawn(|| assert_eq!(arrivals(&forger.net, *victim), [].into(), "a packet passed for {}", *victim));
+                threads.spawn(turn::inherit(|| {
+                    assert_eq!(arrivals(&forger.net, *victim), [].into(), "a packet passed for {}", *victim)
+                }));
             }
         });
     };
@@ -153,6 +157,7 @@ fn a_sources_address_is_taken_only_from_its_own_port() {
 
 #[test]
 fn a_custom_vpc_reaches_the_cluster_only_where_an_administrator_opens_it() {
+    let _turn = turn::alone();
     let scene = Scene::new(32);
     let (vpc, subnet) = scene.vpc();
     let gateway =

@@ -13,10 +13,12 @@ use crate::failover::{
     traffic::Repeating,
     wait::{throughout, until, until_some},
 };
+use crate::turn;
 
 #[test]
 fn the_next_pod_at_a_sources_address_connects_at_once_and_gets_none_of_its_packets() {
     const PORT: u16 = 5004;
+    let _turn = turn::alone();
     let (scene, tenant) = (Scene::new(33), Scene::new(34));
     let subnet = scene.subnet();
     let gateway = scene.gateway("main", json!({"internal": {"subnet": subnet}, "sources": [{"subnets": [subnet]}]}));
@@ -62,6 +64,7 @@ fn the_next_pod_at_a_sources_address_connects_at_once_and_gets_none_of_its_packe
 
 #[test]
 fn a_gateways_address_is_refused_to_other_pods_and_passes_to_its_successor() {
+    let _turn = turn::alone();
     let (scene, tenant) = (Scene::new(5), Scene::new(35));
     let pair = scene.external_ips(1).remove(0);
     let gateway = scene.gateway("main", json!({"external": {"ips": [pair]}, "sources": [scene.select("chosen")]}));

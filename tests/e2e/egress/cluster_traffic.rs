@@ -15,6 +15,7 @@ use crate::failover::{
     traffic::{Flow, Witness},
     wait::until,
 };
+use crate::turn;
 
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(10));
 
@@ -51,6 +52,7 @@ fn until_served_at_node_ports(service: &Value, pod: &Client, witness: &Witness) 
 
 #[test]
 fn pods_and_nodes_call_a_selected_pod_from_anywhere() {
+    let _turn = turn::shared();
     let scene = Scene::new(41);
     let apart = scene.subnet();
     let on = |node: &str| json!({"spec": {"nodeName": node}});
@@ -75,6 +77,7 @@ fn pods_and_nodes_call_a_selected_pod_from_anywhere() {
 
 #[test]
 fn replies_go_back_the_way_that_their_connection_came() {
+    let _turn = turn::shared();
     let scene = Scene::new(36);
     let unbalanced = json!({"cidrBlock": "10.136.8.0/24,fd00:fa:36:8::/112", "natOutgoing": true, "enableLb": false});
     let pods = [
@@ -116,6 +119,7 @@ fn replies_go_back_the_way_that_their_connection_came() {
 
 #[test]
 fn a_connection_that_ovn_has_forgotten_stays_on_the_gateway_when_the_server_speaks_first() {
+    let _turn = turn::alone();
     let scene = Scene::new(37);
     let gateway = scene.gateway("main", json!({"sources": [scene.select("chosen")]}));
     let replica = gateway.ready(1).remove(0);
@@ -156,6 +160,7 @@ fn a_connection_that_ovn_has_forgotten_stays_on_the_gateway_when_the_server_spea
 
 #[test]
 fn a_connection_that_comes_in_through_the_gateway_is_answered_through_it() {
+    let _turn = turn::shared();
     let scene = Scene::new(38);
     let subnet = scene.subnet();
     let pod = scene.client("server", &subnet);
@@ -177,6 +182,7 @@ fn a_connection_that_comes_in_through_the_gateway_is_answered_through_it() {
 
 #[test]
 fn the_api_server_is_never_captured_and_other_outside_endpoints_are() {
+    let _turn = turn::shared();
     let scene = Scene::new(39);
     let gateway = scene.gateway("main", json!({"sources": [scene.select("chosen")]}));
     let (client, allowed) = (scene.client("chosen", ""), exits(&gateway.ready(1)));
@@ -211,6 +217,7 @@ fn the_api_server_is_never_captured_and_other_outside_endpoints_are() {
 
 #[test]
 fn services_answer_at_their_outward_addresses_and_their_other_ports_stay_captured() {
+    let _turn = turn::alone();
     let scene = Scene::new(40);
     scene.launch("server", "", json!({}));
     let (client, server) = (scene.client("chosen", ""), scene.running("server"));

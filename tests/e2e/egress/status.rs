@@ -1,14 +1,16 @@
 //! Whatever keeps a gateway from being Ready is named in its status, and removing it is enough.
 
 use anyhow::Result;
-use lab::{BUSYBOX, Gateway, Json, Kind, Lab, OUTSIDE_V4};
+use lab::{BUSYBOX, Gateway, Json, Kind, OUTSIDE_V4};
 use serde_json::json;
 
 use super::{spec, until_carried};
+use crate::turn;
 
 #[test]
 fn a_missing_source_subnet_is_named_while_the_others_work() -> Result<()> {
-    let scope = Lab::attach()?.scope("sources")?;
+    let _turn = turn::shared();
+    let scope = turn::lab()?.scope("sources")?;
     let subnet = |name: &str, cidr: &str| {
         scope.apply(&format!(
             "{{apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {{name: {name}}}, spec: {{cidrBlock: {cidr}}}}}"
@@ -29,7 +31,8 @@ fn a_missing_source_subnet_is_named_while_the_others_work() -> Result<()> {
 
 #[test]
 fn a_pod_that_cannot_be_scheduled_is_named() -> Result<()> {
-    let scope = Lab::attach()?.scope("schedule")?;
+    let _turn = turn::shared();
+    let scope = turn::lab()?.scope("schedule")?;
     let gateway = scope.gateway("exit", &spec("workload: {nodeSelector: [{matchLabels: {rack: nowhere}}]}"))?;
     let condition = gateway.until_false("Ready", "didn't match Pod's node affinity")?;
     assert!(condition["message"].text().contains(gateway.pods()?[0].name()), "{condition}");
@@ -41,7 +44,8 @@ fn a_pod_that_cannot_be_scheduled_is_named() -> Result<()> {
 
 #[test]
 fn a_pod_that_cannot_start_is_named() -> Result<()> {
-    let scope = Lab::attach()?.scope("start")?;
+    let _turn = turn::shared();
+    let scope = turn::lab()?.scope("start")?;
     let gateway = scope.gateway("exit", &spec(&format!("workload: {{image: '{BUSYBOX}'}}")))?;
     let condition = gateway.until_false("Ready", "executable file not found")?;
     assert!(condition["message"].text().contains(gateway.pods()?[0].name()), "{condition}");
@@ -52,7 +56,8 @@ fn a_pod_that_cannot_start_is_named() -> Result<()> {
 
 #[test]
 fn what_forbids_creating_the_pods_is_named() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let scope = lab.scope("forbidden")?;
     lab.kubectl(&["label", "namespace", &scope.name, "pod-security.kubernetes.io/enforce=baseline"])?;
     let gateway = scope.gateway("exit", &spec(""))?;
@@ -64,7 +69,8 @@ fn what_forbids_creating_the_pods_is_named() -> Result<()> {
 
 #[test]
 fn a_foreign_deployment_of_the_same_name_is_reported_and_never_adopted() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let scope = lab.scope("foreign")?;
     let name = "exit-gateway";
     scope.kubectl(&["create", "deployment", name, "--replicas=0", "--image", BUSYBOX])?;
@@ -94,7 +100,8 @@ fn a_foreign_deployment_of_the_same_name_is_reported_and_never_adopted() -> Resu
 
 #[test]
 fn with_ovn_unreachable_admission_answers_and_the_status_says_why() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let scope = lab.scope("no-ovn")?;
     let pod = scope.pod("client").label("exit", "gateway").start()?;
     let outage = lab.outage("ovn-nb")?;
@@ -111,7 +118,8 @@ fn with_ovn_unreachable_admission_answers_and_the_status_says_why() -> Result<()
 
 #[test]
 fn a_private_subnet_that_drops_the_traffic_is_named() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let scope = lab.scope("private")?;
     scope.apply("{apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {name: $NS}, spec: {cidrBlock: 10.23.0.0/24, private: true}}")?;
     let pod = scope.pod("client").label("exit", "gateway").subnet(&scope.name).start()?;

@@ -6,16 +6,18 @@ use std::path::Path;
 use std::{env, fs};
 
 use anyhow::{Result, ensure};
-use lab::{ECHO_PORT, Json, Kind, Lab, NODES, OUTSIDE_V4, OUTSIDE_V6, Undo, eventually};
+use lab::{ECHO_PORT, Json, Kind, NODES, OUTSIDE_V4, OUTSIDE_V6, Undo, eventually};
 use serde_json::json;
 
 use super::{LABELLED, spec, until_carried};
+use crate::turn;
 
 const BOTH: [IpAddr; 2] = [OUTSIDE_V4, OUTSIDE_V6];
 
 #[test]
 fn a_kube_ovn_manifest_carries_packets_once_its_api_version_is_changed() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let scope = lab.scope("moved")?;
     let original = match env::var_os("POSTERN_UPSTREAM").filter(|folder| !folder.is_empty()) {
         Some(folder) => fs::read_to_string(Path::new(&folder).join("examples/kube-ovn-gateway-basic.yaml"))?,
@@ -33,7 +35,8 @@ fn a_kube_ovn_manifest_carries_packets_once_its_api_version_is_changed() -> Resu
 
 #[test]
 fn two_replicas_are_both_in_use() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let scope = lab.scope("replicas")?;
     let external = "external: {subnet: external, ips: [198.51.100.10, 198.51.100.11]}";
     let gateway = scope.gateway("exit", &format!("{{replicas: 2, {external}, {LABELLED}}}"))?;
@@ -61,7 +64,8 @@ fn two_replicas_are_both_in_use() -> Result<()> {
 
 #[test]
 fn a_source_without_snat_keeps_its_address() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let scope = lab.scope("plain")?;
     let (plain, translated) = (scope.pod("plain").start()?, scope.pod("translated").start()?);
     let (own, other) = (plain.address_like(OUTSIDE_V4)?, translated.address_like(OUTSIDE_V4)?);
@@ -74,7 +78,8 @@ fn a_source_without_snat_keeps_its_address() -> Result<()> {
 
 #[test]
 fn only_selected_pods_are_routed_as_their_labels_change() -> Result<()> {
-    let scope = Lab::attach()?.scope("labels")?;
+    let _turn = turn::shared();
+    let scope = turn::lab()?.scope("labels")?;
     let gateway = scope.gateway("exit", &spec(""))?;
     let (first, second) = (scope.pod("first").label("exit", "gateway").start()?, scope.pod("second").start()?);
     let routed_and_not = |routed: &lab::Pod, other: &lab::Pod| {
@@ -95,7 +100,8 @@ fn only_selected_pods_are_routed_as_their_labels_change() -> Result<()> {
 
 #[test]
 fn a_namespaces_label_selects_its_pods_and_lets_them_go() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let (scope, tenant) = (lab.scope("owner")?, lab.scope("tenant")?);
     let sources = "sources: [{pods: {namespaceSelector: {matchLabels: {exit: $NS}}}}]";
     let gateway = scope.gateway("exit", &format!("{{external: {{subnet: external}}, {sources}}}"))?;
@@ -110,7 +116,8 @@ fn a_namespaces_label_selects_its_pods_and_lets_them_go() -> Result<()> {
 
 #[test]
 fn a_gateway_takes_its_address_from_a_pool() -> Result<()> {
-    let scope = Lab::attach()?.scope("pool")?;
+    let _turn = turn::alone();
+    let scope = turn::lab()?.scope("pool")?;
     let gateway = scope.gateway("exit", &format!("{{external: {{subnet: external, ipPool: $NS}}, {LABELLED}}}"))?;
     gateway.until_false("Ready", &format!("IPPool {}", scope.name))?;
     scope.apply(
@@ -122,7 +129,8 @@ fn a_gateway_takes_its_address_from_a_pool() -> Result<()> {
 
 #[test]
 fn a_custom_vpc_gets_a_way_out_that_survives_kube_ovns_sweep() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let scope = lab.scope("vpc")?;
     let subnet = |name: &str, cidr: &str| {
         let spec = format!("{{vpc: $NS, cidrBlock: {cidr}}}");
@@ -155,7 +163,8 @@ fn a_custom_vpc_gets_a_way_out_that_survives_kube_ovns_sweep() -> Result<()> {
 
 #[test]
 fn traffic_to_pods_nodes_and_services_is_untouched() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let scope = lab.scope("inside")?;
     let client = scope.pod("client").label("exit", "gateway").node("node1").start()?;
     let server = scope.pod("server").label("app", "server").node("node2").start()?;
@@ -180,7 +189,8 @@ fn traffic_to_pods_nodes_and_services_is_untouched() -> Result<()> {
 
 #[test]
 fn deleting_a_gateway_leaves_nothing_and_restores_the_normal_exit() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let scope = lab.scope("delete")?;
     let gateway = scope.gateway("exit", &spec("bfd: {enabled: true}"))?;
     let pod = scope.pod("client").label("exit", "gateway").start()?;

@@ -3,14 +3,16 @@
 use anyhow::{Result, bail};
 use kube::api::PostParams;
 use kube::core::Request;
-use lab::{Kind, Lab, RELEASE, RELEASE_NAMESPACE};
+use lab::{Kind, RELEASE, RELEASE_NAMESPACE};
 use serde_json::json;
 
 use super::spec;
+use crate::turn;
 
 #[test]
 fn a_malformed_review_gets_a_clear_4xx_and_the_server_keeps_serving() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let containers = || -> Result<Vec<_>> {
         let pods = lab.api().list(Kind::POD, RELEASE_NAMESPACE, "")?;
         Ok(pods.iter().map(|pod| pod["status"]["containerStatuses"][0]["containerID"].clone()).collect())

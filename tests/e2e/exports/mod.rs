@@ -9,6 +9,7 @@ use lab::{Json, Kind, Postern, Run, eventually, throughout};
 use serde_json::{Value, json};
 
 use self::rig::{CONFIG, ENTRY, EXPORT, ISTIO, PROJECT, ROUTE, Rig, SLICE, SYSTEM, export, until_equal};
+use crate::turn;
 
 const A_WHILE: Duration = Duration::from_secs(1);
 const ROLE: Kind = Kind("rbac.authorization.k8s.io/v1", "roles");
@@ -27,6 +28,7 @@ fn writes_nothing(postern: &Postern, act: impl FnOnce() -> Result<()>) -> Result
 
 #[test]
 fn the_hub_follows_pods_aliases_and_the_slice() -> Result<()> {
+    let _turn = turn::sandbox();
     let rig = Rig::iperf()?;
     let postern = rig.serve("manage")?;
     let on_hub = || rig.on_hub()?.context("the hub lacks it");
@@ -107,6 +109,7 @@ fn the_hub_follows_pods_aliases_and_the_slice() -> Result<()> {
 
 #[test]
 fn ingress_objects_come_and_go_with_the_setting_and_the_export() -> Result<()> {
+    let _turn = turn::sandbox();
     let rig = Rig::bookinfo()?;
     rig.make_slice(true)?;
     rig.start_pod("p1")?;
@@ -174,6 +177,7 @@ fn ingress_objects_come_and_go_with_the_setting_and_the_export() -> Result<()> {
 
 #[test]
 fn while_the_hub_is_down_local_work_goes_on_and_deletion_waits() -> Result<()> {
+    let _turn = turn::sandbox();
     let mut rig = Rig::iperf()?;
     rig.worker.define(ISTIO)?;
     rig.make_slice(true)?;
@@ -223,6 +227,7 @@ fn while_the_hub_is_down_local_work_goes_on_and_deletion_waits() -> Result<()> {
 
 #[test]
 fn admission_refuses_what_cannot_work_and_warns_of_a_missing_slice() -> Result<()> {
+    let _turn = turn::sandbox();
     let worker = rig::worker()?;
     let _postern = worker.serve(&["modules.exports.mode=admit"])?;
     worker.api.create(Kind::NAMESPACE, "", &json!({"metadata": {"name": "eu-iperf"}}))?;
@@ -249,6 +254,7 @@ fn admission_refuses_what_cannot_work_and_warns_of_a_missing_slice() -> Result<(
 
 #[test]
 fn postern_check_judges_exports_together_and_skips_imports() -> Result<()> {
+    let _turn = turn::sandbox();
     let [a, b] = ["a", "b"].map(|name| export(name, "red", &json!({"aliases": ["api.example"]})));
     let import = json!({"apiVersion": EXPORT.0, "kind": "ServiceImport", "metadata": {"name": "c"}});
     let said = lab::check(&[], &[a, b, import])?;

@@ -10,6 +10,7 @@ use super::gateway::{Replica, exits, exits_without, patient_bfd};
 use super::scene::{Client, Scene};
 use super::traffic::{Flow, Held};
 use super::wait::{until, until_some};
+use crate::turn;
 
 /// Each source's exit, once every replica is in use and two surveys agree.
 #[track_caller]
@@ -29,7 +30,9 @@ fn spread(flow: &Flow) -> BTreeSet<IpAddr> {
     (0..24).filter_map(|_| flow.try_connect().ok()).map(|connection| connection.exit).collect()
 }
 
-pub fn scaling_moves_only_the_share_of_the_replica_that_comes_or_goes() {
+#[test]
+fn scaling_moves_only_the_share_of_the_replica_that_comes_or_goes() {
+    let _turn = turn::shared();
     let scene = Scene::new(6);
     let client = scene.client("fleet", &scene.subnet());
     let spec = json!({
@@ -64,7 +67,9 @@ pub fn scaling_moves_only_the_share_of_the_replica_that_comes_or_goes() {
     assert_eq!(Held::release_all(kept.map(|(held, _)| held).collect()), []);
 }
 
-pub fn every_kind_of_source_is_balanced_per_source_by_ecmp_or_locally() {
+#[test]
+fn every_kind_of_source_is_balanced_per_source_by_ecmp_or_locally() {
+    let _turn = turn::shared();
     let scene = Scene::new(7);
     let (by_name, by_cidr) = (scene.subnet(), "10.107.8.0/24,fd00:fa:7:8::/112");
     let other = scene.subnet_with("cidr", &json!({"cidrBlock": by_cidr}));

@@ -1,14 +1,26 @@
 //! The lab, for threads that fail by panicking.
 
-use std::sync::LazyLock;
+use std::ops::Deref;
 
 use anyhow::ensure;
 use lab::{Json, Kind, Lab, RELEASE, RELEASE_NAMESPACE, Undo, eventually};
 use serde_json::{Value, json};
 
 use super::wait::until;
+use crate::turn;
 
-pub static LAB: LazyLock<Lab> = LazyLock::new(|| Lab::attach().unwrap());
+/// The lab of the calling thread's turn.
+pub static LAB: CurrentLab = CurrentLab;
+
+pub struct CurrentLab;
+
+impl Deref for CurrentLab {
+    type Target = Lab;
+
+    fn deref(&self) -> &Lab {
+        turn::current().unwrap()
+    }
+}
 
 pub fn kubectl(arguments: &[&str]) -> String {
     LAB.kubectl(arguments).unwrap()

@@ -16,6 +16,7 @@ use super::gateway::{Gateway, Replica, exits, exits_without, patient_bfd};
 use super::scene::Scene;
 use super::traffic::{Flow, Held, Repeating};
 use super::wait::{until, until_some};
+use crate::turn;
 
 /// The sources whose own replica this is.
 fn sources_of<'a>(replica: &Replica, fleet: &'a [Flow], homes: &[IpAddr]) -> Vec<&'a Flow> {
@@ -27,7 +28,9 @@ fn staying_pods(gateway: &Gateway) -> Vec<String> {
     staying.map(|pod| pod["metadata"]["name"].as_str().unwrap().to_owned()).collect()
 }
 
-pub fn a_rolling_update_moves_one_replicas_sources_at_a_time() {
+#[test]
+fn a_rolling_update_moves_one_replicas_sources_at_a_time() {
+    let _turn = turn::shared();
     let scene = Scene::new(8);
     let client = scene.client("fleet", &scene.subnet());
     let spec = json!({
@@ -102,6 +105,7 @@ fn lossless(flow: &Flow) -> Repeating {
 
 #[test]
 fn a_node_drain_and_a_scale_down_lose_no_packet_and_the_budget_stops_a_second_eviction() {
+    let _turn = turn::alone();
     let scene = Scene::new(9);
     let client = scene.client("fleet", &scene.subnet());
     let spec =
@@ -139,6 +143,7 @@ fn a_node_drain_and_a_scale_down_lose_no_packet_and_the_budget_stops_a_second_ev
 
 #[test]
 fn a_replica_on_a_node_that_is_not_ready_is_no_next_hop() {
+    let _turn = turn::alone();
     let scene = Scene::new(10);
     let client = scene.client("fleet", &scene.subnet());
     let gateway = scene.gateway("main", json!({"replicas": 3, "sources": [{"cidrs": [scene.block(1)]}]}));

@@ -15,11 +15,12 @@ use super::cluster::{get, stop_controller};
 use super::gateway::{Gateway, Replica, exits, exits_without, fast_bfd, patient_bfd};
 use super::net::ip;
 use super::report::{median_ms, record};
+use super::rounds;
 use super::scene::Scene;
 use super::traffic::{Flow, Held};
 use super::wait::{throughout, until};
+use crate::turn;
 
-const ROUNDS: usize = 10;
 pub const UP: [Option<u64>; 2] = [Some(3); 2];
 
 #[derive(Clone, Copy)]
@@ -111,6 +112,7 @@ impl Trio {
 /// Each kind of fault has a gateway of its own, so that all three wait out OVN's slow report of a recovery together.
 #[test]
 fn a_failed_replicas_sources_move_and_no_other_connection_breaks() {
+    let _turn = turn::quiet();
     let scene = Scene::new(1);
     let client = scene.client("fleet", &scene.subnet());
     let faults = [Fault::InternalLink, Fault::ExternalLink, Fault::Kill];
@@ -126,7 +128,7 @@ fn a_failed_replicas_sources_move_and_no_other_connection_breaks() {
     let homes = trios.each_ref().map(|trio| settled(&trio.fleet, &trio.gateway.ready(3)));
 
     let (mut times, mut broken) = (faults.map(|_| Vec::new()), Vec::new());
-    for round in 0..ROUNDS {
+    for round in 0..rounds() {
         let rounds = [0, 1, 2].map(|kind| {
             let struck = trios[kind].strike(faults[kind], round);
             faults[kind].repair(&trios[kind].gateway, &struck.victim);
@@ -150,6 +152,7 @@ fn a_failed_replicas_sources_move_and_no_other_connection_breaks() {
 
 #[test]
 fn traffic_and_bfd_failover_go_on_without_the_controller_which_then_catches_up() {
+    let _turn = turn::quiet();
     let scene = Scene::new(2);
     let client = scene.client("chosen", &scene.subnet());
     let fleet = scene.fleet(&client, 1, 32);
@@ -183,6 +186,7 @@ fn traffic_and_bfd_failover_go_on_without_the_controller_which_then_catches_up()
 
 #[test]
 fn short_timers_do_not_flap_with_the_default_resources() {
+    let _turn = turn::quiet();
     let scene = Scene::new(3);
     let client = scene.client("fleet", &scene.subnet());
     let gateway = scene.gateway("main", json!({"bfd": fast_bfd(), "sources": [{"cidrs": [scene.block(1)]}]}));
@@ -217,7 +221,9 @@ fn until_advertised(replica: &Replica, sender: IpAddr, min_tx: u32, min_rx: u32,
     });
 }
 
-pub fn bfd_follows_edits_replicas_and_restarts() {
+#[test]
+fn bfd_follows_edits_replicas_and_restarts() {
+    let _turn = turn::shared();
     let scene = Scene::new(4);
     let gateway = scene.gateway("main", json!({"sources": [scene.select("chosen")]}));
     let client = scene.client("chosen", "");
@@ -260,7 +266,9 @@ pub fn bfd_follows_edits_replicas_and_restarts() {
     client.until_exit_in(&gateway.ready(1)[0].exits);
 }
 
-pub fn a_replica_without_an_external_interface_is_no_next_hop_and_the_status_says_why() {
+#[test]
+fn a_replica_without_an_external_interface_is_no_next_hop_and_the_status_says_why() {
+    let _turn = turn::shared();
     let scene = Scene::new(5);
     let gateway = scene.gateway("main", json!({"replicas": 2, "sources": [scene.select("chosen")]}));
     let client = scene.client("chosen", "");

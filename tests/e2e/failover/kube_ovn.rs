@@ -10,11 +10,12 @@ use super::balancing::settled;
 use super::cluster::{LAB, get, kubectl, until_controller_serves};
 use super::faults::UP;
 use super::gateway::{Gateway, Replica, exits, patient_bfd};
+use super::rounds;
 use super::scene::Scene;
 use super::traffic::{Flow, Held};
 use super::wait::{throughout, until};
+use crate::turn;
 
-const ROUNDS: usize = 10;
 const TABLES: [&str; 6] = ["Logical_Router_Policy", "Address_Set", "Port_Group", "BFD", "ACL", "QoS"];
 
 fn row_ids(gateway: &Gateway) -> BTreeSet<String> {
@@ -36,6 +37,7 @@ fn resetting_sessions(gateway: &Gateway, replicas: &[Replica], act: impl FnOnce(
 
 #[test]
 fn restarts_of_kube_ovn_moves_of_the_bfd_port_and_sweeps_break_no_connection_and_remove_no_row() {
+    let _turn = turn::alone();
     let scene = Scene::new(25);
     let (vpc, subnet) = scene.vpc();
     let elsewhere = Scene::new(26);
@@ -60,20 +62,20 @@ fn restarts_of_kube_ovn_moves_of_the_bfd_port_and_sweeps_break_no_connection_and
     let flows = fleets.iter().flatten().chain(clients.iter().flat_map(|client| client.iter()));
     let held = Held::new(flows.map(Flow::connect));
 
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds() {
         LAB.restart_kube_ovn().unwrap();
     }
     LAB.sweep().unwrap();
     let _restorer = LAB.bfd_port_restorer(DEFAULT_VPC);
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds() {
         std::thread::scope(|threads| {
             for (index, vpc) in [DEFAULT_VPC, &vpc].into_iter().enumerate() {
                 let (gateway, replicas) = (&gateways[index], &replicas[index]);
-                threads.spawn(move || {
+                threads.spawn(turn::inherit(move || {
                     let host = LAB.bfd_host(vpc).unwrap();
                     let next = NODES.iter().position(|node| node.name == host).map_or(0, |at| (at + 1) % NODES.len());
                     resetting_sessions(gateway, replicas, || LAB.move_bfd_port(vpc, NODES[next].name).unwrap());
-                });
+                }));
             }
         });
     }
@@ -87,6 +89,7 @@ fn restarts_of_kube_ovn_moves_of_the_bfd_port_and_sweeps_break_no_connection_and
 
 #[test]
 fn traffic_goes_on_when_every_kubelet_stops() {
+    let _turn = turn::alone();
     let scene = Scene::new(27);
     let client = scene.client("fleet", &scene.subnet());
     let spec = |block, bfd| json!({"replicas": 3, "bfd": bfd, "sources": [{"cidrs": [scene.block(block)]}]});

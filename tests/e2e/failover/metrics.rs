@@ -10,6 +10,7 @@ use socket2::Type;
 use super::gateway::{Replica, patient_bfd};
 use super::scene::Scene;
 use super::wait::until;
+use crate::turn;
 
 #[track_caller]
 fn grows(replica: &Replica, series: &str, by: u64, act: impl FnOnce()) {
@@ -18,9 +19,11 @@ fn grows(replica: &Replica, series: &str, by: u64, act: impl FnOnce()) {
     until(&format!("{series} has grown by {by}"), || replica.metric(series).unwrap() >= before + by);
 }
 
-pub fn metrics_show_traffic_connections_flaps_and_ports_running_out() {
+#[test]
+fn metrics_show_traffic_connections_flaps_and_ports_running_out() {
     /// A protocol without ports has room for one source for each destination.
     const EXPERIMENTAL: i32 = 253;
+    let _turn = turn::shared();
     let scene = Scene::new(19);
     let subnet = scene.subnet();
     let gateway = scene.gateway("main", json!({"bfd": patient_bfd(), "sources": [{"subnets": [subnet]}]}));

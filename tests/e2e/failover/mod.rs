@@ -43,7 +43,6 @@ mod metrics;
 mod networks;
 mod new_pods;
 mod sources;
-mod together;
 mod unavailable;
 
 pub mod cluster;
@@ -53,3 +52,10 @@ mod report;
 pub mod scene;
 pub mod traffic;
 pub mod wait;
+
+/// How often a test repeats a fault. Three rounds strike each replica, and each node, once.
+fn rounds() -> usize {
+    let Ok(text) = std::env::var("POSTERN_ROUNDS") else { return 10 };
+    let count = text.parse().ok().filter(|count| *count > 0);
+    count.unwrap_or_else(|| panic!("POSTERN_ROUNDS is {text:?}; set it to 1 or more"))
+}

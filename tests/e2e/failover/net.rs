@@ -10,6 +10,7 @@ use nix::unistd::Pid;
 use serde_json::Value;
 
 use super::cluster::LAB;
+use crate::turn;
 
 pub fn ip(address: &str) -> IpAddr {
     address.parse().unwrap()
@@ -25,7 +26,7 @@ impl Net {
 
     /// Sockets that `work` opens stay in the namespace.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        self.0.enter(|| Ok(work())).unwrap()
+        self.0.enter(turn::inherit(|| Ok(work()))).unwrap()
     }
 
     #[track_caller]
@@ -35,7 +36,7 @@ impl Net {
 
     #[track_caller]
     pub fn nft(&self, script: &str) {
-        self.0.enter(|| LAB.command("nft").args(["-f", "-"]).feed(script)).unwrap();
+        self.enter(|| LAB.command("nft").args(["-f", "-"]).feed(script)).unwrap();
     }
 
     pub fn link_with(&self, address: IpAddr) -> String {

@@ -12,6 +12,7 @@ use super::net::ip;
 use super::scene::{Scene, gateway_manifest};
 use super::traffic::{Flow, Held};
 use super::wait::until;
+use crate::turn;
 
 /// A second external subnet on the same wire as `external`. The outside host is its gateway.
 fn external_subnet(scene: &Scene, network: &str, gateway: &str) -> (String, Undo) {
@@ -25,7 +26,9 @@ fn external_subnet(scene: &Scene, network: &str, gateway: &str) -> (String, Undo
     (subnet, outside_address(&format!("{gateway}/{length}"), "external"))
 }
 
-pub fn a_family_that_the_external_subnet_lacks_follows_when_unavailable() {
+#[test]
+fn a_family_that_the_external_subnet_lacks_follows_when_unavailable() {
+    let _turn = turn::shared();
     let scene = Scene::new(20);
     let (external, _gateway) = external_subnet(&scene, "198.18.20.0/24", "198.18.20.1");
     let pods = scene.subnet();
@@ -46,7 +49,9 @@ pub fn a_family_that_the_external_subnet_lacks_follows_when_unavailable() {
     assert_eq!([client[0].connect().exit], allowed[..]);
 }
 
-pub fn an_ipv6_only_gateway_forwards_and_fails_over() {
+#[test]
+fn an_ipv6_only_gateway_forwards_and_fails_over() {
+    let _turn = turn::shared();
     let scene = Scene::new(21);
     let (external, _gateway) = external_subnet(&scene, "2001:db8:21::/112", "2001:db8:21::1");
     let internal = scene.subnet_with("pods", &json!({"cidrBlock": "fd00:fa:21::/112"}));
@@ -68,7 +73,9 @@ pub fn an_ipv6_only_gateway_forwards_and_fails_over() {
     assert_eq!(client[0].connect().exit, spare[0].exit());
 }
 
-pub fn a_gateway_waits_for_its_vpc_subnet_and_pool_and_routes_only_that_vpcs_pods() {
+#[test]
+fn a_gateway_waits_for_its_vpc_subnet_and_pool_and_routes_only_that_vpcs_pods() {
+    let _turn = turn::shared();
     let scene = Scene::new(22);
     let [vpc, subnet, pool] = ["vpc", "pods", "pool"].map(|suffix| format!("{}-{suffix}", scene.name));
     let spec = json!({
@@ -99,7 +106,9 @@ pub fn a_gateway_waits_for_its_vpc_subnet_and_pool_and_routes_only_that_vpcs_pod
     assert_eq!(nbctl(&["lr-route-list", &router]), static_routes);
 }
 
-pub fn bfd_moves_a_custom_vpcs_sources_in_both_families_and_no_other_connection_breaks() {
+#[test]
+fn bfd_moves_a_custom_vpcs_sources_in_both_families_and_no_other_connection_breaks() {
+    let _turn = turn::shared();
     let scene = Scene::new(23);
     let (vpc, subnet) = scene.vpc();
     let spec = json!({
@@ -129,7 +138,9 @@ pub fn bfd_moves_a_custom_vpcs_sources_in_both_families_and_no_other_connection_
 }
 
 /// Where kube-ovn is a secondary CNI, every pod's port is of this kind.
-pub fn a_pod_is_selected_by_its_port_on_an_attachment() {
+#[test]
+fn a_pod_is_selected_by_its_port_on_an_attachment() {
+    let _turn = turn::shared();
     let scene = Scene::new(24);
     let (vpc, internal) = scene.vpc();
     let provider = format!("second.{}.ovn", scene.name);

@@ -12,6 +12,7 @@ use super::report::record;
 use super::scene::{Scene, running_script};
 use super::traffic::Witness;
 use super::wait::{throughout, until};
+use crate::turn;
 
 const STARTING_AT_ONCE: usize = 20;
 
@@ -32,6 +33,7 @@ fn leaks(scene: &Scene, app: &str, subnet: &str, count: usize, allowed: &[IpAddr
 
 #[test]
 fn pods_that_connect_as_their_first_act_are_seen_with_a_gateway_address() {
+    let _turn = turn::quiet();
     let scene = Scene::new(13);
     let subnet = scene.subnet();
     let sources = json!([scene.select("selected"), {"subnets": [subnet]}]);
@@ -48,7 +50,9 @@ fn pods_that_connect_as_their_first_act_are_seen_with_a_gateway_address() {
     gateway.kubectl(&["delete", "--raw", &format!("/api/v1/namespaces/{}/pods?labelSelector=app", scene.name)]);
 }
 
-pub fn a_terminating_pod_and_a_virtual_machine_use_the_gateway() {
+#[test]
+fn a_terminating_pod_and_a_virtual_machine_use_the_gateway() {
+    let _turn = turn::shared();
     let scene = Scene::new(14);
     let gateway = scene.gateway("main", json!({"sources": [scene.select("leaving"), scene.select("launcher")]}));
     // As process 1 with no handler, this ignores SIGTERM and lives out its grace period.

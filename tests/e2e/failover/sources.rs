@@ -10,8 +10,11 @@ use super::net::ip;
 use super::scene::{Scene, gateway_manifest};
 use super::traffic::{Flow, Held, Witness};
 use super::wait::until;
+use crate::turn;
 
-pub fn sources_come_and_go_without_a_restart_or_a_broken_connection() {
+#[test]
+fn sources_come_and_go_without_a_restart_or_a_broken_connection() {
+    let _turn = turn::shared();
     let scene = Scene::new(15);
     let steady = json!({"subnets": [scene.subnet()]});
     let gateway = scene.gateway("main", json!({"replicas": 2, "sources": [steady]}));
@@ -61,7 +64,9 @@ fn assert_every_set_exists(gateway: &Gateway) {
     }
 }
 
-pub fn selectors_follow_pods_and_namespaces_and_removed_rows_come_back() {
+#[test]
+fn selectors_follow_pods_and_namespaces_and_removed_rows_come_back() {
+    let _turn = turn::shared();
     let scene = Scene::new(16);
     let mark = json!({"matchLabels": {"failover-16": "chosen"}});
     let sources = json!([{"pods": {"podSelector": mark}}, {"pods": {"namespaceSelector": mark}}]);
@@ -104,7 +109,9 @@ pub fn selectors_follow_pods_and_namespaces_and_removed_rows_come_back() {
     client.until_exit_in(&by_node);
 }
 
-pub fn destinations_and_precedence_pick_one_gateway_for_each_packet() {
+#[test]
+fn destinations_and_precedence_pick_one_gateway_for_each_packet() {
+    let _turn = turn::shared();
     let scene = Scene::new(17);
     let [partner, excluded] =
         [["203.0.113.70", "2001:db8:2::70"], ["203.0.113.90", "2001:db8:2::90"]].map(|pair| pair.map(ip));
@@ -151,7 +158,9 @@ pub fn destinations_and_precedence_pick_one_gateway_for_each_packet() {
     assert!(far.exits().iter().all(|exit| !by_node.contains(exit)), "seen as {:?}", far.exits());
 }
 
-pub fn too_few_addresses_and_a_new_prefix_are_refused() {
+#[test]
+fn too_few_addresses_and_a_new_prefix_are_refused() {
+    let _turn = turn::shared();
     let scene = Scene::new(18);
     let spec = json!({"replicas": 2, "external": {"ips": scene.external_ips(1)}, "sources": [scene.select("chosen")]});
     let refusal = scene.scope.refusal(&gateway_manifest("main", spec)).unwrap();

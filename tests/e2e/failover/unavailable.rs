@@ -11,6 +11,7 @@ use super::gateway::{Gateway, patient_bfd};
 use super::scene::{Client, Scene};
 use super::traffic::{Flow, Repeating, Witness};
 use super::wait::{throughout, until};
+use crate::turn;
 
 /// One value of `whenUnavailable`, with or without BFD, and the pod that it governs.
 struct Case {
@@ -51,12 +52,14 @@ impl Case {
 /// Runs a step for all cases at once.
 fn each<T: Send>(cases: &[Case], step: impl Fn(&Case) -> T + Sync) -> Vec<T> {
     std::thread::scope(|scope| {
-        let running: Vec<_> = cases.iter().map(|case| scope.spawn(|| step(case))).collect();
+        let running: Vec<_> = cases.iter().map(|case| scope.spawn(turn::inherit(|| step(case)))).collect();
         running.into_iter().map(|thread| thread.join().unwrap()).collect()
     })
 }
 
-pub fn without_a_replica_traffic_follows_when_unavailable_and_service_returns_unaided() {
+#[test]
+fn without_a_replica_traffic_follows_when_unavailable_and_service_returns_unaided() {
+    let _turn = turn::shared();
     let scene = Scene::new(11);
     // Gateway pods have a node to run on only while the nodes wear this label.
     let label = |change| LAB.kubectl(&["label", "nodes", "--all", "--overwrite", change]).map(drop);
@@ -127,8 +130,10 @@ pub fn without_a_replica_traffic_follows_when_unavailable_and_service_returns_un
     }
 }
 
-pub fn a_new_gateway_cuts_nobody_off_before_its_bfd_is_up_and_zero_replicas_stay_zero() {
+#[test]
+fn a_new_gateway_cuts_nobody_off_before_its_bfd_is_up_and_zero_replicas_stay_zero() {
     const INTERNAL: [&str; 2] = ["10.16.250.12", "fd00:10:16::fa0c"];
+    let _turn = turn::shared();
     let scene = Scene::new(12);
     let client = scene.client("chosen", "");
     let bfd = format!("udp.dst == 3784 && (ip4.src == {} || ip6.src == {})", INTERNAL[0], INTERNAL[1]);

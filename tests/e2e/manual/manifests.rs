@@ -11,6 +11,7 @@ use super::{
     pages::{self, Block},
 };
 use crate::egress::until_carried;
+use crate::turn;
 
 /// A gateway of the examples, and a pod that it must carry: its namespace's, with `app=api` and this address.
 const CARRIED: [(&str, &str, Option<&str>); 5] = [
@@ -47,7 +48,8 @@ fn label_edge_nodes(lab: &Lab) -> Result<Undo> {
 
 #[test]
 fn the_api_server_accepts_every_manifest_and_the_examples_carry_traffic_together() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let _edge = label_edge_nodes(&lab)?;
     let _exports = lab.define(&["serviceexports.networking.kubeslice.io"])?;
     let examples = pages::examples()?;

@@ -1,7 +1,7 @@
 //! The commands of `docs/migration.md`. `cli::migration` makes the same hand-over under traffic.
 
 use anyhow::{Context, Result, ensure};
-use lab::{Json, Kind, Lab, OUTSIDE_V4, Undo, eventually};
+use lab::{Json, Kind, OUTSIDE_V4, Undo, eventually};
 
 use super::{
     assert_says,
@@ -9,12 +9,14 @@ use super::{
     pages::{self, substituted},
     terminal::Terminal,
 };
+use crate::turn;
 
 const PAGE: &str = "docs/migration.md";
 
 #[test]
 fn the_canary_shows_what_its_table_promises() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let scope = lab.reserve("canary")?;
     let owner = lab.clone();
     // `sleep` ignores the signal, and would hold the namespace for its whole grace period.
@@ -59,7 +61,8 @@ fn the_canary_shows_what_its_table_promises() -> Result<()> {
 /// kube-ovn's gateway has no pods here, so its addresses are free from the start.
 #[test]
 fn a_gateway_of_kube_ovn_is_converted_and_handed_over() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let scope = lab.scope("manual")?;
     let mut terminal = Terminal::open(&lab, Use::HandOver, &scope.name)?;
     let renamed = [("{name: legacy, namespace: legacy}", "{name: exit}")];

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use lab::{Kind, Lab, OUTSIDE_V4, RELEASE, RELEASE_NAMESPACE, eventually};
 
 use super::{assert_says, has_rows, ledger::Use, manifest_of, terminal::Terminal, unpauser};
-use crate::{egress::until_carried, resilience::controller};
+use crate::{egress::until_carried, resilience::controller, turn};
 
 const WEBHOOKS: Kind = Kind("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations");
 
@@ -21,7 +21,8 @@ fn branches(drawing: &str) -> Vec<&str> {
 
 #[test]
 fn a_gateway_is_read_paused_and_cleaned_up_while_the_ca_is_replaced() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let scope = lab.scope("manual")?;
     let mut terminal = Terminal::open(&lab, Use::Operations, &scope.name)?;
     let served = certificates_served(&lab)?;

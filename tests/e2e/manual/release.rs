@@ -1,10 +1,11 @@
 //! The lab's release is removed, and installed again, by the commands of `docs/install.md`.
 
 use anyhow::{Context, Result};
-use lab::{Gateway, Json, Kind, Lab, NORTHBOUND, RELEASE_NAMESPACE, Scope, Undo, eventually};
+use lab::{Gateway, Json, Kind, NORTHBOUND, RELEASE_NAMESPACE, Scope, Undo, eventually};
 use serde_json::json;
 
 use super::{assert_says, has_rows, ledger::Use, terminal::Terminal, unpauser};
+use crate::turn;
 
 const PAGE: &str = "install.md";
 const CRD: &str = "vpcegressgateways.postern.dev";
@@ -20,7 +21,8 @@ fn idle_gateway(scope: &Scope) -> Result<Gateway> {
 
 #[test]
 fn postern_is_uninstalled_installed_and_upgraded() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     lab.require_none(Kind::GATEWAY)?;
     let scope = lab.scope("manual")?;
     let mut terminal = Terminal::open(&lab, Use::Release, &scope.name)?;

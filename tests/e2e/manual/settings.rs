@@ -11,6 +11,7 @@ use super::{
     pages::CHECKOUT,
     terminal::Terminal,
 };
+use crate::turn;
 
 fn remover(lab: &Lab, kind: Kind, namespace: &'static str, name: &'static str) -> Undo {
     let lab = lab.clone();
@@ -19,6 +20,7 @@ fn remover(lab: &Lab, kind: Kind, namespace: &'static str, name: &'static str) -
 
 #[test]
 fn the_chart_takes_the_values_that_the_pages_show() -> Result<()> {
+    let _turn = turn::sandbox();
     let render = |values: &str| {
         let mut helm = lab::tool("helm");
         helm.args(["template", RELEASE, "charts/postern", "--set=modules.egress.mode=admit", "--values=-"]);
@@ -34,7 +36,8 @@ fn the_chart_takes_the_values_that_the_pages_show() -> Result<()> {
 /// The lab's stand-in has no Deployment and no certificate, so the test makes those of kube-ovn.
 #[test]
 fn preflight_gives_values_and_ovns_certificate_is_copied() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let mut terminal = Terminal::open(&lab, Use::Preparation, "shop")?;
     let _made = [
         remover(&lab, Kind::DEPLOYMENT, "kube-system", "kube-ovn-controller"),
@@ -70,7 +73,8 @@ spec:
 /// What would change the release or a node is a dry run. The suite `modules` runs the modules themselves.
 #[test]
 fn the_modules_commands_are_accepted() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let scope = lab.scope("manual")?;
     let mut terminal = Terminal::open(&lab, Use::Modules, &scope.name)?;
     let _antrea = lab.define(&["gateways.multicluster.crd.antrea.io"])?;

@@ -13,7 +13,7 @@ use self::{
     losses::{ESSENTIAL, Loss, OPTIONAL},
     probes::{ALL, Module, Probes},
 };
-use crate::{cli::status::until_problem, resilience::controller};
+use crate::{cli::status::until_problem, resilience::controller, turn};
 
 /// Postern's two pods, in a form that changes if one restarts or is unready for a moment.
 fn pods(lab: &Lab) -> Result<Vec<Value>> {
@@ -53,7 +53,8 @@ fn survive(lab: &Lab, probes: &mut Probes, losses: &[&Loss], taken: Undo) -> Res
 /// One test, because starting the cloud takes longer than any of its steps.
 #[test]
 fn each_module_works_while_another_lacks_its_backend_or_crd_and_resumes_unaided() -> Result<()> {
-    let (lab, began) = (Lab::attach()?, Instant::now());
+    let _turn = turn::alone();
+    let (lab, began) = (turn::lab()?, Instant::now());
     let modules = lab.all_modules()?;
     let (mut probes, before) = (Probes::new(&lab)?, pods(&lab)?);
     probes.ask(&ALL)?;
@@ -83,7 +84,8 @@ fn each_module_works_while_another_lacks_its_backend_or_crd_and_resumes_unaided(
 
 #[test]
 fn the_process_is_not_root_has_no_capabilities_and_cannot_write_its_root() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::shared();
+    let lab = turn::lab()?;
     let pid = controller::process(&lab, &controller::leader(&lab, "")?)?;
     let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
     for line in ["Uid:\t65532\t65532\t65532\t65532", "CapBnd:\t0000000000000000", "NoNewPrivs:\t1"] {

@@ -5,6 +5,7 @@ use lab::{Lab, Run, eventually, tool};
 use serde_json::{Value, json};
 
 use super::stage::{Stage, network, plain};
+use crate::turn;
 
 fn until_refused(stage: &Stage, namespace: &str, object: &Value, reasons: &[&str]) -> Result<()> {
     eventually(&format!("{object} is refused for {reasons:?}"), || {
@@ -15,6 +16,7 @@ fn until_refused(stage: &Stage, namespace: &str, object: &Value, reasons: &[&str
 
 #[test]
 fn apply_refuses_what_would_break_and_fills_in_the_gateway() -> Result<()> {
+    let _turn = turn::sandbox();
     let stage = Stage::new()?;
     let postern = stage.serve("admit", &[])?;
     let mut blue = plain("blue", "10.5.0.0/24");
@@ -47,6 +49,7 @@ fn apply_refuses_what_would_break_and_fills_in_the_gateway() -> Result<()> {
 
 #[test]
 fn the_command_line_checks_and_plans_without_a_cluster() -> Result<()> {
+    let _turn = turn::sandbox();
     let (manifests, [first, _]) = super::examples()?;
     let planned = tool(Lab::postern()).args(["plan", "-"]).feed(&manifests)?;
     for text in [&format!("Logical_Switch {first}"), &format!("Logical_Router_Port rtos-{first}"), "172.30.11.1/24"] {

@@ -10,6 +10,7 @@ use super::{
     stage::{ROUTER, Stage, network, plain},
     until_all_created,
 };
+use crate::turn;
 
 const SWITCH: &str = "Logical_Switch";
 const PEER: &str = "Logical_Switch_Port";
@@ -17,6 +18,7 @@ const PORT: &str = "Logical_Router_Port";
 
 #[test]
 fn networks_are_created_edited_repaired_and_then_left_alone() -> Result<()> {
+    let _turn = turn::sandbox();
     let stage = Stage::new()?;
     let _northd = stage.northd()?;
     let postern = stage.serve("manage", &[])?;
@@ -152,6 +154,7 @@ fn a_second_pass_writes_nothing(stage: &Stage, first: Postern) -> Result<()> {
 
 #[test]
 fn a_deletion_waits_for_ports_and_for_ovn_unless_it_is_forced() -> Result<()> {
+    let _turn = turn::sandbox();
     let mut stage = Stage::new()?;
     let _postern = stage.serve("manage", &["modules.networks.router=edge"])?;
     for (name, third) in ["busy", "forced", "patient", "hasty", "steady"].into_iter().zip(1..) {

@@ -8,6 +8,7 @@ use lab::{Json, Kind, Lab, Pod, RELEASE, RELEASE_NAMESPACE, Undo, eventually};
 use serde_json::json;
 
 use super::{NETWORK, examples, until_all_created};
+use crate::turn;
 
 /// Turns the module on, unless `MODULES=all` has.
 fn turn_on(lab: &Lab) -> Result<Option<Undo>> {
@@ -45,7 +46,8 @@ fn attach(lab: &Lab, pod: &Pod, switch: &str, interface: &str, others: &str) -> 
 
 #[test]
 fn pods_on_two_networks_and_two_nodes_reach_each_other_through_the_router() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let _module = turn_on(&lab)?;
     let scope = lab.scope("networks")?;
     let (manifests, names) = examples()?;

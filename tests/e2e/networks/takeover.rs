@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::stage::{ROUTER, Stage, network, plain};
+use crate::turn;
 
 const MAC: &str = "00:00:00:12:34:56";
 
@@ -61,6 +62,7 @@ fn misfits(stage: &Stage) -> Result<[(&'static str, &'static str, &'static str);
 
 #[test]
 fn observing_writes_nothing_and_managing_adopts_only_what_matches() -> Result<()> {
+    let _turn = turn::sandbox();
     let stage = Stage::new()?;
     stage.ovn.nbctl(&format!(
         "lr-add {ROUTER} -- lrp-add {ROUTER} uplink {MAC} 10.7.7.1/24 -- ls-add ovn4nfv-join \

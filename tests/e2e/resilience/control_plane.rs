@@ -8,9 +8,11 @@ use serde_json::json;
 
 use super::{Scene, controller};
 use crate::egress::until_carried;
+use crate::turn;
 
 #[test]
 fn the_standby_takes_over_from_a_killed_leader_and_writes_nothing() -> Result<()> {
+    let _turn = turn::alone();
     let mut scene = Scene::new("killed")?;
     let lab = &scene.lab.clone();
     scene.gateway.until("counts its pod", |object| object["status"]["selectedPods"] == 1)?;
@@ -38,6 +40,7 @@ fn the_standby_takes_over_from_a_killed_leader_and_writes_nothing() -> Result<()
 
 #[test]
 fn a_leader_that_was_paused_past_its_lease_writes_nothing_when_it_resumes() -> Result<()> {
+    let _turn = turn::alone();
     let scene = Scene::new("paused")?;
     let lab = &scene.lab;
     let deposed = controller::leader(lab, "")?;
@@ -61,6 +64,7 @@ fn a_leader_that_was_paused_past_its_lease_writes_nothing_when_it_resumes() -> R
 
 #[test]
 fn the_api_server_restarts() -> Result<()> {
+    let _turn = turn::alone();
     let mut scene = Scene::new("restart")?;
     let outage = scene.lab.outage("apiserver")?;
     scene.holds()?;
@@ -70,6 +74,7 @@ fn the_api_server_restarts() -> Result<()> {
 
 #[test]
 fn a_watch_that_must_relist_finds_what_changed_and_what_vanished() -> Result<()> {
+    let _turn = turn::alone();
     let scene = Scene::new("relist")?;
     let (lab, doomed) = (&scene.lab, scene.doomed("doomed")?);
     let pods = controller::pods(lab)?;
@@ -93,6 +98,7 @@ fn a_watch_that_must_relist_finds_what_changed_and_what_vanished() -> Result<()>
 
 #[test]
 fn gateways_deleted_while_postern_is_down_are_cleaned_up_when_it_returns() -> Result<()> {
+    let _turn = turn::alone();
     let mut scene = Scene::new("down")?;
     let (held, forced) = (scene.doomed("held")?, scene.doomed("forced")?);
     let down = controller::configure(&scene.lab, &["replicas=0"])?;

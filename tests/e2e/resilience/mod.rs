@@ -7,10 +7,11 @@ mod ovn;
 mod raft;
 
 use anyhow::{Result, ensure};
-use lab::{Connection, Gateway, Json, Lab, Leaks, Net, OUTSIDE_V4, Pod, Scope, Undo, eventually};
+use lab::{Connection, Gateway, Json, Kind, Lab, Leaks, Net, OUTSIDE_V4, Pod, Scope, Undo, eventually};
 use serde_json::Value;
 
 use crate::egress::{spec, until_carried};
+use crate::turn;
 
 const TABLES: [&str; 6] = ["Logical_Router_Policy", "Address_Set", "Port_Group", "BFD", "ACL", "QoS"];
 
@@ -32,7 +33,7 @@ struct Scene {
 
 impl Scene {
     fn new(name: &str) -> Result<Self> {
-        let lab = Lab::attach()?;
+        let lab = turn::lab()?;
         let scope = lab.scope(name)?;
         scope.pod("spare").create()?;
         let gateway = scope.gateway("exit", &spec("replicas: 2"))?;
@@ -43,6 +44,7 @@ impl Scene {
         let foreign = add_foreign_rows(&lab, &gateway)?;
         let net = client.net()?;
         let (connection, leaks) = (net.connect(OUTSIDE_V4)?, client.leaks()?);
+        until_earlier_tests_are_gone(&lab)?;
         let [ours, theirs] = rows(&lab)?;
         Ok(Self { lab, gateway, client, spare, net, connection, leaks, ours, theirs, _foreign: foreign, scope })
     }
@@ -88,6 +90,16 @@ impl Scene {
         ensure!(!gateway.rows("Logical_Router_Policy")?.is_empty());
         Ok(gateway)
     }
+}
+
+/// Their network policies and virtual machines have rows, which go only with the namespace.
+fn until_earlier_tests_are_gone(lab: &Lab) -> Result<()> {
+    eventually("no namespace is terminating", || {
+        for namespace in lab.api().list(Kind::NAMESPACE, "", "")? {
+            ensure!(namespace["status"]["phase"] == "Active", "{} is {}", namespace.name(), namespace["status"]);
+        }
+        Ok(())
+    })
 }
 
 /// Rows as kube-ovn writes them for a gateway of its own with the same name as ours.

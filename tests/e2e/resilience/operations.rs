@@ -6,9 +6,11 @@ use serde_json::{Value, json};
 
 use super::{Scene, controller};
 use crate::egress::until_carried;
+use crate::turn;
 
 #[test]
 fn a_helm_upgrade_replaces_the_controller_and_restarts_no_gateway_pod() -> Result<()> {
+    let _turn = turn::alone();
     let scene = Scene::new("upgrade")?;
     let gateway_pods = || -> Result<Vec<Value>> {
         let state = |pod: &Value| json!([pod["metadata"]["uid"], pod["status"]["containerStatuses"][0]["containerID"]]);
@@ -25,6 +27,7 @@ fn a_helm_upgrade_replaces_the_controller_and_restarts_no_gateway_pod() -> Resul
 
 #[test]
 fn observe_mode_says_what_it_would_change_and_writes_nothing() -> Result<()> {
+    let _turn = turn::alone();
     let scene = Scene::new("observe")?;
     let lab = &scene.lab;
     let observing = controller::configure(lab, &["modules.egress.mode=observe"])?;
@@ -54,6 +57,7 @@ pub fn pause(lab: &Lab, gateway: &Gateway) -> Result<Undo> {
 
 #[test]
 fn cleanup_restores_the_normal_exit_of_a_paused_gateway_and_unpausing_takes_it_back() -> Result<()> {
+    let _turn = turn::alone();
     let mut scene = Scene::new("cleanup")?;
     let (lab, gateway) = (&scene.lab.clone(), &scene.gateway.clone());
     let other = scene.doomed("other")?;
@@ -89,7 +93,8 @@ fn cleanup_restores_the_normal_exit_of_a_paused_gateway_and_unpausing_takes_it_b
 
 #[test]
 fn applying_a_gateway_of_either_version_again_changes_nothing() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let scope = lab.scope("reapply")?;
     for (version, spec) in [
         ("v1", "{replicas: 0, externalSubnet: external, policies: [{snat: true, ipBlocks: [10.255.0.0/24]}]}"),

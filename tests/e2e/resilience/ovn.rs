@@ -1,14 +1,16 @@
 //! Faults of OVN, and of those who share it.
 
 use anyhow::{Result, ensure};
-use lab::{Json, Kind, Lab, OUTSIDE_V4, Undo, eventually};
+use lab::{Json, Kind, OUTSIDE_V4, Undo, eventually};
 use serde_json::json;
 
 use super::{Scene, controller, operations::pause, raft::Raft};
 use crate::egress::until_carried;
+use crate::turn;
 
 #[test]
 fn a_gateway_deleted_while_ovn_is_down_waits_and_says_why() -> Result<()> {
+    let _turn = turn::alone();
     let mut scene = Scene::new("ovn-down")?;
     let doomed = scene.doomed("doomed")?;
     let outage = scene.lab.outage("ovn-nb")?;
@@ -22,6 +24,7 @@ fn a_gateway_deleted_while_ovn_is_down_waits_and_says_why() -> Result<()> {
 
 #[test]
 fn the_leader_of_ovns_cluster_is_killed_and_then_an_older_database_is_restored() -> Result<()> {
+    let _turn = turn::alone();
     let mut scene = Scene::new("raft")?;
     let mut raft = Raft::take_over(&scene.lab)?;
     let endpoints = format!("ovn.northbound={}", raft.endpoints().replace(',', "\\,"));
@@ -47,6 +50,7 @@ fn the_leader_of_ovns_cluster_is_killed_and_then_an_older_database_is_restored()
 
 #[test]
 fn rows_deleted_or_edited_by_hand_come_back() -> Result<()> {
+    let _turn = turn::alone();
     let mut scene = Scene::new("repair")?;
     let ours = |table: &str| -> Result<Vec<String>> {
         let rows = scene.gateway.rows(table)?.into_iter().filter(|row| row["external_ids"]["vendor"] == "postern");
@@ -74,6 +78,7 @@ fn rows_deleted_or_edited_by_hand_come_back() -> Result<()> {
 
 #[test]
 fn the_sweep_of_a_custom_vpc_takes_unmarked_policies_and_spares_ours() -> Result<()> {
+    let _turn = turn::alone();
     let scene = Scene::new("sweep")?;
     let (lab, scope) = (&scene.lab, scene.lab.scope("swept")?);
     let subnet = |name: &str, cidr: &str| {
@@ -102,7 +107,8 @@ fn the_sweep_of_a_custom_vpc_takes_unmarked_policies_and_spares_ours() -> Result
 
 #[test]
 fn no_bfd_row_outlives_its_port_even_while_the_gateway_is_paused() -> Result<()> {
-    let lab = Lab::attach()?;
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
     let scope = lab.scope("no-port")?;
     // Stock ovn-northd can meet the row in the moment before it goes, and then dies. A cluster would restart it.
     let northd = lab.clone();

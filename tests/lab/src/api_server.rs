@@ -1,13 +1,15 @@
 //! A throwaway etcd and API server on loopback. Nothing else runs, so nothing else writes.
 
-use std::net::TcpListener;
+use std::net::{SocketAddr, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result, bail};
 use kube::core::Request;
+use parking_lot::Mutex;
 use serde_json::json;
+use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
 use crate::addresses::{RELEASE, RELEASE_NAMESPACE};
@@ -146,13 +148,23 @@ pub fn tool(program: impl AsRef<std::ffi::OsStr>) -> Command {
     command
 }
 
-/// Ports of loopback that were free a moment ago.
+/// Free ports of loopback, which no other caller gets while this process lives.
+///
+/// They lie below the kernel's own choices, or another test's connection could take one before its server starts.
 pub fn free_ports<const N: usize>() -> Result<[u16; N]> {
-    let (mut ports, mut held) = ([0; N], Vec::new());
+    // The UDP port of the same number is the claim, which other processes see too.
+    static CLAIMS: Mutex<Vec<UdpSocket>> = Mutex::new(Vec::new());
+    let claim = |port: &u16| {
+        let Ok(socket) = UdpSocket::bind(("127.0.0.1", *port)) else { return false };
+        CLAIMS.lock().push(socket);
+        // It does not listen, or a program that another thread is starting could hold the port for a moment.
+        let trial = Socket::new(Domain::IPV4, Type::STREAM, None);
+        let address = SocketAddr::from(([127, 0, 0, 1], *port)).into();
+        trial.and_then(|trial| trial.set_reuse_address(true).and_then(|()| trial.bind(&address))).is_ok()
+    };
+    let (mut ports, mut free) = ([0; N], (20_000..30_000).filter(claim));
     for port in &mut ports {
-        let listener = TcpListener::bind("127.0.0.1:0")?;
-        *port = listener.local_addr()?.port();
-        held.push(listener);
+        *port = free.next().context("no port of loopback from 20000 to 29999 is free")?;
     }
     Ok(ports)
 }

@@ -63,6 +63,10 @@ pub fn jq() -> Result<PathBuf> {
     Ok(cache.join("jq/bin"))
 }
 
+pub fn everything() -> Result<()> {
+    [ensure, python_linters, openstack, jq].into_iter().try_for_each(|install| install().map(drop))
+}
+
 /// The cache's folder, and the lock `name` in it.
 fn locked(name: &str) -> Result<(PathBuf, File)> {
     let home = || Some(setting("HOME")?.join(".cache/postern-lab"));

@@ -10,6 +10,8 @@ use clap::{Args, Parser};
 
 use crate::addresses::{CONTROL, ELSEWHERE_V4, ELSEWHERE_V6, OUTSIDE_V4, OUTSIDE_V6};
 use crate::handle::Lab;
+use crate::process::each;
+use crate::state::State;
 use crate::{cache, demo, echo, lifecycle, standin};
 
 /// A real Kubernetes and OVN cluster in Linux namespaces
@@ -21,6 +23,9 @@ enum Command {
         /// Leave Postern out
         #[arg(long, conflicts_with = "set")]
         bare: bool,
+        /// Run at least so many labs, among which the end-to-end tests spread
+        #[arg(long, default_value_t = 1, value_name = "COUNT")]
+        labs: usize,
         #[command(flatten)]
         values: Values,
     },
@@ -58,6 +63,8 @@ enum Command {
     Tools,
     /// Print the folder of ruff and mypy, installing them if need be
     PythonLinters,
+    /// Install now every program that a test would install on first use
+    Fetch,
     #[command(hide = true, disable_help_flag = true)]
     Postern {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -90,18 +97,21 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<()> {
     match command {
-        Command::Up { bare, values } => {
-            let lab = lifecycle::up()?;
-            if !bare {
-                install(&lab, &values)?;
-            }
+        Command::Up { bare, labs, values } => {
+            let first = State::locate()?;
+            // Starting the first afresh removes the others, so they wait for it.
+            let lab = lifecycle::up(first.clone())?;
+            each(1..=labs.max(first.count()), |number| {
+                let lab = if number == 1 { lab.clone() } else { lifecycle::up(first.numbered(number))? };
+                if bare { Ok(()) } else { install(&lab, &values) }
+            })?;
             eprintln!("The lab is up. To use it: . {}", lab.folder().join("env").display());
             Ok(())
         }
         Command::Down => lifecycle::down(),
-        Command::Install(values) => install(&Lab::attach()?, &values),
+        Command::Install(values) => each(1..=Lab::count()?, |number| install(&Lab::attach_to(number)?, &values)),
         Command::Demo => {
-            let lab = lifecycle::up()?;
+            let lab = lifecycle::up(State::locate()?)?;
             install(&lab, &Values { set: Vec::new() })?;
             demo::show(&lab)
         }
@@ -116,6 +126,7 @@ fn run(command: Command) -> Result<()> {
         Command::Seen { target, server } => Lab::attach()?.net(&target)?.seen_as(server).map(|seen| println!("{seen}")),
         Command::Tools => cache::ensure().map(|cache| println!("{}", cache.join("tools").display())),
         Command::PythonLinters => cache::python_linters().map(|folder| println!("{}", folder.display())),
+        Command::Fetch => cache::everything(),
         Command::Echo => echo::serve(&[OUTSIDE_V4, OUTSIDE_V6, ELSEWHERE_V4, ELSEWHERE_V6]),
         Command::StandIn => standin::controller::run(),
         Command::Cni => standin::cni::run(),

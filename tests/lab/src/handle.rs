@@ -26,8 +26,21 @@ pub struct Lab {
 impl Lab {
     /// Finds the lab that runs in `$POSTERN_LAB_DIR`, or else in the checkout's `.lab`.
     pub fn attach() -> Result<Self> {
+        Self::attach_to(1)
+    }
+
+    /// Finds one of the labs of `lab up --labs`, which count from 1.
+    pub fn attach_to(number: usize) -> Result<Self> {
+        Self::at(State::locate()?.numbered(number))
+    }
+
+    /// The highest number for [`Lab::attach_to`].
+    pub fn count() -> Result<usize> {
+        Ok(State::locate()?.count())
+    }
+
+    pub(crate) fn at(state: State) -> Result<Self> {
         require_root("using the lab")?;
-        let state = State::locate()?;
         let control = state.machine(CONTROL.name).net();
         let control = control.with_context(|| format!("no lab runs in {}", state.folder().display()))?;
         let api = control.enter(|| Api::connect(&state.path("kubeconfig")))?;

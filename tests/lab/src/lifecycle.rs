@@ -31,10 +31,9 @@ const FILES: [(&str, &str); 5] = [
 
 /// Starts whatever is not running. A lab that was cut short, has lost a central machine, or runs another kube-ovn
 /// than `$POSTERN_KUBE_OVN` asks for, starts afresh.
-pub fn up() -> Result<Lab> {
+pub fn up(state: State) -> Result<Lab> {
     require_root("the lab")?;
     let cache = cache::ensure()?;
-    let state = State::locate()?;
     let _lock = claim(&state)?;
     let began = Instant::now();
     let step = |what: &str| eprintln!("  {:>3} s  {what}", began.elapsed().as_secs());
@@ -74,7 +73,7 @@ pub fn up() -> Result<Lab> {
     })?;
     each(NODES, |node| state.machine(node.name).start(KUBELET))?;
 
-    let lab = Lab::attach()?;
+    let lab = Lab::at(state.clone())?;
     if fresh {
         if real.is_some() { kube_ovn::install(&lab) } else { standin::install(&lab) }?;
         eventually("the external network is accepted", || lab.apply(include_str!("../assets/external.yaml")))?;
@@ -132,8 +131,9 @@ fn claim(state: &State) -> Result<File> {
     Ok(lock)
 }
 
-/// Halts every machine, and empties the folder. Mounts exist only inside the machines, so none is in the way.
+/// Halts every machine, also of the further labs, and empties the folder. Mounts exist only inside the machines, so none is in the way.
 fn clear(state: &State) -> Result<()> {
+    each(2..=state.count(), |number| clear(&state.numbered(number)))?;
     let names = NODES.iter().map(|node| node.name).chain([CONTROL.name, OUTSIDE]);
     let machines: Vec<Machine> = names.map(|name| state.machine(name)).collect();
     each(machines.iter().copied(), Machine::halt)?;

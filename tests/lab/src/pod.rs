@@ -32,7 +32,8 @@ impl Scope {
     /// Creates as much of a `KubeVirt` machine as kube-ovn looks at, and returns the owner references of its pods.
     pub fn virtual_machine(&self, name: &str) -> Result<Value> {
         let (kind, version) = ("VirtualMachineInstance", "kubevirt.io/v1");
-        self.lab.apply(include_str!("../assets/crds/kubevirt.io.yaml"))?;
+        // Another test may be creating them just now.
+        eventually("the CRDs are stored", || self.lab.apply(include_str!("../assets/crds/kubevirt.io.yaml")))?;
         let create = |kind: &str, plural, spec: Value| {
             let object = json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec});
             eventually("the kind is served", || self.lab.api().create(Kind(version, plural), &self.name, &object))

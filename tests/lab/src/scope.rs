@@ -10,6 +10,8 @@ use crate::api::{Json, Kind};
 use crate::handle::{Lab, unindent};
 use crate::wait::eventually;
 
+const KUBE_OVN_GATEWAY: Kind = Kind("kubeovn.io/v1", "vpc-egress-gateways");
+
 pub struct Scope {
     pub(crate) lab: Lab,
     /// The namespace.
@@ -21,7 +23,12 @@ pub struct Scope {
 impl Lab {
     /// Creates a namespace whose name begins with `prefix`.
     pub fn scope(&self, prefix: &str) -> Result<Scope> {
-        let unique = SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() % 0x100_0000;
+        // Tests that start in the same millisecond must not get the same name.
+        static LAST: Mutex<u128> = Mutex::new(0);
+        let mut last = LAST.lock();
+        *last = SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis().max(*last + 1);
+        let unique = *last % 0x100_0000;
+        drop(last);
         self.scope_named(&format!("{prefix}-{unique:06x}"))
     }
 
@@ -84,7 +91,15 @@ impl Scope {
             // Without Postern there is no such kind.
             let gateways = api.list(Kind::GATEWAY, namespace, "").unwrap_or_default();
             let pods = api.list(Kind::POD, namespace, "")?;
-            for (kind, objects) in [(Kind::GATEWAY, &gateways), (Kind::POD, &pods)] {
+            // The namespace would take these along only seconds later, and until then they bear on other gateways.
+            let services = api.list(Kind::SERVICE, namespace, "")?;
+            let theirs = api.list(KUBE_OVN_GATEWAY, namespace, "").unwrap_or_default();
+            for (kind, objects) in [
+                (Kind::GATEWAY, &gateways),
+                (KUBE_OVN_GATEWAY, &theirs),
+                (Kind::SERVICE, &services),
+                (Kind::POD, &pods),
+            ] {
                 for object in objects.iter().filter(|object| object["metadata"]["deletionTimestamp"].is_null()) {
                     api.delete(kind, namespace, object.name())?;
                 }

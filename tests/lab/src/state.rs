@@ -15,6 +15,20 @@ impl State {
         Ok(Self(std::path::absolute(setting("POSTERN_LAB_DIR").unwrap_or_else(|| checkout().join(".lab")))?))
     }
 
+    /// The first lab holds the folders of the others, which let tests that need a whole cluster run side by side.
+    pub fn numbered(&self, number: usize) -> Self {
+        if number == 1 { self.clone() } else { Self(self.path(format!("lab{number}"))) }
+    }
+
+    /// How many labs there are, with this one.
+    pub fn count(&self) -> usize {
+        let mut count = 1;
+        while self.numbered(count + 1).folder().exists() {
+            count += 1;
+        }
+        count
+    }
+
     pub fn folder(&self) -> &Path {
         &self.0
     }
