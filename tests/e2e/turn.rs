@@ -14,11 +14,13 @@ use anyhow::{Context, Result, ensure};
 use lab::{Json, Kind, Lab, RELEASE_NAMESPACE, eventually};
 use parking_lot::{Condvar, Mutex};
 
-const SHARED_AT_ONCE: usize = 4;
+/// With more, two processors are never idle, and every test slows down by as much as is gained.
+const AT_ONCE: usize = 4;
+const SHARED_AT_ONCE: usize = 3;
 /// Starting servers keeps a processor busy, where a test in a lab mostly waits.
 const SANDBOXES_AT_ONCE: usize = 1;
 /// The suites with the longest tests start first, so that the run does not end with one of those and idle labs.
-const LONGEST: [&str; 4] = ["failover::", "modules::", "resilience::", "manual::"];
+const LONGEST: [&str; 4] = ["failover::", "resilience::", "modules::", "manual::"];
 
 /// For a test that keeps to its own namespace, subnets and addresses, and bears a lost packet. Others run in its lab.
 pub fn shared() -> Turn {
@@ -109,9 +111,11 @@ impl Board {
         let first = Place::Lab(0);
         match class {
             _ if count(Class::Quiet) + count(Class::QuietSandbox) > 0 => None,
+            _ if self.running.len() >= AT_ONCE => None,
             Class::Shared => (guests(first) == count(class) && count(class) < SHARED_AT_ONCE).then_some(first),
             Class::Alone => (0..LABS.len()).rev().map(Place::Lab).find(|place| guests(*place) == 0),
-            Class::Sandbox => (count(class) < SANDBOXES_AT_ONCE).then_some(Place::Host),
+            // The labs come first at the processors, so a crowded one would starve these servers.
+            Class::Sandbox => (count(class) < SANDBOXES_AT_ONCE && count(Class::Shared) == 0).then_some(Place::Host),
             Class::Quiet => self.running.is_empty().then_some(first),
             Class::QuietSandbox => self.running.is_empty().then_some(Place::Host),
         }

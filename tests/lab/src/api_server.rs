@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use crate::addresses::{RELEASE, RELEASE_NAMESPACE};
 use crate::api::{Api, Kind};
-use crate::process::{Run, joined};
+use crate::process::{LAZY_GO, Run, joined};
 use crate::state::{setting, sha256};
 use crate::wait::eventually;
 
@@ -141,7 +141,7 @@ pub fn tool(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = setting("POSTERN_TOOLS").into_iter().chain(env::split_paths(&path));
     let mut command = Command::new(program);
-    command.env("PATH", env::join_paths(folders).unwrap_or_default()).env("KUBECONFIG", "/dev/null");
+    command.env("PATH", env::join_paths(folders).unwrap_or_default()).env("KUBECONFIG", "/dev/null").envs([LAZY_GO]);
     for proxy in ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"] {
         command.env_remove(proxy);
     }

@@ -6,6 +6,10 @@ use std::thread;
 
 use anyhow::{Context, Result, ensure};
 
+/// Kubernetes' programs are written in Go. With this they collect garbage less often, which trades memory for
+/// processor time, and that is what limits the tests.
+pub const LAZY_GO: (&str, &str) = ("GOGC", "400");
+
 pub trait Run {
     /// Gives the program `input` and returns its standard output. An error holds its standard error.
     fn feed(&mut self, input: &str) -> Result<String>;

@@ -52,7 +52,8 @@ impl OpenStack {
         let child = command.env_clear().env("PATH", "/usr/bin:/bin").stdout(file.try_clone()?).stderr(file).spawn()?;
         let mut this = Self { keystone, neutron, admin: String::new(), _launcher: Arc::new(child) };
         let listening = || Ok(TcpStream::connect(keystone).and(TcpStream::connect(neutron))?);
-        within(PATIENCE * 2, "Keystone and Neutron listen", listening)
+        // Starting takes most of a minute of processor time, and the labs come first at that.
+        within(PATIENCE * 5, "Keystone and Neutron listen", listening)
             .with_context(|| fs::read_to_string(log).unwrap_or_default())?;
         this.admin = log_in(keystone, "admin")?;
         Ok(this)
