@@ -100,9 +100,9 @@ fn run(command: Command) -> Result<()> {
         Command::Up { bare, labs, values } => {
             let first = State::locate()?;
             // Starting the first afresh removes the others, so they wait for it.
-            let lab = lifecycle::up(first.clone())?;
+            let lab = lifecycle::up(&first)?;
             each(1..=labs.max(first.count()), |number| {
-                let lab = if number == 1 { lab.clone() } else { lifecycle::up(first.numbered(number))? };
+                let lab = if number == 1 { lab.clone() } else { lifecycle::up(&first.numbered(number))? };
                 if bare { Ok(()) } else { install(&lab, &values) }
             })?;
             eprintln!("The lab is up. To use it: . {}", lab.folder().join("env").display());
@@ -111,7 +111,7 @@ fn run(command: Command) -> Result<()> {
         Command::Down => lifecycle::down(),
         Command::Install(values) => each(1..=Lab::count()?, |number| install(&Lab::attach_to(number)?, &values)),
         Command::Demo => {
-            let lab = lifecycle::up(State::locate()?)?;
+            let lab = lifecycle::up(&State::locate()?)?;
             install(&lab, &Values { set: Vec::new() })?;
             demo::show(&lab)
         }

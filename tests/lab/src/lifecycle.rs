@@ -31,10 +31,10 @@ const FILES: [(&str, &str); 5] = [
 
 /// Starts whatever is not running. A lab that was cut short, has lost a central machine, or runs another kube-ovn
 /// than `$POSTERN_KUBE_OVN` asks for, starts afresh.
-pub fn up(state: State) -> Result<Lab> {
+pub fn up(state: &State) -> Result<Lab> {
     require_root("the lab")?;
     let cache = cache::ensure()?;
-    let _lock = claim(&state)?;
+    let _lock = claim(state)?;
     let began = Instant::now();
     let step = |what: &str| eprintln!("  {:>3} s  {what}", began.elapsed().as_secs());
     let (outside, control) = (state.machine(OUTSIDE), state.machine(CONTROL.name));
@@ -45,12 +45,12 @@ pub fn up(state: State) -> Result<Lab> {
     let fresh = !(complete && outside.is_running() && control.is_running());
     if fresh {
         eprintln!("Starting the lab in {}", state.folder().display());
-        clear(&state)?;
+        clear(state)?;
         symlink(cache, state.path("cache"))?;
-        credentials::write(&state)?;
-        real.as_ref().map(|folder| kube_ovn::copy(&state, folder)).transpose()?;
+        credentials::write(state)?;
+        real.as_ref().map(|folder| kube_ovn::copy(state, folder)).transpose()?;
     }
-    write_files(&state)?;
+    write_files(state)?;
     if fresh {
         outside.boot()?;
         wiring::outside(outside)?;
@@ -59,16 +59,16 @@ pub fn up(state: State) -> Result<Lab> {
             .shell("for db in nb sb; do ovsdb-tool create /var/lib/$db.db /usr/share/ovn/ovn-$db.ovsschema; done")?;
         control.shell("ip link set lo up")?;
         control.start(OVN)?;
-        wiring::cables(&state, CONTROL)?;
-        image::build_basic(&state)?;
+        wiring::cables(state, CONTROL)?;
+        image::build_basic(state)?;
         // kube-ovn removes a chassis that is no node.
-        if real.is_some() { image::build_kube_ovn(&state) } else { wiring::chassis(control, CONTROL) }?;
+        if real.is_some() { image::build_kube_ovn(state) } else { wiring::chassis(control, CONTROL) }?;
         step("OVN is up; starting Kubernetes and three nodes");
     }
     outside.start(ECHO)?;
     control.start(&if real.is_some() { OVN.to_vec() } else { [OVN, SWITCH, CHASSIS].concat() })?;
     each(NODES.map(Some).into_iter().chain([None]), |node| match node {
-        Some(node) => prepare_node(&state, node),
+        Some(node) => prepare_node(state, node),
         None => control.start(KUBERNETES),
     })?;
     each(NODES, |node| state.machine(node.name).start(KUBELET))?;
