@@ -48,10 +48,10 @@ fn a_node_is_added_readdressed_replaced_and_removed_in_both_families() -> Result
 
 #[test]
 fn observe_writes_nothing_and_manage_touches_only_what_is_ours() -> Result<()> {
-    let _turn = turn::sandbox();
     // 3128, gardener-extension-provider-openstack#1219 and kubernikus#40: others share the router.
     const FOREIGN: [&str; 3] =
         ["10.0.0.0/8 via 192.0.2.50", "10.244.0.0/15 via 192.0.2.50", "10.245.1.0/24 via 192.0.2.50"];
+    let _turn = turn::sandbox();
     let world = World::start("owners")?;
     let other = world.project.add_port(&["192.0.2.50"])?;
     set_pairs(&world.project, &other, ["10.244.0.0/16", "10.244.9.0/24", "10.245.1.0/24"])?;

@@ -133,7 +133,7 @@ fn a_sources_address_is_taken_only_from_its_own_port() {
         std::thread::scope(|threads| {
             for victim in &victims {
                 threads.spawn(turn::inherit(|| {
-                    assert_eq!(arrivals(&forger.net, *victim), [].into(), "a packet passed for {}", *victim)
+                    assert_eq!(arrivals(&forger.net, *victim), [].into(), "a packet passed for {}", *victim);
                 }));
             }
         });
