@@ -13,7 +13,7 @@ use crate::api::{Api, Json, Kind};
 use crate::machine::OUTSIDE;
 use crate::net::Net;
 use crate::northbound;
-use crate::process::Run;
+use crate::process::{LAZY_GO, Run};
 use crate::state::{State, require_root};
 
 #[derive(Clone)]
@@ -26,8 +26,21 @@ pub struct Lab {
 impl Lab {
     /// Finds the lab that runs in `$POSTERN_LAB_DIR`, or else in the checkout's `.lab`.
     pub fn attach() -> Result<Self> {
+        Self::attach_to(1)
+    }
+
+    /// Finds one of the labs of `lab up --labs`, which count from 1.
+    pub fn attach_to(number: usize) -> Result<Self> {
+        Self::at(State::locate()?.numbered(number))
+    }
+
+    /// The highest number for [`Lab::attach_to`].
+    pub fn count() -> Result<usize> {
+        Ok(State::locate()?.count())
+    }
+
+    pub(crate) fn at(state: State) -> Result<Self> {
         require_root("using the lab")?;
-        let state = State::locate()?;
         let control = state.machine(CONTROL.name).net();
         let control = control.with_context(|| format!("no lab runs in {}", state.folder().display()))?;
         let api = control.enter(|| Api::connect(&state.path("kubeconfig")))?;
@@ -73,7 +86,7 @@ impl Lab {
         let tool = self.state.path("cache/tools").join(&program);
         let mut command = Command::new(if tool.is_file() { &tool } else { program.as_ref() });
         command.env("KUBECONFIG", self.state.path("kubeconfig")).env("OVN_NB_DB", NORTHBOUND);
-        command.env("OVN_SB_DB", format!("tcp:{}:6642", CONTROL.v4()));
+        command.env("OVN_SB_DB", format!("tcp:{}:6642", CONTROL.v4())).envs([LAZY_GO]);
         for variable in ["KUBECACHEDIR", "HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"] {
             command.env(variable, self.state.path("clients"));
         }
