@@ -196,6 +196,17 @@ mod tests {
         assert!(may_take(&LeaseSpec { holder_identity: None, ..theirs }, "b", Duration::ZERO));
     }
 
+    #[tokio::test]
+    async fn an_api_server_that_is_slow_at_every_call_can_be_led() {
+        let slow = tower::service_fn(|_| async {
+            tokio::time::sleep(Duration::from_millis(2100)).await;
+            Ok::<_, std::convert::Infallible>(axum::http::Response::new(axum::body::Body::from("{}")))
+        });
+        let client = Client::new(slow, "default");
+        let watches = Watches::new(client.clone(), crate::runtime::Store::default(), None);
+        assert!(Elector::new(client, "default", "postern", "a", watches).attempt().await.unwrap());
+    }
+
     #[test]
     fn a_takeover_counts_as_a_transition_and_a_renewal_does_not() {
         let renewed = taken(taken(LeaseSpec::default(), "a"), "a");

@@ -93,7 +93,12 @@ pub fn self_managed(cluster: &Cluster, ca_lifetime: Duration, leaf_lifetime: Dur
 
 fn targets() -> Targets {
     let name = vec!["postern".to_owned()];
-    Targets { validating: name.clone(), mutating: name, crds: vec!["vpcegressgateways.postern.dev".to_owned()] }
+    Targets {
+        validating: name.clone(),
+        mutating: name,
+        crds: vec!["vpcegressgateways.postern.dev".to_owned()],
+        service: Some(("postern-system".into(), "postern".into())),
+    }
 }
 
 /// All six: the CRD's, three in the validating configuration and two in the mutating one.

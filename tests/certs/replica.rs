@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use postern::{
     api::Findings,
-    egress::webhook::Converter,
+    egress::Converter,
     webhook::{self, Admission, Request, Routes},
 };
 use prometheus_client::registry::Registry;

@@ -36,11 +36,15 @@ fn read(path: &Path, folder: &Path, module: Segments, files: &mut BTreeMap<Segme
     let items = syn::parse_file(&fs::read_to_string(path).unwrap()).unwrap().items;
     let has_children = items.iter().any(|item| matches!(item, Item::Mod(child) if child.content.is_none()));
     let mut file = File::default();
-    for item in items.iter().filter(|item| !item.to_token_stream().to_string().replace(' ', "").contains("#[cfg(test)]mod")) {
+    for item in
+        items.iter().filter(|item| !item.to_token_stream().to_string().replace(' ', "").contains("#[cfg(test)]mod"))
+    {
         match item {
             Item::Mod(child) if child.content.is_none() => {
                 let name = child.ident.to_string();
-                let path = Some(folder.join(format!("{name}.rs"))).filter(|it| it.exists()).unwrap_or(folder.join(&name).join("mod.rs"));
+                let path = Some(folder.join(format!("{name}.rs")))
+                    .filter(|it| it.exists())
+                    .unwrap_or(folder.join(&name).join("mod.rs"));
                 read(&path, &folder.join(&name), [&module[..], &[name]].concat(), files);
             }
             Item::Use(item) => add_uses(&item.tree, Vec::new(), &mut file.uses),
@@ -98,7 +102,9 @@ fn resolve(module: &[String], path: &[String], files: &BTreeMap<Segments, File>)
         ("super", _) => resolve(&module[..module.len() - 1], rest, files),
         ("self", _) => resolve(module, rest, files),
         _ if files.contains_key(&child) && !rest.is_empty() => resolve(&child, rest, files),
-        (_, Some(used)) if used[0] != *first => resolve(module, &[used, rest].concat(), files).filter(|it| it != module),
+        (_, Some(used)) if used[0] != *first => {
+            resolve(module, &[used, rest].concat(), files).filter(|it| it != module)
+        }
         (_, Some(_)) => None,
         _ => (!files.contains_key(&child)).then(|| module.to_vec()),
     }

@@ -13,8 +13,18 @@ use std::{
 type Graph = BTreeMap<String, BTreeSet<String>>;
 
 /// Each folder may import from those on earlier lines, and from no other on its own.
-const POSTERN: &[&str] = &["api", "ovn", "input", "webhook", "runtime", "egress cloud_routes networks gateway_node exports", "manifests", "cli"];
-const EGRESS: &[&str] = &["names problem", "spec", "admit", "resolve", "index", "assign", "render", "reconcile", "explain", "module"];
+const POSTERN: &[&str] = &[
+    "api",
+    "ovn",
+    "input",
+    "webhook",
+    "runtime",
+    "egress cloud_routes networks gateway_node exports",
+    "manifests",
+    "cli",
+];
+const EGRESS: &[&str] =
+    &["names problem", "spec", "admit", "resolve", "index", "assign", "render", "reconcile", "explain", "module"];
 const AGENT: &[&str] = &["family", "settings", "protocol", "dataplane", "linux"];
 
 fn imports(package: &str) -> Graph {
@@ -23,9 +33,11 @@ fn imports(package: &str) -> Graph {
 
 /// The imports between the folders below `prefix` that go against `layers`.
 fn against(graph: &Graph, prefix: &str, layers: &[&str]) -> Vec<String> {
-    let folder = |file: &str| Some(file.strip_prefix(prefix)?.split("::").next()?.to_owned()).filter(|it| !it.is_empty());
+    let folder =
+        |file: &str| Some(file.strip_prefix(prefix)?.split("::").next()?.to_owned()).filter(|it| !it.is_empty());
     let layer = |folder: &str| layers.iter().position(|line| line.split(' ').any(|it| it == folder));
-    let is_wrong = |from: String, to: String| from != to && layer(&from).zip(layer(&to)).is_none_or(|(from, to)| to >= from);
+    let is_wrong =
+        |from: String, to: String| from != to && layer(&from).zip(layer(&to)).is_none_or(|(from, to)| to >= from);
     let edges = graph.iter().flat_map(|(from, all)| all.iter().map(move |to| (from, to)));
     let wrong = edges.filter(|(from, to)| folder(from).zip(folder(to)).is_some_and(|(from, to)| is_wrong(from, to)));
     wrong.map(|(from, to)| format!("{from} imports {to}")).collect()
@@ -47,13 +59,18 @@ fn cycles(graph: &Graph) -> Vec<String> {
 #[test]
 fn folders_import_only_from_earlier_layers() {
     let postern = imports(".");
-    let wrong = [against(&postern, "", POSTERN), against(&postern, "egress::", EGRESS), against(&imports("crates/agent"), "", AGENT)];
+    let wrong = [
+        against(&postern, "", POSTERN),
+        against(&postern, "egress::", EGRESS),
+        against(&imports("crates/agent"), "", AGENT),
+    ];
     assert_eq!(wrong.concat(), [""; 0]);
 }
 
 #[test]
 fn no_files_import_each_other() {
-    let found = [".", "crates/agent", "crates/ovsdb", "webhook-certs"].map(|package| cycles(&imports(package))).concat();
+    let found =
+        [".", "crates/agent", "crates/ovsdb", "webhook-certs"].map(|package| cycles(&imports(package))).concat();
     assert!(found.is_empty(), "{found:#?}");
 }
 

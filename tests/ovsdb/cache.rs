@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use postern::ovn::{Changes, Ovn, Port};
+use postern::ovn::{Changes, Ovn, OvnView, Port};
 use serde_json::json;
 
 use crate::{

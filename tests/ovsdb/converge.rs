@@ -1,6 +1,6 @@
 //! Wanted rows become present rows, and stay so.
 
-use postern::ovn::{Action, Obstacle, Ovn, Owner, Rows, Transaction};
+use postern::ovn::{Action, Obstacle, Ovn, OvnView, Owner, Rows, Transaction};
 use serde_json::json;
 
 use crate::{
@@ -30,7 +30,7 @@ async fn rows_reach_the_database_in_the_form_that_ovn_reads() {
     let session = &server.select("BFD")[0];
     assert_eq!([&session["min_rx"], &session["min_tx"], &session["detect_mult"]], [100, 200, 3]);
     assert_eq!(ovn.read().rows(&owner("a").key), Some(rows.normalized()));
-    assert_eq!(ovn.read().owners(), [owner("a")]);
+    assert_eq!(ovn.read().owners(), [owner("a").key]);
 }
 
 #[tokio::test]
@@ -161,7 +161,7 @@ async fn rows_of_an_earlier_incarnation_are_reused_or_removed() {
     transaction.converge(&ovn.read(), &reborn, &rows).unwrap();
     assert!(transaction.describe().iter().all(|line| line.ends_with(": external_ids")));
     ovn.commit(transaction).await.unwrap();
-    assert_eq!(ovn.read().owners(), [reborn]);
+    assert_eq!(ovn.read().owners(), [reborn.key]);
 
     apply(&ovn, &[("a", &Rows::default())]).await;
     assert_eq!(contents(&server), empty);
@@ -247,7 +247,7 @@ async fn an_obstacle_adds_nothing_and_holds_up_nobody_else() {
 
     transaction.converge(&ovn.read(), &owner("b"), &gateway("b", &[10])).unwrap();
     ovn.commit(transaction).await.unwrap();
-    assert_eq!(ovn.read().owners(), [owner("b"), owner("z")]);
+    assert_eq!(ovn.read().owners(), [owner("b").key, owner("z").key]);
     let taken = try_plan(&ovn, &[("a", &gateway("b", &[]))]).unwrap_err();
     assert_eq!(taken, Obstacle::Taken { table: "Address_Set", key: "b.set".to_owned(), owner: owner("b").key });
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ovsdb::Limits;
-use postern::ovn::{Error, Link, Ovn};
+use postern::ovn::{Error, Link, Ovn, OvnView};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -107,7 +107,7 @@ async fn a_database_restored_from_a_backup_replaces_the_cache() {
     server.restore(&backup);
     up_after(&ovn, 1).await;
     assert!(ovn.take_changes().everything);
-    assert_eq!((ovn.read().owners(), ovn.read().port("later")), (vec![owner("a")], None));
+    assert_eq!((ovn.read().owners(), ovn.read().port("later")), (vec![owner("a").key], None));
     server.nbctl("lsp-add s later");
     ovn.lock().await.unwrap();
     apply(&ovn, &[("a", &postern::ovn::Rows::default()), ("b", &new)]).await;

@@ -1,6 +1,6 @@
 //! Clustered databases.
 
-use postern::ovn::{Error, Ovn};
+use postern::ovn::{Error, Ovn, OvnView};
 use tokio::runtime::Builder;
 
 use crate::{
@@ -92,7 +92,7 @@ async fn a_leader_that_went_back_in_time_is_doubted_and_then_believed() {
 
     members[0].restore(&backup);
     down_with(&ovn, "was already seen").await;
-    assert_eq!(ovn.read().owners(), [owner("a")]);
+    assert_eq!(ovn.read().owners(), [owner("a").key]);
     up_after(&ovn, 1).await;
     assert!(ovn.take_changes().everything);
     assert_eq!(ovn.read().owners(), []);

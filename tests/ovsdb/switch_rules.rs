@@ -1,6 +1,6 @@
 //! ACLs and `QoS` rules, which hang from rows that others write too.
 
-use postern::ovn::{Acl, Direction, Mark, Rows, Verdict};
+use postern::ovn::{Acl, Direction, Mark, OvnView, Rows, Verdict};
 
 use crate::{
     fixture::{apply, catch_up, gateway, names, owner, setup},

@@ -552,6 +552,34 @@ spec:
               labelSelector:
                 description: Selects the gateway pods, for the scale subresource.
                 type: string
+              lastApplied:
+                description: >-
+                  What Postern last wrote for the gateway, kept so that a restart loses nothing.
+                  Its form may change.
+                properties:
+                  band:
+                    description: The band of OVN priorities that the gateway's policies are in. 0 is the highest.
+                    format: int32
+                    type: integer
+                  budgetGeneration:
+                    description: The same for the PodDisruptionBudget.
+                    format: int64
+                    type: integer
+                  deploymentGeneration:
+                    description: >-
+                      The generation that the last apply left the Deployment at. Any other means that
+                      someone has edited it.
+                    format: int64
+                    type: integer
+                  spec:
+                    description: >-
+                      The last valid spec as JSON, which is followed while the gateway is invalid.
+                      Empty if it is very large.
+                    type: string
+                  specHash:
+                    description: The hash of that spec.
+                    type: string
+                type: object
               members:
                 description: One entry for each gateway pod.
                 items:
@@ -608,7 +636,7 @@ spec:
                 format: int64
                 type: integer
               served:
-                description: "True once a replica has carried traffic. From then on `whenUnavailable: Drop` drops."
+                description: "True once a replica has carried traffic, or the gateway has dropped it. From then on `whenUnavailable: Drop` drops."
                 type: boolean
               workload:
                 description: The Deployment that runs the gateway.
@@ -1125,6 +1153,34 @@ spec:
               labelSelector:
                 description: Selects the gateway pods, for the scale subresource.
                 type: string
+              lastApplied:
+                description: >-
+                  What Postern last wrote for the gateway, kept so that a restart loses nothing.
+                  Its form may change.
+                properties:
+                  band:
+                    description: The band of OVN priorities that the gateway's policies are in. 0 is the highest.
+                    format: int32
+                    type: integer
+                  budgetGeneration:
+                    description: The same for the PodDisruptionBudget.
+                    format: int64
+                    type: integer
+                  deploymentGeneration:
+                    description: >-
+                      The generation that the last apply left the Deployment at. Any other means that
+                      someone has edited it.
+                    format: int64
+                    type: integer
+                  spec:
+                    description: >-
+                      The last valid spec as JSON, which is followed while the gateway is invalid.
+                      Empty if it is very large.
+                    type: string
+                  specHash:
+                    description: The hash of that spec.
+                    type: string
+                type: object
               members:
                 description: One entry for each gateway pod.
                 items:
@@ -1181,7 +1237,7 @@ spec:
                 format: int64
                 type: integer
               served:
-                description: "True once a replica has carried traffic. From then on `whenUnavailable: Drop` drops."
+                description: "True once a replica has carried traffic, or the gateway has dropped it. From then on `whenUnavailable: Drop` drops."
                 type: boolean
               workload:
                 description: The Deployment that runs the gateway.

@@ -86,7 +86,6 @@ egress.admit:
     resources:
     - vpcegressgateways
     verbs:
-    - get
     - list
     - watch
   - apiGroups:
@@ -94,7 +93,6 @@ egress.admit:
     resources:
     - vpc-egress-gateways
     verbs:
-    - get
     - list
     - watch
   - apiGroups:
@@ -142,17 +140,22 @@ egress.admit:
   - apiGroups:
     - networking.k8s.io
     resources:
-    - servicecidrs
-    verbs:
-    - list
-    - watch
-  - apiGroups:
-    - networking.k8s.io
-    resources:
     - networkpolicies
     verbs:
     - list
     - watch
+  - apiGroups:
+    - postern.dev
+    resources:
+    - vpcegressgateways
+    verbs:
+    - get
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - vpc-egress-gateways
+    verbs:
+    - get
   - apiGroups:
     - authorization.k8s.io
     resources:
@@ -166,7 +169,6 @@ egress.manage:
     resources:
     - vpcegressgateways
     verbs:
-    - get
     - list
     - watch
   - apiGroups:
@@ -174,7 +176,6 @@ egress.manage:
     resources:
     - vpc-egress-gateways
     verbs:
-    - get
     - list
     - watch
   - apiGroups:
@@ -222,17 +223,22 @@ egress.manage:
   - apiGroups:
     - networking.k8s.io
     resources:
-    - servicecidrs
-    verbs:
-    - list
-    - watch
-  - apiGroups:
-    - networking.k8s.io
-    resources:
     - networkpolicies
     verbs:
     - list
     - watch
+  - apiGroups:
+    - postern.dev
+    resources:
+    - vpcegressgateways
+    verbs:
+    - get
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - vpc-egress-gateways
+    verbs:
+    - get
   - apiGroups:
     - authorization.k8s.io
     resources:
@@ -243,6 +249,29 @@ egress.manage:
     - ""
     resources:
     - pods
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.k8s.io
+    resources:
+    - servicecidrs
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - services
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - discovery.k8s.io
+    resourceNames:
+    - kubernetes
+    resources:
+    - endpointslices
     verbs:
     - list
     - watch
@@ -264,22 +293,6 @@ egress.manage:
     - policy
     resources:
     - poddisruptionbudgets
-    verbs:
-    - list
-    - watch
-  - apiGroups:
-    - ""
-    resources:
-    - services
-    verbs:
-    - list
-    - watch
-  - apiGroups:
-    - discovery.k8s.io
-    resourceNames:
-    - kubernetes
-    resources:
-    - endpointslices
     verbs:
     - list
     - watch
@@ -324,6 +337,7 @@ egress.manage:
     - pods
     verbs:
     - patch
+    - delete
   - apiGroups:
     - ""
     resources:
@@ -350,7 +364,6 @@ egress.observe:
     resources:
     - vpcegressgateways
     verbs:
-    - get
     - list
     - watch
   - apiGroups:
@@ -358,7 +371,6 @@ egress.observe:
     resources:
     - vpc-egress-gateways
     verbs:
-    - get
     - list
     - watch
   - apiGroups:
@@ -406,17 +418,22 @@ egress.observe:
   - apiGroups:
     - networking.k8s.io
     resources:
-    - servicecidrs
-    verbs:
-    - list
-    - watch
-  - apiGroups:
-    - networking.k8s.io
-    resources:
     - networkpolicies
     verbs:
     - list
     - watch
+  - apiGroups:
+    - postern.dev
+    resources:
+    - vpcegressgateways
+    verbs:
+    - get
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - vpc-egress-gateways
+    verbs:
+    - get
   - apiGroups:
     - authorization.k8s.io
     resources:
@@ -427,6 +444,29 @@ egress.observe:
     - ""
     resources:
     - pods
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.k8s.io
+    resources:
+    - servicecidrs
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - services
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - discovery.k8s.io
+    resourceNames:
+    - kubernetes
+    resources:
+    - endpointslices
     verbs:
     - list
     - watch
@@ -448,22 +488,6 @@ egress.observe:
     - policy
     resources:
     - poddisruptionbudgets
-    verbs:
-    - list
-    - watch
-  - apiGroups:
-    - ""
-    resources:
-    - services
-    verbs:
-    - list
-    - watch
-  - apiGroups:
-    - discovery.k8s.io
-    resourceNames:
-    - kubernetes
-    resources:
-    - endpointslices
     verbs:
     - list
     - watch
@@ -639,13 +663,6 @@ gatewayNode.manage:
     verbs:
     - create
     - patch
-  Role:
-  - apiGroups:
-    - ""
-    resources:
-    - services
-    verbs:
-    - create
 gatewayNode.observe:
   ClusterRole:
   - apiGroups:
@@ -670,6 +687,13 @@ gatewayNode.observe:
     - list
     - watch
 lease:
+  ClusterRole:
+  - apiGroups:
+    - rbac.authorization.k8s.io
+    resources:
+    - clusterroles
+    verbs:
+    - list
   Role:
   - apiGroups:
     - coordination.k8s.io
@@ -753,3 +777,19 @@ networks.observe:
     verbs:
     - list
     - watch
+process:
+  Role:
+  - apiGroups:
+    - discovery.k8s.io
+    resources:
+    - endpointslices
+    verbs:
+    - list
+  - apiGroups:
+    - ""
+    resourceNames:
+    - $release
+    resources:
+    - configmaps
+    verbs:
+    - patch

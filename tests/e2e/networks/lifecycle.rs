@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use lab::{Json, Postern, eventually};
+use postern::ovn::OvnView;
 use postern::ovn::{Config, Ovn};
 use serde_json::json;
 

@@ -3,8 +3,10 @@
 mod control_plane;
 pub mod controller;
 mod operations;
+mod outages;
 mod ovn;
 mod raft;
+mod upgrade;
 
 use anyhow::{Result, ensure};
 use lab::{Connection, Gateway, Json, Kind, Lab, Leaks, Net, OUTSIDE_V4, Pod, Scope, Undo, eventually};

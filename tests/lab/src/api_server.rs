@@ -7,6 +7,8 @@ use std::{env, fs, thread};
 
 use anyhow::{Context, Result, bail};
 use kube::core::Request;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use parking_lot::Mutex;
 use serde_json::json;
 use socket2::{Domain, Socket, Type};
@@ -35,12 +37,8 @@ impl ApiServer {
 
     /// `flags` are more of the API server's.
     pub fn start_with(flags: &'static str) -> Result<Self> {
-        let (folder, ports @ [store, peer, _]) = (TempDir::new()?, free_ports()?);
-        let arguments = format!(
-            "--data-dir=etcd --unsafe-no-fsync --listen-peer-urls=http://127.0.0.1:{peer} \
-             --listen-client-urls=http://127.0.0.1:{store} --advertise-client-urls=http://127.0.0.1:{store}"
-        );
-        let etcd = Daemon::start(tool("etcd").args(arguments.split_whitespace()), folder.path(), "etcd")?;
+        let (folder, ports) = (TempDir::new()?, free_ports()?);
+        let etcd = start_etcd(folder.path(), ports)?;
         let mut this = Self { server: None, etcd, folder, ports, flags };
         this.write_credentials()?;
         this.resume()?;
@@ -52,6 +50,25 @@ impl ApiServer {
     /// Kills the API server. Its objects and its port stay for [`resume`](Self::resume).
     pub fn stop(&mut self) {
         self.server = None;
+    }
+
+    /// Copies etcd's files as a crash would leave them.
+    pub fn back_up(&self) -> Result<()> {
+        let etcd = Pid::from_raw(self.etcd.child.id().try_into()?);
+        kill(etcd, Signal::SIGSTOP)?;
+        let copied = Command::new("cp").args(["-r", "etcd", "backup"]).current_dir(self.folder()).run();
+        kill(etcd, Signal::SIGCONT)?;
+        copied.map(drop)
+    }
+
+    /// Takes etcd back to the last [`back_up`](Self::back_up), revision and all, and restarts the API server.
+    pub fn restore(&mut self) -> Result<()> {
+        self.stop();
+        self.etcd.child.kill().and_then(|()| self.etcd.child.wait())?;
+        fs::remove_dir_all(self.folder().join("etcd"))?;
+        fs::rename(self.folder().join("backup"), self.folder().join("etcd"))?;
+        self.etcd = start_etcd(self.folder(), self.ports)?;
+        self.resume()
     }
 
     pub fn resume(&mut self) -> Result<()> {
@@ -129,6 +146,14 @@ impl ApiServer {
         }
         Ok(fs::write(self.folder().join("tokens"), tokens.concat())?)
     }
+}
+
+fn start_etcd(folder: &Path, [store, peer, _]: [u16; 3]) -> Result<Daemon> {
+    let arguments = format!(
+        "--data-dir=etcd --unsafe-no-fsync --listen-peer-urls=http://127.0.0.1:{peer} \
+         --listen-client-urls=http://127.0.0.1:{store} --advertise-client-urls=http://127.0.0.1:{store}"
+    );
+    Daemon::start(tool("etcd").args(arguments.split_whitespace()), folder, "etcd")
 }
 
 /// On a thread of its own, because the client blocks and the caller may be asynchronous.

@@ -1,6 +1,7 @@
 //! Postern in the lab, through its Helm chart.
 
 use std::env;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -49,11 +50,20 @@ impl Lab {
         }))
     }
 
+    /// Like [`Lab::install`], with another checkout's chart and debug build.
+    pub fn install_released(&self, checkout: &Path) -> Result<String> {
+        self.install_from(checkout, &checkout.join("target/debug/postern"), false, &[])
+    }
+
     fn install_with(&self, all_modules: bool, settings: &[&str]) -> Result<String> {
-        let tag = image::build_postern(&self.state, &Self::postern())?;
+        self.install_from(&checkout(), &Self::postern(), all_modules, settings)
+    }
+
+    fn install_from(&self, checkout: &Path, binary: &Path, all_modules: bool, settings: &[&str]) -> Result<String> {
+        let tag = image::build_postern(&self.state, binary)?;
         each(self.running_nodes(), image::load)?;
         let image = format!("{}:{tag}", image::POSTERN);
-        let chart = checkout().join("charts/postern");
+        let chart = checkout.join("charts/postern");
         let mut values = json!({
             "image": {"repository": image::POSTERN, "tag": tag},
             "agent": {"image": image},

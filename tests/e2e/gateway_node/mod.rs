@@ -1,5 +1,7 @@
 //! The `gateway_node` module against a throwaway API server. The tests play the kubelets and Antrea's agent.
 
+mod leadership;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -152,9 +154,15 @@ fn addresses_follow_the_precedence_and_the_override() -> Result<()> {
     let cluster = Cluster::with_nodes(Sandbox::on(ApiServer::start_with("--emulated-version=1.32")?)?)?;
     cluster.0.define(&[CRD])?;
     let postern = cluster.0.serve(&[MANAGE, "modules.gatewayNode.precedence=external"])?;
-    cluster.until(&["b 203.0.113.2 10.0.0.2"])?;
-    assert_eq!(cluster.gateway("b")?["serviceCIDR"], "10.96.0.0/24");
+    cluster.0.until_event("default", "ServiceCIDRUnknown", "set modules.gatewayNode.serviceCIDR")?;
     assert!(postern.log().contains("the cluster does not serve this kind yet kind=\"servicecidrs"));
+    cluster.has(&[])?;
+
+    drop(postern);
+    let range = "modules.gatewayNode.serviceCIDR=10.100.0.0/16";
+    let postern = cluster.0.serve(&[MANAGE, range, "modules.gatewayNode.precedence=external"])?;
+    cluster.until(&["b 203.0.113.2 10.0.0.2"])?;
+    assert_eq!(cluster.gateway("b")?["serviceCIDR"], "10.100.0.0/16");
 
     cluster.annotate("b", OVERRIDE, Some("198.51.100.2"))?;
     cluster.until(&["b 198.51.100.2 10.0.0.2"])?;
@@ -165,14 +173,8 @@ fn addresses_follow_the_precedence_and_the_override() -> Result<()> {
     cluster.ready("b", "False")?;
 
     drop(postern);
-    let each = "modules.gatewayNode.perNode=true,modules.gatewayNode.serviceCIDR=10.100.0.0/16";
-    let postern = cluster.0.serve(&[MANAGE, each, "modules.gatewayNode.precedence=private"])?;
-    cluster.until(&["b 10.0.0.2 10.0.0.2", "c 10.0.0.3 10.0.0.3"])?;
-    assert_eq!(cluster.gateway("c")?["serviceCIDR"], "10.100.0.0/16");
-
-    drop(postern);
-    let _postern = cluster.0.serve(&[MANAGE, "modules.gatewayNode.precedence=public"])?;
-    cluster.until(&["c 203.0.113.3 10.0.0.3"])?;
+    let _postern = cluster.0.serve(&[MANAGE, range])?;
+    cluster.until(&["c 10.0.0.3 10.0.0.3"])?;
     cluster.annotate("c", CANDIDATE, None)?;
     cluster.until(&[])
 }
@@ -216,11 +218,10 @@ fn lesser_modes_refuse_bad_gateways_and_write_none() -> Result<()> {
 }
 
 #[test]
-fn postern_check_allows_a_second_gateway_only_when_told_to() -> Result<()> {
+fn postern_check_refuses_a_second_gateway() -> Result<()> {
     let _turn = turn::sandbox();
     let gateways = ["a", "b"].map(|name| manifest(name, "10.0.0.1"));
     let said = lab::check(&[], &gateways)?;
     assert!(matches!(&*said, [only] if only.starts_with("metadata.name: Gateway default/a exists")), "{said:?}");
-    assert_eq!(lab::check(&["--gateway-node-per-node"], &gateways)?, [""; 0]);
     Ok(())
 }
