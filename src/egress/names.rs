@@ -7,6 +7,9 @@ use crate::{
     ovn::protocol,
 };
 
+/// The role of the port group of the pods in a CIDR source that is only a part of a subnet.
+pub const IN_CIDRS: &str = "in_cidrs";
+
 /// The name of a gateway's Deployment and budget. It leaves room for a ReplicaSet's suffix.
 pub fn workload(prefix: &str, gateway: &str) -> String {
     format!("{}-gateway", shortened(&format!("{prefix}{gateway}"), 234))
@@ -72,6 +75,11 @@ impl RowNames {
 
     pub fn pods(&self) -> String {
         format!("{}.pods", self.0)
+    }
+
+    /// Whether the members of this port group follow the sources' pods, one by one.
+    pub fn holds_sources(&self, group: &str) -> bool {
+        group.starts_with(&self.pods()) || group == self.group(IN_CIDRS)
     }
 
     /// The selected pods that leave by the replica with the external address `exit`.

@@ -147,6 +147,8 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, Vec<Refusal>> {
 
 /// The objects in one file's text.
 pub fn parse(name: String, text: String) -> Result<Vec<Document>, Refusal> {
+    // kubectl reads each document by itself, so in files that were joined each may have its own byte-order mark.
+    let text = text.replace("\n\u{feff}", "\n");
     let ends_line = |(at, end): &(usize, &str)| *end == "\n" || !text[at + 1..].starts_with('\n');
     let breaks = text.match_indices(['\n', '\r']).filter(ends_line).map(|(at, _)| at + 1).collect();
     let source = Arc::new(Source { name, text, breaks });

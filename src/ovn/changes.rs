@@ -14,8 +14,8 @@ pub struct Changes {
     pub everything: bool,
     /// Those whose rows changed, BFD status included, other than by the members of a port group.
     pub owners: BTreeSet<Key>,
-    /// For each owner, the names of the ports that joined or left a group of its. A deleted port may have none.
-    pub members: BTreeMap<Key, BTreeSet<String>>,
+    /// By owner and port group, the names of the ports that joined or left. A deleted port may have none.
+    pub members: BTreeMap<Key, BTreeMap<String, BTreeSet<String>>>,
     /// Logical switch ports that were added, removed or changed.
     pub ports: BTreeSet<String>,
     /// The addresses of ports that were removed, each with the name of its switch.

@@ -91,7 +91,8 @@ impl Northbound {
         self.port_groups.apply(uuid, change, if toggled.is_some() { &mut owners } else { &mut changes.owners });
         if let Some(owner) = owners.pop_first() {
             let names = toggled.into_iter().flat_map(Datum::uuids).filter_map(|port| self.switching.ports.name(port));
-            changes.members.entry(owner).or_default().extend(names.map(str::to_owned));
+            let group = self.port_groups.get(uuid).map(|group| group.name.clone()).unwrap_or_default();
+            changes.members.entry(owner).or_default().entry(group).or_default().extend(names.map(str::to_owned));
         }
     }
 

@@ -68,8 +68,8 @@ fn a_merge_replaces_the_keys_above_it_and_not_those_below() {
 
 #[test]
 fn of_a_key_written_twice_the_last_counts_with_a_warning() {
-    let input = format!("{CLEAN}  replicas: 1\n");
-    assert_eq!(read(&input)[0]["spec"]["replicas"], 1);
+    let input = format!("{CLEAN}  replicas: 0\n");
+    assert_eq!(read(&input)[0]["spec"]["replicas"], 0);
     let found = postern("check -o json -", &input).json();
     assert_eq!(json!([found[0]["field"], found[0]["line"]]), json!(["spec.replicas", input.lines().count()]));
     assert!(found[0]["message"].as_str().unwrap().contains("twice"));

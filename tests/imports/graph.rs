@@ -36,9 +36,7 @@ fn read(path: &Path, folder: &Path, module: Segments, files: &mut BTreeMap<Segme
     let items = syn::parse_file(&fs::read_to_string(path).unwrap()).unwrap().items;
     let has_children = items.iter().any(|item| matches!(item, Item::Mod(child) if child.content.is_none()));
     let mut file = File::default();
-    for item in
-        items.iter().filter(|item| !item.to_token_stream().to_string().replace(' ', "").contains("#[cfg(test)]mod"))
-    {
+    for item in items.iter().filter(|item| !is_for_tests(item)) {
         match item {
             Item::Mod(child) if child.content.is_none() => {
                 let name = child.ident.to_string();
@@ -56,6 +54,10 @@ fn read(path: &Path, folder: &Path, module: Segments, files: &mut BTreeMap<Segme
         file.paths.extend(file.uses.values().cloned());
     }
     files.insert(module, file);
+}
+
+fn is_for_tests(item: &Item) -> bool {
+    matches!(item, Item::Mod(child) if child.attrs.iter().any(|it| it.meta.to_token_stream().to_string() == "cfg (test)"))
 }
 
 fn add_uses(tree: &UseTree, mut path: Segments, uses: &mut BTreeMap<String, Segments>) {

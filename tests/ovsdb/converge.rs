@@ -227,7 +227,7 @@ async fn an_obstacle_adds_nothing_and_holds_up_nobody_else() {
     server.nbctl("--add-duplicate lr-add r2");
     catch_up(&server, &ovn).await;
     let mut transaction = plan(&ovn, &[("z", &gateway("z", &[20]))]);
-    let before = transaction.describe();
+    let before = transaction.describe().to_vec();
     let mut refuse = |reason: &str, spoil: fn(&mut Rows)| {
         let mut rows = gateway("a", &[10]);
         spoil(&mut rows);

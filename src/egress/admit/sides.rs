@@ -102,6 +102,8 @@ fn check_families(
 pub(super) fn check_spare_addresses(subject: &Subject, spec: &Spec, report: &mut FindingsBuilder) {
     if let Addresses::Static(all) = &spec.external.addresses
         && subject.is_ours()
+        // Otherwise the list may be about to change.
+        && !report.findings.has_errors()
         && (1..all.len()).contains(&usize::from(spec.replicas))
     {
         let message = format!(

@@ -25,7 +25,10 @@ use crate::{
         net::NetSet,
         views::{Attachment, Budget, Deployment, Namespace, Node, Pod, Pool, ReplicaSet, ServiceCidr, Subnet, Vpc},
     },
-    egress::resolve::{Config, Lifecycle, Reference, ResolvedGateway, Topology, Version},
+    egress::{
+        names::RowNames,
+        resolve::{Config, Lifecycle, Reference, ResolvedGateway, Topology, Version},
+    },
     ovn::{self, OvnView},
 };
 
@@ -102,8 +105,10 @@ impl ClusterIndex {
         for key in ovn_changes.owners.iter().chain(&if ovn_changes.everything { ovn.owners() } else { Vec::new() }) {
             batch.affected.of(key).rows = true;
         }
-        for (key, ports) in &ovn_changes.members {
-            batch.affected.of(key).ports.extend(ports.iter().cloned());
+        for (key, groups) in &ovn_changes.members {
+            let (effect, names) = (batch.affected.of(key), RowNames::of(key));
+            effect.rows |= !groups.keys().all(|group| names.holds_sources(group));
+            effect.ports.extend(groups.values().flatten().cloned());
         }
         self.note_released(&mut batch);
         let (routers, mut pods) = self.follow_topology(&batch);

@@ -13,11 +13,10 @@ use super::rows::RowBuilder;
 use crate::{
     api::net::Family,
     egress::index::BANDS,
+    egress::names::IN_CIDRS,
     ovn::{Acl, Direction, Rows, Verdict, protocol},
 };
 
-/// The role of the port group that holds the pods in CIDR sources.
-pub const IN_CIDRS: &str = "in_cidrs";
 /// Above the admin network policies of the same tier, one of which could otherwise open a replica to any pod.
 const REPLICA: u16 = 32000;
 /// Below them, so that none is skipped for a source. Each band has two priorities under this one.

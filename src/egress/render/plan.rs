@@ -8,7 +8,7 @@ use crate::{
     egress::{
         assign::{Evidence, Hop, InternalPort, Replica, assign},
         index::ClusterIndex,
-        names::RowNames,
+        names::{IN_CIDRS, RowNames},
         problem::Problem,
         resolve::{Lifecycle, ResolvedGateway, ResolvedTraffic},
     },
@@ -138,7 +138,7 @@ impl Plan {
             |is_member: &dyn Fn(&str) -> bool| ports.iter().map(|port| (port.clone(), is_member(port))).collect();
         let mut members = Members::from([
             (names.pods(), group(&|port| selected.port(port).is_some())),
-            (names.group(access::IN_CIDRS), group(&|port| in_cidrs.port(port).is_some())),
+            (names.group(IN_CIDRS), group(&|port| in_cidrs.port(port).is_some())),
         ]);
         for shares in shares::Shares::all(traffic, &self.replicas) {
             for exit in shares.exits.keys() {

@@ -72,6 +72,10 @@
     - ["spec.external.ips[3]", "spec.externalIPs[3]", remove the prefix length]
     - ["spec.external.ips[4]", "spec.externalIPs[4]", one IPv4 and one IPv6 address]
     - ["spec.external.ips[5]", "spec.externalIPs[5]", is not an IP address]
+- name: a spare address
+  in: [v2, v1]
+  spec: {external: {ips: [198.51.100.212, 198.51.100.213]}}
+  warnings: [[spec.external.ips, spec.externalIPs, an address in use is retired for a spare one]]
 - name: one address in two spellings
   spec: {external: {ips: ["2001:db8:1::d2", "2001:DB8:1:0:0:0:0:00D2"]}}
   errors: [["spec.external.ips[1]", "spec.externalIPs[1]", "2001:db8:1::d2 is listed twice"]]

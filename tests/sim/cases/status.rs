@@ -84,7 +84,7 @@ fn a_spec_that_changes_without_a_new_generation_is_followed() {
     let mut world = World::with(&batch(&json!({})), &[10]);
     let mut edited = world.api.get::<Gateway>("shop/exit").clone();
     edited["spec"]["destinations"] = json!({"exclude": ["203.0.113.0/24"]});
-    world.api.show::<Gateway>("shop/exit", Ok(serde_json::from_value(edited).unwrap()));
+    world.api.replace::<Gateway>("shop/exit", edited);
     assert_eq!(world.fate("10.17.0.5"), Fate::Node);
 }
 

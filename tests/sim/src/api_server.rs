@@ -76,6 +76,11 @@ impl ApiServer {
         self.publish(&KindLoader::of::<T>(), key(name), None);
     }
 
+    /// Stores an object as it is, generation included.
+    pub fn replace<T: View>(&mut self, name: &str, object: Value) {
+        self.publish(&KindLoader::of::<T>(), key(name), Some(object));
+    }
+
     /// Shows watches another view of an object than the one that is stored.
     pub fn show<T: View>(&mut self, name: &str, view: Result<T, String>) {
         let view = Some(view.map(|view| std::sync::Arc::new(view) as AnyView));

@@ -119,7 +119,8 @@ impl Snapshot {
             let hops =
                 |snapshot: &Self| snapshot.hops.get(&pod.gateway).map(|(all, _)| all.clone()).unwrap_or_default();
             let lives = cluster.gateways.get(&pod.gateway).is_some_and(|it| it.metadata.deletion_timestamp.is_none());
-            if lives && hops(self).contains(&pod.address()) && !hops(after).contains(&pod.address()) {
+            let is_needed = lives && !workloads.without_sources.contains(&pod.gateway);
+            if is_needed && hops(self).contains(&pod.address()) && !hops(after).contains(&pod.address()) {
                 assert!(pod.was_on_unready_node, "{name} has never failed, and is no next hop any more");
                 assert!(!hops(after).is_empty(), "{name} was the last working next hop, and is removed");
             }

@@ -148,6 +148,9 @@ impl Script {
         } else {
             spec.clone_from(&parts[self.world.rng.usize(..parts.len())]);
         }
+        if spec["sources"].as_array().is_some_and(|all| all.iter().all(|source| source["subnets"][0] == "late")) {
+            workloads(&mut self.world).without_sources.insert(key(name));
+        }
         self.say((name, spec.to_string()));
         self.world.api.gateway(name, &spec);
     }

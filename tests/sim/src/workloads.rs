@@ -1,6 +1,10 @@
 //! What Kubernetes, kube-ovn, the kubelets and the agents make of a gateway's Deployment.
 
-use std::{collections::BTreeMap, net::IpAddr, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    time::Duration,
+};
 
 use agent::settings::Settings;
 use postern::{
@@ -68,6 +72,8 @@ impl ModelPod {
 pub struct Workloads {
     pub nodes: [ModelNode; 3],
     pub pods: BTreeMap<Key, ModelPod>,
+    /// The gateways that at some time had no source, and so needed no next hop.
+    pub without_sources: BTreeSet<Key>,
     serial: u32,
 }
 
