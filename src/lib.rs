@@ -1,7 +1,7 @@
 //! Postern: an egress gateway for Kubernetes.
 
 // A clock or a random number would make a decision impossible to replay. The files that do I/O say so.
-#![deny(clippy::disallowed_methods)]
+#![cfg_attr(not(test), deny(clippy::disallowed_methods))]
 
 pub mod api;
 pub mod cli;

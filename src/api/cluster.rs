@@ -75,3 +75,11 @@ tables! {
     replica_sets: views::ReplicaSet = "apps", "v1", "ReplicaSet", "replicasets", true;
     budgets: views::Budget = "policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets", true;
 }
+
+impl Cluster {
+    /// The addresses that the API server's own slice lists.
+    pub fn api_servers(&self) -> &[std::net::IpAddr] {
+        let (namespace, name) = views::EndpointSlice::API_SERVER;
+        self.endpoint_slices.get(&Key::new(namespace, name)).map_or(&[], |slice| &slice.addresses)
+    }
+}

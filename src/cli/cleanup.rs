@@ -51,7 +51,7 @@ fn namespaced(text: &str) -> Result<Key, &'static str> {
 
 pub async fn run(Args { gateway, dry_run, ovn, kube, .. }: Args) -> anyhow::Result<()> {
     let chosen = |key: &Key| gateway.as_ref().is_none_or(|gateway| gateway == key);
-    let say = |line: &str| super::print(&format!("{line}{}\n", if dry_run { " (dry run)" } else { "" }));
+    let say = |line: &str| super::output::print(&format!("{line}{}\n", if dry_run { " (dry run)" } else { "" }));
     // Rows go first, so that traffic comes back even while the API server is down.
     let rows = remove_rows(&Ovn::connect(ovn.config()?), &chosen, dry_run).await?;
     rows.iter().try_for_each(|line| say(line))?;

@@ -1,6 +1,5 @@
 //! `postern completions`
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
 /// Print a script that completes postern's commands and flags
@@ -13,8 +12,8 @@ pub struct Args {
     shell: Shell,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<()> {
+pub fn run(args: &Args, mut command: clap::Command) -> anyhow::Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut super::Cli::command(), "postern", &mut script);
-    super::print(&String::from_utf8(script)?)
+    clap_complete::generate(args.shell, &mut command, "postern", &mut script);
+    super::output::print(&String::from_utf8(script)?)
 }

@@ -68,7 +68,7 @@ pub fn run(args: &Args) -> anyhow::Result<bool> {
     if !remarks.pass(args.strict) {
         return Ok(false);
     }
-    super::print(&match args.output {
+    super::output::print(&match args.output {
         Format::Yaml => objects.iter().map(output::yaml).collect::<Result<Vec<_>, _>>()?.join("---\n"),
         Format::Json => output::json(&json!({"apiVersion": "v1", "kind": "List", "items": objects}))?,
     })?;

@@ -15,5 +15,5 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    super::print(&serde_saphyr::to_string(&crd::definition(&args.namespace, &args.name))?)
+    super::output::print(&serde_saphyr::to_string(&crd::definition(&args.namespace, &args.name))?)
 }

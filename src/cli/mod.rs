@@ -1,5 +1,7 @@
 //! The command line, with one file for each command.
 
+#![allow(clippy::disallowed_methods, reason = "commands do I/O")]
+
 mod check;
 mod cleanup;
 mod completions;
@@ -17,10 +19,10 @@ mod serve;
 mod settings;
 mod status;
 
-use std::{io::Write, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// An egress gateway for Kubernetes: chosen pods leave the cluster by known addresses.
 #[derive(Parser)]
@@ -55,7 +57,7 @@ pub fn main() -> ExitCode {
         Command::Explain(args) => return verdict(block_on(explain::run(args)).map(|()| true)),
         Command::Status(args) => return verdict(block_on(status::run(args))),
         Command::Preflight(args) => return verdict(block_on(preflight::run(args))),
-        Command::Completions(args) => completions::run(&args),
+        Command::Completions(args) => completions::run(&args, Cli::command()),
         Command::Crds(args) => crds::run(&args),
         Command::Cleanup(args) => block_on(cleanup::run(args)),
         Command::Serve(args) => block_on(serve::run(*args)),
@@ -95,12 +97,4 @@ fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Resu
     let result = runtime.block_on(command);
     runtime.shutdown_background();
     result
-}
-
-/// Writes to standard output. A reader that has had enough, such as `head`, is no error.
-fn print(text: &str) -> anyhow::Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
-        _ => Ok(()),
-    }
 }

@@ -1,7 +1,11 @@
 //! How commands write their results.
 
-use std::{fmt, io::IsTerminal};
+use std::{
+    fmt,
+    io::{IsTerminal, Write},
+};
 
+use anyhow::Context;
 use serde::Serialize;
 
 /// A failure that the user has already been told about.
@@ -26,11 +30,19 @@ pub struct Output {
 impl Output {
     /// Prints `data` for a program, or `text` for a person.
     pub fn print(&self, data: &impl Serialize, text: impl FnOnce() -> String) -> anyhow::Result<()> {
-        super::print(&match self.format {
+        print(&match self.format {
             Format::Text => text(),
             Format::Json => json(data)?,
             Format::Yaml => yaml(data)?,
         })
+    }
+}
+
+/// Writes to standard output. A reader that has had enough, such as `head`, is no error.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
+        _ => Ok(()),
     }
 }
 

@@ -82,7 +82,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     report.notes.iter().for_each(|note| eprintln!("note: {note}"));
     report.problems.iter().for_each(|problem| eprint!("{problem}"));
     if !report.values.is_null() {
-        super::print(&output::yaml(&report.values)?)?;
+        super::output::print(&output::yaml(&report.values)?)?;
     }
     Ok(report.problems.is_empty())
 }

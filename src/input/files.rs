@@ -24,7 +24,7 @@ pub fn expand(paths: &[PathBuf], refusals: &mut Vec<Refusal>) -> Vec<PathBuf> {
         } else if let Err(refusal) = walk(path, &mut files) {
             refusals.push(refusal);
         } else if files.len() == before {
-            refusals.push(Refusal::whole(path.display(), "this folder holds no .yaml, .yml or .json file"));
+            refusals.push(Refusal::of_file(path.display(), "this folder holds no .yaml, .yml or .json file"));
         }
     }
     let mut seen = BTreeSet::new();
@@ -35,7 +35,7 @@ pub fn expand(paths: &[PathBuf], refusals: &mut Vec<Refusal>) -> Vec<PathBuf> {
 /// Leaves out hidden entries, and links to folders, which can form a loop.
 fn walk(folder: &Path, files: &mut Vec<PathBuf>) -> Result<(), Refusal> {
     let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-    let mut entries = entries.map_err(|error| Refusal::whole(folder.display(), error))?;
+    let mut entries = entries.map_err(|error| Refusal::of_file(folder.display(), error))?;
     entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
     entries.sort_by_key(fs::DirEntry::file_name);
     for path in entries.iter().map(fs::DirEntry::path) {
@@ -58,8 +58,8 @@ pub fn text(path: &Path) -> Result<(String, String), Refusal> {
     } else {
         File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut bytes))
     };
-    if read.map_err(|error| Refusal::whole(&name, error))? as u64 > most {
-        return Err(Refusal::whole(name, format_args!("larger than {MOST_MIB} MiB; split it into several files")));
+    if read.map_err(|error| Refusal::of_file(&name, error))? as u64 > most {
+        return Err(Refusal::of_file(name, format_args!("larger than {MOST_MIB} MiB; split it into several files")));
     }
     // Like kubectl, this puts U+FFFD for what does not decode, which in a comment does no harm.
     Ok((name, UTF_8.decode(&bytes).0.into_owned()))

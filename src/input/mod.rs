@@ -6,73 +6,17 @@
 
 mod files;
 mod outline;
+mod place;
 mod scalar;
 mod yaml;
 
-use std::{fmt, ops::Range, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
-use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde_json::Value;
 
-use self::{outline::Outline, yaml::Node};
-use crate::api::{Key, Severity};
-
-/// The text of one file.
-#[derive(Debug)]
-struct Source {
-    name: String,
-    text: String,
-    /// Where each line after the first starts.
-    breaks: Vec<usize>,
-}
-
-/// A stretch of a file.
-#[derive(Clone, Debug)]
-pub struct Place {
-    source: Arc<Source>,
-    span: Range<usize>,
-}
-
-impl Place {
-    pub fn file(&self) -> &str {
-        &self.source.name
-    }
-
-    pub fn line(&self) -> usize {
-        self.source.breaks.partition_point(|start| *start <= self.span.start) + 1
-    }
-
-    /// The message above the line that it is about, as a compiler shows it.
-    pub fn render(&self, severity: Severity, message: &str, colour: bool) -> String {
-        let (Source { name, text, breaks }, line) = (&*self.source, self.line());
-        let start = line.checked_sub(2).map_or(0, |index| breaks[index]);
-        let shown = text[start..breaks.get(line - 1).copied().unwrap_or(text.len())].trim_end();
-        let within = |offset: usize| shown.floor_char_boundary(offset.saturating_sub(start));
-        let mark = AnnotationKind::Primary.span(within(self.span.start)..within(self.span.end));
-        let level = if severity == Severity::Error { Level::ERROR } else { Level::WARNING };
-        let snippet = Snippet::source(shown).line_start(line).path(name).annotation(mark);
-        let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
-        renderer.render(&[level.primary_title(message).element(snippet)]) + "\n"
-    }
-}
-
-/// Why some input cannot be read.
-#[derive(Debug)]
-pub struct Refusal {
-    pub message: String,
-    pub place: Option<Place>,
-}
-
-impl Refusal {
-    fn whole(name: impl fmt::Display, reason: impl fmt::Display) -> Self {
-        Self { message: format!("{name}: {reason}"), place: None }
-    }
-
-    pub fn render(&self, colour: bool) -> String {
-        let plain = || format!("error: {}\n", self.message);
-        self.place.as_ref().map_or_else(plain, |place| place.render(Severity::Error, &self.message, colour))
-    }
-}
+pub use self::place::{Place, Refusal};
+use self::{outline::Outline, place::Source, yaml::Node};
+use crate::api::Key;
 
 /// One object, which has an `apiVersion` and a `kind`.
 #[derive(Debug)]
@@ -133,7 +77,7 @@ pub fn key(object: &Value) -> Key {
 pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, Vec<Refusal>> {
     let (mut documents, mut refusals) = (Vec::new(), Vec::new());
     for file in files::expand(paths, &mut refusals) {
-        match files::text(&file).and_then(|(name, text)| parse(name, text)) {
+        match files::text(&file).and_then(|(name, text)| parse(name, &text)) {
             Ok(more) => documents.extend(more),
             Err(refusal) => refusals.push(refusal),
         }
@@ -146,7 +90,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, Vec<Refusal>> {
 }
 
 /// The objects in one file's text.
-pub fn parse(name: String, text: String) -> Result<Vec<Document>, Refusal> {
+pub fn parse(name: String, text: &str) -> Result<Vec<Document>, Refusal> {
     // kubectl reads each document by itself, so in files that were joined each may have its own byte-order mark.
     let text = text.replace("\n\u{feff}", "\n");
     let ends_line = |(at, end): &(usize, &str)| *end == "\n" || !text[at + 1..].starts_with('\n');

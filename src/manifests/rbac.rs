@@ -1,12 +1,13 @@
 //! The permissions that each setting of the chart grants to the controller.
 
+mod grant;
 mod multicluster;
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
-use serde::Serialize;
 
+use self::grant::{Grant, WATCH, on, rule};
 use crate::{
     api::{Filter, KindLoader, View, gateway::v2::Gateway, views},
     egress::{ADMISSION_INPUTS, PLANNING_INPUTS},
@@ -14,16 +15,6 @@ use crate::{
 
 /// The chart puts the release's name in its place.
 const RELEASE: &str = "$release";
-const WATCH: &[&str] = &["list", "watch"];
-
-#[derive(Clone, Default, Serialize)]
-pub(super) struct Grant {
-    #[serde(rename = "ClusterRole", skip_serializing_if = "Vec::is_empty")]
-    everywhere: Vec<PolicyRule>,
-    #[serde(rename = "Role", skip_serializing_if = "Vec::is_empty")]
-    own_namespace: Vec<PolicyRule>,
-}
-
 /// Keyed as the chart's `rbac.yaml` asks for them. A setting that is not listed grants nothing.
 pub(super) fn grants() -> BTreeMap<&'static str, Grant> {
     let mut grants = BTreeMap::from([
@@ -146,19 +137,6 @@ fn networks(manages: bool) -> Grant {
         ]);
     }
     Grant { everywhere, ..Grant::default() }
-}
-
-fn on<V: View>(verbs: &[&str]) -> PolicyRule {
-    rule(V::KIND.group, V::KIND.plural, verbs)
-}
-
-fn rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
-    PolicyRule {
-        api_groups: Some(vec![group.to_owned()]),
-        resources: Some(vec![resource.to_owned()]),
-        verbs: verbs.iter().map(ToString::to_string).collect(),
-        ..PolicyRule::default()
-    }
 }
 
 fn named(name: &str, rule: PolicyRule) -> PolicyRule {

@@ -34,8 +34,10 @@ pub struct Watches {
     client: Client,
     store: Store,
     namespace: Option<String>,
-    kinds: Arc<Mutex<BTreeMap<Kind, (KindLoader, watch::Sender<State>)>>>,
+    kinds: Arc<Mutex<BTreeMap<Kind, Followed>>>,
 }
+
+type Followed = (KindLoader, watch::Sender<State>);
 
 #[derive(Clone, Copy, Default)]
 struct State {
@@ -99,7 +101,7 @@ impl Watches {
 
     pub fn health(&self) -> Vec<WatchHealth> {
         let cluster = self.store.cluster.read();
-        let health = |(loader, state): &(KindLoader, watch::Sender<State>)| WatchHealth {
+        let health = |(loader, state): &Followed| WatchHealth {
             kind: loader.kind,
             stale: state.borrow().stale_since.map(|since| since.elapsed()).unwrap_or_default(),
             undecodable: (loader.table)(&cluster).count_undecodable(),

@@ -10,10 +10,10 @@ use serde_json::Value;
 
 use super::{
     Admission, Operation, Request,
+    answer::Answer,
     budget::{Charge, parsed_size},
     limits,
     refusal::Refusal,
-    routes::Answer,
 };
 use crate::api::{Finding, Severity};
 

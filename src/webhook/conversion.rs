@@ -11,10 +11,10 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::{
     Conversion,
+    answer::Answer,
     budget::{Charge, parsed_size},
     limits,
     refusal::Refusal,
-    routes::Answer,
 };
 
 const API_VERSION: &str = "apiextensions.k8s.io/v1";

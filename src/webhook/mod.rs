@@ -6,7 +6,10 @@
 //! connections  budget
 //! ```
 
+#![allow(clippy::disallowed_methods, reason = "a server reads the clock")]
+
 mod admission;
+mod answer;
 mod budget;
 mod connections;
 mod conversion;

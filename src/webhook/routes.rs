@@ -18,6 +18,7 @@ use prometheus_client::registry::Registry;
 
 use super::{
     Admission, Conversion, admission,
+    answer::Answer,
     budget::{Budget, Charge},
     conversion, limits,
     metrics::Metrics,
@@ -93,26 +94,6 @@ impl Routes {
         };
         self.router = self.router.route(path, post(handler));
         self
-    }
-}
-
-/// A serialised review, which stays charged to the budget until the client has read it.
-pub(super) struct Answer {
-    result: &'static str,
-    json: Vec<u8>,
-    _charge: Charge,
-}
-
-impl Answer {
-    pub(super) fn new(result: &'static str, json: Vec<u8>, mut charge: Charge) -> Result<Self, Refusal> {
-        charge.set(json.len())?;
-        Ok(Self { result, json, _charge: charge })
-    }
-}
-
-impl AsRef<[u8]> for Answer {
-    fn as_ref(&self) -> &[u8] {
-        &self.json
     }
 }
 

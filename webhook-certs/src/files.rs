@@ -11,11 +11,12 @@ use kube::Client;
 use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 
 use crate::{
-    Changes, Targets,
     certificate::{self, Certificate},
     error::Error,
+    pace::Changes,
     resolver::{Leaf, Resolver},
     settling::Settling,
+    targets::Targets,
 };
 
 const POLL: Duration = Duration::from_secs(1);

@@ -15,33 +15,24 @@ mod certificate;
 mod error;
 mod files;
 mod managed;
+mod pace;
 mod resolver;
 mod secret;
 mod settling;
 mod targets;
 
-use std::{
-    path::PathBuf,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{path::PathBuf, sync::Arc, time::SystemTime};
 
-use futures::{FutureExt, StreamExt, stream::BoxStream};
-use kube::{
-    Api, Client,
-    api::DynamicObject,
-    runtime::{WatchStreamExt, watcher},
-};
+use kube::Client;
 use rustls::server::ResolvesServerCert;
 
-use crate::{error::Error, files::Files, managed::Managed, resolver::Resolver};
-pub use crate::{managed::SelfManaged, targets::Targets};
-
-/// The longest wait between passes. Timers stop while a machine is suspended, and a watch can die in silence.
-const RESYNC: Duration = Duration::from_secs(30);
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-/// The field manager of our writes.
-const MANAGER: &str = "webhook-certs";
+use crate::{
+    files::Files,
+    managed::Managed,
+    pace::{Pace, RESYNC},
+    resolver::Resolver,
+};
+pub use crate::{managed::SelfManaged, resolver::crypto_provider, targets::Targets};
 
 /// A webhook server's certificate. Nothing happens until [`run`](Self::run) is polled.
 pub struct Certificates {
@@ -110,63 +101,5 @@ impl Certificates {
                 }
             }
         }
-    }
-}
-
-/// The cryptography that keys are loaded with, for the server that uses them.
-#[allow(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but it is the provider that kube and rcgen use here"
-)]
-pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
-}
-
-/// Yields whenever something may have changed.
-type Changes = BoxStream<'static, ()>;
-
-fn watch(api: Api<DynamicObject>, name: &str) -> Changes {
-    let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
-    let name = name.to_owned();
-    let events = watcher(api, config).default_backoff().filter_map(move |event| {
-        let event = event.inspect_err(|error| tracing::warn!(name, %error, "a certificate watch failed"));
-        std::future::ready(event.ok().map(drop))
-    });
-    events.boxed()
-}
-
-/// Decides when the next pass runs.
-struct Pace {
-    changes: futures::stream::SelectAll<Changes>,
-    interval: Duration,
-    retry: Duration,
-}
-
-impl Pace {
-    fn new(changes: Vec<Changes>, interval: Duration) -> Self {
-        Self { changes: futures::stream::select_all(changes), interval, retry: FIRST_RETRY }
-    }
-
-    /// `outcome` is that of the last pass, which may ask for the next one to come early.
-    async fn wait(&mut self, outcome: Result<Option<Duration>, Error>) {
-        let pause = match outcome {
-            Ok(wanted) => {
-                self.retry = FIRST_RETRY;
-                wanted.unwrap_or(self.interval)
-            }
-            Err(error) => {
-                if error.is_lost_race() {
-                    tracing::debug!(%error, "another writer was first");
-                } else {
-                    tracing::warn!(%error, "cannot bring the webhook certificate up to date");
-                }
-                self.retry = (self.retry * 2).min(RESYNC);
-                self.retry
-            }
-        };
-        // The floor bounds the write rate if some other injector insists on a different bundle.
-        tokio::time::sleep(FIRST_RETRY).await;
-        let _ = tokio::time::timeout(pause.min(self.interval), self.changes.next()).await;
-        while self.changes.next().now_or_never().flatten().is_some() {}
     }
 }

@@ -13,13 +13,14 @@ use kube::{
 use serde_json::json;
 
 use crate::{
-    Changes, MANAGER, RESYNC, Targets,
     authority::Authority,
     certificate::{self, Certificate},
     error::{Error, call},
+    pace::{Changes, RESYNC, watch},
     resolver::Resolver,
     secret::Contents,
     settling::Settling,
+    targets::{MANAGER, Targets},
 };
 
 const SHORTEST_LIFETIME: Duration = Duration::from_secs(5);
@@ -68,7 +69,7 @@ impl<'a> Managed<'a> {
     }
 
     pub(crate) fn changes(&self) -> Changes {
-        crate::watch(self.secrets.clone(), &self.settings.secret)
+        watch(self.secrets.clone(), &self.settings.secret)
     }
 
     /// Short enough for several passes in the last third of a certificate's life.

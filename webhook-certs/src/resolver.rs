@@ -17,6 +17,15 @@ use rustls::{
 
 use crate::{certificate::Certificate, error::Error};
 
+/// The cryptography that keys are loaded with, for the server that uses them.
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but it is the provider that kube and rcgen use here"
+)]
+pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
 /// A serving certificate with its key.
 #[derive(Clone, Debug)]
 pub(crate) struct Leaf {
@@ -35,7 +44,7 @@ impl Leaf {
     ) -> Result<Self, Error> {
         let first = chain.first().ok_or(rustls::Error::NoCertificatesPresented)?;
         let ders = chain.iter().map(|certificate| certificate.der.clone()).collect();
-        let key = Arc::new(CertifiedKey::from_der(ders, key, &crate::crypto_provider())?);
+        let key = Arc::new(CertifiedKey::from_der(ders, key, &crypto_provider())?);
         Ok(Self { key, not_before: first.not_before, not_after: first.not_after, ca_not_after })
     }
 }

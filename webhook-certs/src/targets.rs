@@ -12,10 +12,13 @@ use kube::{
 use serde_json::{Value, json};
 
 use crate::{
-    Changes, MANAGER,
     certificate::{self, Certificate},
     error::{Error, call},
+    pace::{Changes, watch},
 };
+
+/// The field manager of our writes.
+pub(crate) const MANAGER: &str = "webhook-certs";
 
 /// The names of the objects whose bundles are kept current. One that does not exist gets its bundle when it appears.
 ///
@@ -40,7 +43,7 @@ impl Targets {
     }
 
     pub(crate) fn changes(&self, client: &Client) -> Vec<Changes> {
-        self.each().iter().map(|(kind, name)| crate::watch(Api::all_with(client.clone(), kind), name)).collect()
+        self.each().iter().map(|(kind, name)| watch(Api::all_with(client.clone(), kind), name)).collect()
     }
 
     pub(crate) async fn read(&self, client: &Client) -> Bundles {

@@ -7,7 +7,7 @@
 //! | `dataplane` | The wanted nftables rules and routes, without I/O |
 //! | `linux` | Sockets, netlink and the loop |
 
-#![deny(clippy::disallowed_methods)]
+#![cfg_attr(not(test), deny(clippy::disallowed_methods))]
 
 #[cfg(target_os = "linux")]
 mod dataplane;

@@ -28,6 +28,7 @@ pub struct Pod {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "they are the pod's conditions, each independent of the others")]
 pub struct GatewayPod {
     pub uid: String,
     /// The UID of its ReplicaSet.

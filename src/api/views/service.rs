@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::nullable;
-use crate::api::{Cluster, Key, Labels, Meta};
+use crate::api::{Labels, Meta};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(from = "RawService")]
@@ -115,12 +115,6 @@ pub struct EndpointSlice {
 impl EndpointSlice {
     /// The namespace and name of the API server's own.
     pub const API_SERVER: (&str, &str) = ("default", "kubernetes");
-
-    /// The addresses that the API server's own slice lists.
-    pub fn api_servers(cluster: &Cluster) -> &[IpAddr] {
-        let (namespace, name) = Self::API_SERVER;
-        cluster.endpoint_slices.get(&Key::new(namespace, name)).map_or(&[], |slice| &slice.addresses)
-    }
 
     pub fn service(&self) -> Option<&str> {
         self.labels.get("kubernetes.io/service-name")

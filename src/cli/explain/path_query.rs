@@ -15,7 +15,6 @@ use crate::{
     api::{
         Cluster, Key,
         net::{Family, NetSet},
-        views::EndpointSlice,
     },
     cli::destinations,
     egress::{
@@ -181,7 +180,7 @@ impl PathQuery<'_> {
         });
         let topology = plan.topology();
         let excluded = topology.uncaptured(vpc == router).contains(to);
-        let is_api_server = EndpointSlice::api_servers(self.cluster).contains(&to);
+        let is_api_server = self.cluster.api_servers().contains(&to);
         if subnet.is_none() && vpc != router && excluded && (is_api_server || !topology.reserved.contains(to)) {
             let reason = format!(
                 "whatever routes VPC {vpc} has: {to} is the cluster's own, and gateways of custom VPCs carry traffic there \

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
-use super::Global;
+use super::global::Global;
 
 pub fn request(global: Global) -> Result<Value> {
     let password = global.get("trust-id").and(global.get("trustee-password")).or(global.get("password"));

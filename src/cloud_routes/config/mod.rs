@@ -1,6 +1,7 @@
 //! The user's `cloud.conf` or `clouds.yaml`.
 
 mod clouds;
+mod global;
 mod ini;
 mod login;
 #[cfg(test)]
@@ -13,7 +14,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-use self::ini::Values;
+use self::{global::Global, ini::Values};
 use super::openstack::{Account, Tls, base_url};
 
 /// Where the settings come from.
@@ -31,16 +32,6 @@ pub struct Source {
 pub struct Settings {
     pub account: Account,
     pub router: String,
-}
-
-/// The section `[Global]`.
-#[derive(Clone, Copy)]
-struct Global<'a>(&'a Values);
-
-impl<'a> Global<'a> {
-    fn get(self, name: &str) -> Option<&'a str> {
-        self.0.get(&format!("global.{name}")).map(String::as_str).filter(|value| !value.is_empty())
-    }
 }
 
 impl Source {

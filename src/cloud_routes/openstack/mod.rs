@@ -3,6 +3,8 @@
 //! It stands on hyper and rustls, which the Kubernetes client already brings. An OpenStack SDK or a general HTTP
 //! client would add a large tree of crates for eight requests, and would follow redirects with the token.
 
+#![allow(clippy::disallowed_methods, reason = "a client reads the clock")]
+
 mod http;
 mod keystone;
 mod neutron;

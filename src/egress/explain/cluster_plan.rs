@@ -94,8 +94,8 @@ impl ClusterPlan {
     pub(crate) fn writes(&self, key: &Key, cluster: &Cluster) -> Vec<GatewayWrite> {
         let Some((plan, gateway)) = self.plans.get(key).zip(self.index.gateways.get(key)) else { return Vec::new() };
         let applied = cluster.gateways.get(key).map(|gateway| Generations::stored(gateway)).unwrap_or_default();
-        let applies = WorkloadBuilder::new(gateway, &self.index, cluster).map(|it| it.writes(cluster, applied));
-        [applies.unwrap_or_default(), pod_writes(plan, &self.index, &OvnResult::Pending)].concat()
+        let workload = WorkloadBuilder::new(gateway, &self.index, cluster).map(|it| it.writes(cluster, applied));
+        [workload.unwrap_or_default(), pod_writes(plan, &self.index, &OvnResult::Pending)].concat()
     }
 
     /// What keeps a gateway from being all that its spec asks.

@@ -92,11 +92,11 @@ impl MatcherIndex {
 
     /// The only namespaces in which a pod can match, if every matcher names its own.
     pub fn namespaces(&self) -> Option<Vec<&str>> {
-        let name = |needed| match needed {
-            &Needed::NamespaceLabel(ref label, ref name) if label == NAMESPACE_NAME => Some(name.as_str()),
+        let names = self.by_label.keys().map(|needed| match needed {
+            Needed::NamespaceLabel(label, name) if label == NAMESPACE_NAME => Some(name.as_str()),
             _ => None,
-        };
-        self.by_label.keys().map(name).collect::<Option<_>>().filter(|_| self.by_network.is_empty())
+        });
+        names.collect::<Option<_>>().filter(|_| self.by_network.is_empty())
     }
 
     /// The gateways whose selectors match a pod, each with its router.

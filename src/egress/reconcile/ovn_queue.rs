@@ -72,6 +72,8 @@ pub struct OvnQueue {
     /// Those that wait for the nodes, by the value of `nb_cfg`.
     unapplied: BTreeSet<(i64, Key)>,
     progress_requested: Option<Time>,
+    /// When to raise `nb_cfg` for changes that went without, so that it shows whether they are applied.
+    progress_due: Option<Time>,
     /// The gateways whose [`result`](Self::result) may have changed.
     pub decided: BTreeSet<Key>,
 }
@@ -90,6 +92,7 @@ impl OvnQueue {
             progress: Progress::default(),
             unapplied: BTreeSet::new(),
             progress_requested: None,
+            progress_due: None,
             decided: BTreeSet::new(),
         }
     }
@@ -157,12 +160,17 @@ impl OvnQueue {
         }
     }
 
-    pub fn has_work(&self) -> bool {
-        !self.order.is_empty()
+    pub fn has_work(&self, now: Time) -> bool {
+        !self.order.is_empty() || self.progress_due.is_some_and(|due| due <= now)
     }
 
-    pub fn next_due(&self) -> Option<Time> {
-        self.retries.next_due().into_iter().chain(self.progress.next_due()).min()
+    pub fn next_due(&self, now: Time) -> Option<Time> {
+        self.retries
+            .next_due()
+            .into_iter()
+            .chain(self.progress.next_due())
+            .chain(self.progress_due.filter(|due| *due > now))
+            .min()
     }
 
     /// The next batch. With `probe`, `nb_cfg` is raised even if nothing differs, to learn whether every chassis lives.
@@ -173,7 +181,8 @@ impl OvnQueue {
         let (mut transaction, differing) = loop {
             match converge(&groups, inputs) {
                 Ok(done) => break done,
-                Err((at, culprit, obstacle)) => {
+                Err(failure) => {
+                    let (at, culprit, obstacle) = *failure;
                     for (Plan { key, .. }, _) in groups.remove(at) {
                         let cause = if key == culprit { obstacle.to_string() } else { HELD_UP.into() };
                         self.fail(&key, Some(cause), inputs.now);
@@ -189,13 +198,18 @@ impl OvnQueue {
             self.groups_committing += usize::from(!changed.is_empty());
             self.committing
                 .extend(changed.into_iter().map(|(plan, wanted)| (plan.key, !matches!(wanted, Wanted::Members(_)))));
-            unchanged.iter().for_each(|(plan, _)| self.succeed(&plan.key, false, inputs));
+            for (plan, _) in unchanged {
+                self.succeed(&plan.key, false, inputs);
+            }
         }
         let is_due = self.progress_requested.is_none_or(|last| inputs.now >= last + PROGRESS_INTERVAL);
-        if self.committing.values().any(|is_structural| *is_structural) || is_due && (probe || !transaction.is_empty())
+        if self.committing.values().any(|is_structural| *is_structural)
+            || is_due && (probe || self.progress_due.is_some() || !transaction.is_empty())
         {
             transaction.request_progress(inputs.northbound);
-            self.progress_requested = Some(inputs.now);
+            (self.progress_requested, self.progress_due) = (Some(inputs.now), None);
+        } else if !transaction.is_empty() {
+            self.progress_due = self.progress_requested.map(|last| last + PROGRESS_INTERVAL);
         }
         (!transaction.is_empty()).then_some(transaction)
     }
@@ -319,18 +333,18 @@ impl OvnQueue {
 
 const HELD_UP: &str = "its rows must change together with those of an overlapping gateway, which cannot be written";
 
-/// The transaction and the gateways that differ, or the first group that cannot be written, with who is to blame.
-fn converge(
-    groups: &[Vec<(Plan, Wanted)>],
-    inputs: &Inputs,
-) -> Result<(Transaction, BTreeSet<Key>), (usize, Key, Obstacle)> {
+/// The place of the first group that cannot be written, the gateway to blame, and why.
+type Blocked = (usize, Key, Obstacle);
+
+/// The transaction, and the gateways that differ.
+fn converge(groups: &[Vec<(Plan, Wanted)>], inputs: &Inputs) -> Result<(Transaction, BTreeSet<Key>), Box<Blocked>> {
     let (mut transaction, mut differing) = (Transaction::default(), BTreeSet::new());
     for (at, group) in groups.iter().enumerate() {
         for (plan, wanted) in group {
             let (before, owner) = (transaction.describe().len(), plan.owner());
             match wanted {
                 Wanted::Rows(rows) => {
-                    transaction.converge(inputs.northbound, &owner, rows).map_err(|it| (at, plan.key.clone(), it))?
+                    transaction.converge(inputs.northbound, &owner, rows).map_err(|it| (at, plan.key.clone(), it))?;
                 }
                 Wanted::Members(members) => transaction.converge_members(inputs.northbound, &owner, members),
                 Wanted::Kept => transaction.prune(inputs.northbound, &owner),

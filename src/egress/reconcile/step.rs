@@ -137,7 +137,9 @@ impl Reconciler for EgressReconciler {
             request =
                 ovn.next_transaction(std::mem::take(&mut api.wants_probe), inputs).map(|it| session.commit(it, now));
         }
-        std::mem::take(&mut ovn.decided).into_iter().for_each(|key| api.add(key));
+        for key in std::mem::take(&mut ovn.decided) {
+            api.add(key);
+        }
         let has_dead_chassis = *session.access() == Access::Ready && ovn.progress.has_dead_chassis();
         let actions = api.advance(|key| OvnFacts { rows: ovn.result(key, session.access()), has_dead_chassis }, inputs);
 
@@ -148,8 +150,9 @@ impl Reconciler for EgressReconciler {
         });
         let writes =
             request.map(|request| Write::Backend(EgressRequest::Ovn(request))).into_iter().chain(writes).collect();
-        let has_work = api.has_work() || session.is_idle() && (ovn.has_work() || api.wants_probe);
-        let wake = [has_work.then_some(now), graces.next_due(), session.next_due(now), ovn.next_due(), api.next_due()];
+        let has_work = api.has_work() || session.is_idle() && (ovn.has_work(now) || api.wants_probe);
+        let wake =
+            [has_work.then_some(now), graces.next_due(), session.next_due(now), ovn.next_due(now), api.next_due()];
         (writes, wake.into_iter().flatten().min())
     }
 

@@ -83,7 +83,7 @@ impl WriteState {
                 return due;
             }
             (Lifecycle::Active, false) => {
-                due.writes.push(GatewayWrite::Finalizers([finalizers, vec![FINALIZER.into()]].concat()))
+                due.writes.push(GatewayWrite::Finalizers([finalizers, vec![FINALIZER.into()]].concat()));
             }
             (_, true) => {}
         }

@@ -89,7 +89,7 @@ impl Topology {
             };
         }
         for key in services {
-            let ports = cluster.services.get(&key).map(|service| Vec::from_iter(service.external.iter().copied()));
+            let ports = cluster.services.get(&key).map(|service| service.external.clone());
             differs |= update(&mut self.services, &key, ports.filter(|ports| !ports.is_empty()));
         }
         if !differs {
@@ -97,7 +97,7 @@ impl Topology {
         }
         let old = std::mem::take(self);
         let (nodes, services, unready_nodes) = (old.nodes, old.services, old.unready_nodes);
-        *self = Self { nodes, services, unready_nodes, ..Self::read(cluster, config) };
+        *self = Self { unready_nodes, nodes, services, ..Self::read(cluster, config) };
         let for_default = (&old.reserved, &old.service_ports, &old.node_switches)
             != (&self.reserved, &self.service_ports, &self.node_switches);
         let is_affected = |router: &&String| {
@@ -125,7 +125,7 @@ impl Topology {
 
         let services = cluster.service_cidrs.iter().flat_map(|(_, range)| range.cidrs());
         let fixed: Vec<IpNet> = services.chain(config.cluster_cidrs.networks()).copied().chain(LINK_LOCAL).collect();
-        let api_servers = EndpointSlice::api_servers(cluster).iter().copied().map(IpNet::from);
+        let api_servers = cluster.api_servers().iter().copied().map(IpNet::from);
         let nodes = || cluster.nodes.iter().map(|(_, node)| node);
         let hosts: NetSet = nodes()
             .flat_map(|node| node.internal_ips.iter().chain(&node.external_ips))

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     names::{self, Names},
     offer::Offer,
-    replacing,
+    patch::replacing,
 };
 use crate::{
     api::ApiWrite,

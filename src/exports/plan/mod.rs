@@ -3,22 +3,26 @@
 mod istio;
 mod names;
 mod offer;
+mod patch;
 mod status;
 #[cfg(test)]
 mod tests;
+mod world;
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
+pub use self::world::{Hub, World};
 use self::{
     names::Names,
     offer::{Obstacle, Offer},
+    patch::replacing,
     status::{Progress, Verdict},
 };
 use crate::{
     api::{
-        ApiWrite, Cluster, Key, Notice, Table, Verb, syntax,
+        ApiWrite, Cluster, Key, Notice, Verb, syntax,
         views::{ExportConfig, ServiceExport},
     },
     runtime::step::Plan,
@@ -28,7 +32,6 @@ const FINALIZER: &str = "networking.kubeslice.io/serviceexport-finalizer";
 const SLICE_LABEL: &str = "kubeslice.io/slice";
 /// Marks the hub objects that Postern made, which are the only ones that it removes with no export to say so.
 const MADE_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "postern");
-const INGRESS_PORT: i64 = 8080;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -36,23 +39,6 @@ pub struct Config {
     pub cluster: String,
     /// The project's namespace there.
     pub project: String,
-}
-
-#[derive(Clone, Copy)]
-pub enum Hub<'a> {
-    /// Not heard from since this process started.
-    Connecting,
-    Down(&'a str),
-    Up(&'a Table<ExportConfig>),
-}
-
-pub struct World<'a> {
-    pub cluster: &'a Cluster,
-    pub hub: Hub<'a>,
-    /// Why the last write on this export's behalf was refused, if it was.
-    pub refusal: Option<&'a str>,
-    /// Unix seconds.
-    pub now: i64,
 }
 
 /// The writes to [`ExportConfig`] are for the hub. An export that is gone has its leftovers removed.
@@ -177,14 +163,4 @@ fn hub_write(key: &Key, present: Option<&ExportConfig>, offer: Option<&Offer>) -
         // Also on a move to another slice: only a deletion makes the hub clear the old slice's imports.
         _ => Some(ApiWrite::delete::<ExportConfig>(key, &metadata.resource_version)),
     }
-}
-
-/// A merge patch that makes the object `old` into `new`, where neither nests objects with optional fields.
-fn replacing(old: &Value, mut new: Value) -> Value {
-    if let (Some(old), Some(new)) = (old.as_object(), new.as_object_mut()) {
-        for key in old.keys() {
-            new.entry(key).or_insert(Value::Null);
-        }
-    }
-    new
 }

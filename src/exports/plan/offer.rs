@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{INGRESS_PORT, names::Names};
+use super::names::Names;
 use crate::{
     api::{
         Cluster, Key, Selector,
@@ -10,6 +10,8 @@ use crate::{
     },
     exports::admit,
 };
+
+const INGRESS_PORT: i64 = 8080;
 
 pub struct Offer<'a> {
     pub names: Names<'a>,

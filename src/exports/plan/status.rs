@@ -1,9 +1,9 @@
 //! An export's status. It has no field for a reason, so events give that.
 
 use super::{
-    Hub, World,
     names::Names,
     offer::{Obstacle, Offer},
+    world::{Hub, World},
 };
 use crate::{
     api::Notice,

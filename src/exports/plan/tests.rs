@@ -1,3 +1,5 @@
+use serde_json::Value;
+
 use super::*;
 use crate::exports::fixtures::{cluster, export, pod, slice, with};
 

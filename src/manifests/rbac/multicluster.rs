@@ -1,6 +1,6 @@
 //! The permissions of the `gateway_node` and `exports` modules.
 
-use super::{Grant, WATCH, on, rule};
+use super::grant::{Grant, WATCH, on, rule};
 use crate::api::views::{AntreaGateway, Node, Pod, ServiceCidr, ServiceEntry, ServiceExport, Slice, VirtualService};
 
 const WRITE: &[&str] = &["create", "patch", "delete"];

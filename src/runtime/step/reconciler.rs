@@ -46,6 +46,7 @@ pub enum Write<Request> {
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "most results are of the large kind")]
 pub enum Finished<Reply> {
     Api(Key, ApiWrite, WriteResult),
     Backend(Reply),

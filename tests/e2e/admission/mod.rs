@@ -91,8 +91,18 @@ impl Stage {
         self.kubectl(arguments, &Value::Null)
     }
 
-    pub fn try_out(&self, manifest: &Value) -> Result<Answer> {
+    fn try_out(&self, manifest: &Value) -> Result<Answer> {
         self.kubectl("create --dry-run=server", manifest)
+    }
+
+    /// The request of [`try_out`](Self::try_out), without the discovery and schemas that take most of kubectl's time.
+    pub fn post(&self, manifest: &Value) -> Result<Answer> {
+        let [version, namespace] =
+            [&manifest["apiVersion"], &manifest["metadata"]["namespace"]].map(|it| it.as_str().unwrap_or_default());
+        let namespace = if namespace.is_empty() { "default" } else { namespace };
+        let plural = resource(version).split('.').next().unwrap_or_default();
+        let path = format!("/apis/{version}/namespaces/{namespace}/{plural}?dryRun=All&fieldValidation=Strict");
+        self.kubectl(&format!("create --raw {path}"), manifest)
     }
 
     fn create(&self, manifest: &Value) -> Result<Value> {

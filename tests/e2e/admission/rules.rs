@@ -5,7 +5,7 @@ use super::{cases::Case, *};
 /// The webhook's caches follow the API server, so a case may need a second try just after its objects were made.
 fn check(stage: &Stage, cases: &[Case]) -> Result<()> {
     for Case { name, manifest, errors, warnings, .. } in cases {
-        eventually("the answer is right", || stage.try_out(manifest)?.says(errors, warnings)).context(name.clone())?;
+        eventually("the answer is right", || stage.post(manifest)?.says(errors, warnings)).context(name.clone())?;
     }
     Ok(())
 }

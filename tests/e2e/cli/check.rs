@@ -13,7 +13,7 @@ fn check_and_the_webhook_say_the_same_of_every_admission_case() -> Result<()> {
     let (stage, lab) = (Stage::open()?, turn::lab()?);
     for case in stage.cases()? {
         let agree = || {
-            let webhook = stage.try_out(&case.manifest)?;
+            let webhook = stage.post(&case.manifest)?;
             let ran = postern(&lab, "check --cluster -o json -", &case.manifest.to_string())?;
             let findings = ran.json()?;
             let said = |severity: &str| -> Vec<String> {

@@ -1,4 +1,4 @@
-//! Reads the is_locked blocks of `README.md` and `docs/`, and the files of `examples/`.
+//! Reads the fenced blocks of `README.md` and `docs/`, and the files of `examples/`.
 
 use std::{fmt, fs, path::Path};
 

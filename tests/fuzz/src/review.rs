@@ -28,7 +28,7 @@ const CLUSTER: [&str; 2] =
 
 static ROUTER: LazyLock<Router> = LazyLock::new(|| {
     let mut cluster = Cluster::default();
-    for document in CLUSTER.into_iter().flat_map(|text| input::parse(String::new(), text.into()).ok().unwrap()) {
+    for document in CLUSTER.into_iter().flat_map(|text| input::parse(String::new(), text).ok().unwrap()) {
         cluster.insert_manifest(&document.value).unwrap();
     }
     // It grants nothing, so that the rules of tenancy run too.

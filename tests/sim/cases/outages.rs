@@ -136,7 +136,8 @@ fn a_pod_stays_in_its_gateway_until_the_next_can_take_it() {
 
 #[test]
 fn the_status_says_when_ovn_applies_nothing_or_answers_nothing() {
-    let outages: [(fn(&mut World, bool), _); 2] = [
+    type Switch = fn(&mut World, bool);
+    let outages: [(Switch, _); 2] = [
         (|world, on| world.ovn.is_northd_down = on, "False OVNNotApplying"),
         (
             |world, on| world.faults.ovn_hangs = on,

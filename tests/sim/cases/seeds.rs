@@ -38,7 +38,7 @@ fn failures(seeds: &[u64]) -> Vec<u64> {
 
 #[test]
 fn no_seed_violates_an_invariant() {
-    assert_eq!(failures(&Vec::from_iter(chosen())), [0; 0], "run one again with SEED=number");
+    assert_eq!(failures(&chosen().collect::<Vec<_>>()), [0; 0], "run one again with SEED=number");
 }
 
 #[test]

@@ -149,7 +149,7 @@ impl ApiServer {
             _ if present.is_none() || differs("uid") || differs("resourceVersion") => return Err(WriteError::Outdated),
             Verb::Delete | Verb::ForceDelete => self.publish(&loader, key.clone(), None),
             Verb::Condition => {
-                self.edit(&loader, key, |object| set_condition(object, &body["status"]["conditions"][0]))
+                self.edit(&loader, key, |object| set_condition(object, &body["status"]["conditions"][0]));
             }
             Verb::Create | Verb::Patch | Verb::Finalizers | Verb::Status => {
                 self.edit(&loader, key, |object| json_patch::merge(object, body));

@@ -174,7 +174,7 @@ impl Database {
                 (None, _) if result.is_err() => drop(rows.remove(&uuid)),
                 (old, new) if old.as_ref() == new => {}
                 (Some(row), Some(new)) => {
-                    changes.push(Changed { table, uuid, change: Change::Modify(difference(&row, new)), row })
+                    changes.push(Changed { table, uuid, change: Change::Modify(difference(&row, new)), row });
                 }
                 (None, Some(new)) => changes.push(Changed {
                     table,
@@ -183,7 +183,7 @@ impl Database {
                     row: new.clone(),
                 }),
                 (old, None) => {
-                    changes.push(Changed { table, uuid, change: Change::Delete, row: old.unwrap_or_default() })
+                    changes.push(Changed { table, uuid, change: Change::Delete, row: old.unwrap_or_default() });
                 }
             }
         }

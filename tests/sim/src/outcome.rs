@@ -106,7 +106,7 @@ fn check_packet(flow @ (client, destination): Flow, world: &World) {
     let working = wanted.map(|key| working(key, world)).unwrap_or_default();
     match fate {
         Fate::Via(hosts) => {
-            assert!(hosts.iter().all(|it| working.contains(it)), "{flow:?} goes to {hosts:?}, and {working:?} work")
+            assert!(hosts.iter().all(|it| working.contains(it)), "{flow:?} goes to {hosts:?}, and {working:?} work");
         }
         _ => assert!(working.is_empty(), "{flow:?} goes to none of {working:?}, which work"),
     }

@@ -83,8 +83,8 @@ impl Ovn {
             self.northbound.apply(table, *uuid, change.clone());
         }
         self.updates.push(changed);
-        let changes = self.northbound.take_changes();
-        for owner in changes.owners.iter().chain(changes.members.keys()) {
+        let affected = self.northbound.take_changes();
+        for owner in affected.owners.iter().chain(affected.members.keys()) {
             self.rows.remove(owner);
             self.rows.extend(self.northbound.rows(owner).map(|rows| (owner.clone(), rows)));
         }

@@ -44,9 +44,9 @@ pub fn run_seed(seed: u64) -> World {
     script.wait(Duration::from_secs(2));
     for _ in 0..EVENTS {
         if script.world.rng.u8(..5) < 3 {
-            script.edit()
+            script.edit();
         } else {
-            script.fault()
+            script.fault();
         }
         let pause = script.pick(&[0, 0, 20, 100, 500, 3000, 9000]);
         script.wait(Duration::from_millis(pause));
@@ -286,7 +286,7 @@ impl Script {
             self.say(("a foreign row", &name));
             self.world.ovn.edit(json!([{"op": "insert", "table": "Address_Set", "row": {"name": name}}]));
             self.later(move |world| {
-                world.ovn.edit(json!([{"op": "delete", "table": "Address_Set", "where": [["name", "==", name]]}]))
+                world.ovn.edit(json!([{"op": "delete", "table": "Address_Set", "where": [["name", "==", name]]}]));
             });
         }
     }

@@ -161,7 +161,7 @@ impl Workloads {
     fn create(&mut self, gateway: &Key, owner: String, template: Value, api: &mut ApiServer, ovn: &mut Ovn) {
         self.serial += 1;
         let key = Key::new(&gateway.namespace, format!("{}-{}", gateway.name, self.serial));
-        let host = (10..).find(|host| self.pods.values().all(|pod| pod.host != *host)).unwrap();
+        let host = (10..u8::MAX).find(|host| self.pods.values().all(|pod| pod.host != *host)).unwrap();
         let metadata = json!({
             "labels": template["metadata"]["labels"], "ownerReferences": owned_by(&owner),
             "annotations": {"ovn.kubernetes.io/ip_address": format!("10.16.9.{host}")},

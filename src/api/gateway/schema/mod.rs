@@ -1,6 +1,7 @@
 //! The OpenAPI schemas of both versions. Their descriptions are what `kubectl explain` prints.
 
 mod builder;
+mod common;
 mod workload;
 
 use std::sync::LazyLock;
@@ -10,6 +11,7 @@ use schemars::{generate::SchemaSettings, transform::RecursiveTransform};
 use serde_json::json;
 
 use self::builder::{Schema, between, boolean, choice, integer, list, map, object, opaque, string};
+use self::common::{name, requirement};
 use super::{limits, status::Status, v1};
 
 pub static V1_SPEC: LazyLock<JSONSchemaProps> = LazyLock::new(|| v1_spec().0);
@@ -35,21 +37,8 @@ fn status() -> Schema {
     Schema(serde_json::from_value(schema.to_value()).unwrap_or_else(|_| opaque().0))
 }
 
-fn name() -> Schema {
-    string().at_most(limits::NAME)
-}
-
 fn cidrs(most: usize) -> Schema {
     list(string().pattern("^[0-9A-Fa-f:.]+(/[0-9]{1,3})?$")).at_most(most)
-}
-
-fn requirement(operators: &str) -> Schema {
-    object()
-        .field("key", string(), "The name to look up.")
-        .field("operator", string(), operators)
-        .field("values", list(string()), "The values to compare with. Empty for Exists and DoesNotExist.")
-        .required("key")
-        .required("operator")
 }
 
 fn pods() -> Schema {

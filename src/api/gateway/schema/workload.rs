@@ -2,7 +2,7 @@
 
 use super::{
     builder::{Schema, choice, int_or_string, integer, list, map, object, string},
-    name, requirement,
+    common::{name, requirement},
 };
 
 const PREFIX: &str = r"^$|^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*[-.]?$";
