@@ -69,7 +69,8 @@ pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Document>> {
 pub struct Ovn {
     /// The northbound database: a comma list of tcp:[ADDRESS]:PORT, ssl:[ADDRESS]:PORT or unix:PATH
     #[arg(long = "ovn-northbound", env = "POSTERN_OVN_NORTHBOUND", value_name = "ENDPOINTS")]
-    northbound: Option<Endpoints>,
+    #[arg(value_parser = |text: &str| text.parse::<Endpoints>().map(|endpoints| (endpoints, text.to_owned())))]
+    northbound: Option<(Endpoints, String)>,
     /// The CA of the database's certificate, for ssl: endpoints
     #[arg(long = "ovn-ca-file", env = "POSTERN_OVN_CA_FILE", value_name = "FILE", requires_all = ["cert", "key"])]
     ca: Option<PathBuf>,
@@ -95,9 +96,14 @@ impl Ovn {
         Ok(Some(ovn))
     }
 
+    /// As the user wrote them.
+    pub fn endpoints(&self) -> String {
+        self.northbound.as_ref().map(|(_, text)| text.clone()).unwrap_or_default()
+    }
+
     pub fn config(self) -> anyhow::Result<ovn::Config> {
         let Self { northbound, ca, cert, key, verify_name } = self;
-        let endpoints = northbound.context("--ovn-northbound is needed, such as tcp:[10.0.0.1]:6641")?;
+        let (endpoints, _) = northbound.context("--ovn-northbound is needed, such as tcp:[10.0.0.1]:6641")?;
         let tls = ca.zip(cert).zip(key).map(|((ca, cert), key)| TlsFiles { ca, cert, key, verify_name });
         let secure = endpoints.to_string().split(',').any(|endpoint| endpoint.starts_with("ssl:"));
         ensure!(tls.is_some() || !secure, "ssl: endpoints need --ovn-ca-file, --ovn-cert-file and --ovn-key-file");

@@ -149,7 +149,9 @@ async fn at_twenty_thousand_ports_and_five_hundred_owners_one_change_is_one_row(
     apply(&ovn, &owners.iter().map(String::as_str).zip(&rows).collect::<Vec<_>>()).await;
     assert_eq!((ovn.read().owners().len(), ovn.stats().transactions), (500, 1));
 
-    let expected =
-        Changes { owners: [owner("g1").key].into(), ..released("pod-40.shop", "big", [10, 16, 0, 40].into()) };
+    let expected = Changes {
+        members: [(owner("g1").key, [("g1.group".into(), names(&[]))].into())].into(),
+        ..released("pod-40.shop", "big", [10, 16, 0, 40].into())
+    };
     assert_eq!(changes(&server, &ovn, "lsp-del pod-40.shop").await, expected);
 }

@@ -143,7 +143,8 @@ async fn every_hand_edit_is_noticed_and_undone() {
         server.nbctl(&command.replace("REROUTE", &policy_at(&server, 29002)));
         assert_ne!(contents(&server), wanted, "{edit}");
         catch_up(&server, &ovn).await;
-        assert_eq!(ovn.take_changes().owners, [owner("a").key].into(), "{edit}");
+        let changes = ovn.take_changes();
+        assert_eq!(&changes.owners | &changes.members.into_keys().collect(), [owner("a").key].into(), "{edit}");
         apply(&ovn, &[("a", &rows)]).await;
         assert_eq!(contents(&server), wanted, "{edit}");
     }

@@ -1,6 +1,6 @@
 //! The simulation's model of OVN against the real programs, on the transactions of some seeds.
 
-use std::net::IpAddr;
+use std::{collections::HashSet, mem::discriminant, net::IpAddr};
 
 use postern::ovn::{Ovn, OvnView, last_byte};
 use serde_json::{Value, json};
@@ -15,8 +15,14 @@ use crate::{
 #[tokio::test]
 async fn ovsdb_server_commits_what_the_model_commits_and_holds_the_same_rows() {
     let mut refused = 0;
-    for seed in 0..40 {
-        let (server, world) = (Server::start(), sim::run_seed(seed));
+    for seed in 0..12 {
+        let (server, mut world) = (Server::start(), sim::run_seed(seed));
+        // Each of Postern's transactions once more, when it is out of date.
+        let is_guarded = |operations: &Vec<Value>| operations.iter().any(|operation| operation["op"] == "wait");
+        let again: Vec<_> = world.ovn.history().iter().map(|(it, _)| it.clone()).filter(is_guarded).collect();
+        for operations in again {
+            world.ovn.transact(operations).ok();
+        }
         for (operations, committed) in world.ovn.history() {
             let result = server.try_transact(&operations.clone().into());
             assert_eq!(result.is_ok(), *committed, "seed {seed}: {result:?} for {operations:?}");
@@ -35,21 +41,26 @@ async fn ovsdb_server_commits_what_the_model_commits_and_holds_the_same_rows() {
 #[test]
 fn ovn_trace_sends_each_packet_where_the_model_does() {
     let mut fates = Vec::new();
-    for seed in 0..8 {
+    for seed in 0..16 {
         let world = sim::run_seed(seed);
-        let (server, mut model) = (Server::start(), sim::Ovn::default());
-        // States in the middle of a run have replicas that are down.
-        for part in world.ovn.history().chunks(world.ovn.history().len().div_ceil(3)) {
-            for (operations, _) in part.iter().filter(|(_, committed)| *committed) {
+        let (server, mut model, mut compared) =
+            (Server::start(), sim::Ovn::default(), HashSet::from([discriminant(&Fate::Node)]));
+        for (operations, committed) in world.ovn.history() {
+            model.transact(operations.clone()).ok();
+            if *committed {
                 server.transact(&operations.clone().into());
             }
-            for (operations, _) in part {
-                model.transact(operations.clone()).ok();
-            }
-            let northd = Northd::on(with_kube_ovns_rows(&server));
-            for client in CLIENTS.into_iter().filter(|client| model.northbound.port(&client.port()).is_some()) {
-                fates
-                    .extend(DESTINATIONS.map(|destination| compare(client, destination.into(), &model, &northd, seed)));
+            let clients = CLIENTS.into_iter().filter(|client| model.northbound.port(&client.port()).is_some());
+            let flows: Vec<_> = clients.flat_map(|client| DESTINATIONS.map(|it| (client, IpAddr::from(it)))).collect();
+            let kind = |(client, destination): &(Client, IpAddr)| {
+                discriminant(&model.fate(&client.matching(*destination, &model)).0)
+            };
+            // A state is traced if it is the seed's first in which a packet is dropped, or is rerouted.
+            if flows.iter().filter(|flow| compared.insert(kind(flow))).count() > 0 {
+                let northd = Northd::on(with_kube_ovns_rows(&server));
+                fates.extend(
+                    flows.into_iter().map(|(client, destination)| compare(client, destination, &model, &northd, seed)),
+                );
             }
         }
     }

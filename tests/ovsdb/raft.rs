@@ -32,7 +32,7 @@ async fn the_client_follows_the_lead_when_the_leader_is_killed() {
     up_after(&ovn, first).await;
     let changes = ovn.take_changes();
     assert!(!changes.everything, "only what was missed is fetched");
-    assert!(changes.ports.contains("later") && changes.owners.contains(&owner("a").key));
+    assert!(changes.ports.contains("later") && changes.members.contains_key(&owner("a").key));
 
     assert!(!ovn.is_locked());
     ovn.lock().await.unwrap();

@@ -45,7 +45,7 @@ pub struct Modules {
 
 impl Modules {
     pub fn ovn_northbound(&self) -> String {
-        self.ovn.clone().config().map(|config| config.endpoints.to_string()).unwrap_or_default()
+        self.ovn.endpoints()
     }
 
     pub fn checked(self, process: &Process) -> anyhow::Result<Vec<Box<dyn Module>>> {

@@ -15,6 +15,12 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
+use axum::{
+    extract::State,
+    http::{HeaderValue, header::CONNECTION},
+    middleware::map_response_with_state,
+    response::Response,
+};
 use prometheus_client::registry::Registry;
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::sync::CancellationToken;
@@ -34,6 +40,14 @@ use crate::{
 
 /// How long webhooks are still served after a signal, while API servers learn that this replica is going.
 const DRAIN: Duration = Duration::from_secs(3);
+
+/// An API server keeps using its open connections to a replica that has left the Service.
+async fn close_if_cut_off(State(replicas): State<Replicas>, mut response: Response) -> Response {
+    if replicas.is_cut_off_alone() {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}
 
 pub async fn run(Args { process, tls, modules, kube }: Args) -> anyhow::Result<()> {
     process.start_logging()?;
@@ -96,11 +110,11 @@ pub async fn run(Args { process, tls, modules, kube }: Args) -> anyhow::Result<(
             _ => None,
         }
     };
+    let router = routes.into_router().layer(map_response_with_state(replicas.clone(), close_if_cut_off));
     let (health, releases) = (Arc::new(health), runtime.releases.clone());
     let operations =
         operations::router(registry, obstacle, move || health.status(replicas.reaches_api_server(), &releases));
-    let mut webhooks =
-        tokio::spawn(webhook::serve(webhook_listener, certificates.resolver(), routes.into_router(), drained.clone()));
+    let mut webhooks = tokio::spawn(webhook::serve(webhook_listener, certificates.resolver(), router, drained.clone()));
     // None of these ends of its own accord.
     let mut tasks = JoinSet::new();
     tasks.spawn(async { drop(axum::serve(operations_listener, operations).await) });

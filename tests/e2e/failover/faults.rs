@@ -193,6 +193,8 @@ fn short_timers_do_not_flap_with_the_default_resources() {
     let replica = gateway.ready(1).remove(0);
     let fleet = scene.fleet(&client, 1, 32);
     fleet[0].until_exit_in(&replica.exits);
+    // OVN forwards as soon as it has heard the agent, which is a packet before the agent knows.
+    until("both sessions are up", || replica.bfd_metric("state") == UP);
     let (held, flaps) = (Held::new(fleet.iter().map(Flow::connect)), replica.bfd_metric("flaps_total"));
     // Scrapes and probes spend the same CPU allowance as BFD.
     throughout(Duration::from_secs(5), "both sessions are up", || replica.bfd_metric("state") == UP);

@@ -211,3 +211,15 @@ fn an_external_subnet_that_grows_over_the_internal_one_is_refused_and_the_exit_s
     assert!(world.condition("Validated").contains("subnet external overlaps 10.16.0.0/16 of the internal subnet"));
     assert_eq!(world.api.get::<Gateway>("shop/exit")["status"]["externalIPs"], json!(["198.51.100.10"]));
 }
+
+#[test]
+fn every_port_group_gets_its_members_back() {
+    let mut world = World::with(&selecting("a", &json!({"replicas": 2})), &[10, 11]);
+    world.api.patch::<Gateway>("shop/exit", &json!({"spec": {"sources": [{"cidrs": ["10.16.0.0/24"]}]}}));
+    world.settle();
+    let before = world.ovn.rows.clone();
+    assert!(before[&key("shop/exit")].port_groups.values().filter(|ports| !ports.is_empty()).count() > 1);
+    world.ovn.edit(json!([{"op": "update", "table": "Port_Group", "where": [], "row": {"ports": ["set", []]}}]));
+    world.settle();
+    assert_eq!(world.ovn.rows, before);
+}

@@ -6,8 +6,8 @@ use std::{
     thread,
 };
 
-/// Seeds beyond the first thousand that once found a fault.
-const FOUND: &[u64] = &[];
+/// Seeds that once found a fault.
+const FOUND: &[u64] = &[340, 417];
 
 fn chosen() -> Range<u64> {
     let number = |text: &str| text.parse().expect("a seed is a whole number");
