@@ -49,8 +49,8 @@ pub struct Control {
 }
 
 impl Control {
-    /// Gateway `n` selects by `sources(n)`, and has its first replica on `node-0`. Pod `n` is of the application `n % apps`.
-    pub fn new(gateways: usize, sources: impl Fn(usize) -> Value, pods: usize, apps: usize) -> Result<Self> {
+    /// Gateway `n` has the fields `spec(n)`, and has its first replica on `node-0`. Pod `n` is of the application `n % apps`.
+    pub fn new(gateways: usize, spec: impl Fn(usize) -> Value, pods: usize, apps: usize) -> Result<Self> {
         let (members, runtime) = (Server::cluster(3), Runtime::new()?);
         prepare(&members[0]);
         let endpoints = members.iter().map(Server::endpoint).collect::<Vec<_>>().join(",").parse()?;
@@ -70,7 +70,7 @@ impl Control {
         for number in 0..gateways {
             let namespace = objects::namespace(number);
             let mut gateway = objects::gateway(number, &namespace);
-            gateway["spec"]["sources"] = sources(number);
+            json_patch::merge(&mut gateway["spec"], &spec(number));
             control.api.patch::<Namespace>(&namespace, &json!({}));
             control.api.patch::<Gateway>(&format!("{namespace}/{}", gateway.name()), &gateway);
         }

@@ -24,7 +24,7 @@ const TARGETS: [(&str, f64); 22] = [
     ("node_loss_growth", 12.0),
     ("node_loss_commit_ms", 200.0),
     ("node_loss_elections", 0.0),
-    ("other_subnet_growth", 12.0),
+    ("other_subnet_growth", 2.0),
     ("pod_event_growth", 2.0),
     ("shared_pod_event_growth", 12.0),
     ("review_growth", 2.0),

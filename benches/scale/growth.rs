@@ -65,7 +65,7 @@ pub fn measure(figures: &mut Figures, shrink: usize) -> Result<()> {
 }
 
 fn in_all_namespaces(app: usize) -> Value {
-    json!([{"pods": {"namespaceSelector": {}, "podSelector": {"matchLabels": {"app": objects::app(app)}}}}])
+    json!({"sources": [{"pods": {"namespaceSelector": {}, "podSelector": {"matchLabels": {"app": objects::app(app)}}}}]})
 }
 
 fn many_gateways(figures: &mut Figures, sizes: [(usize, usize); 2]) -> Result<()> {
@@ -109,7 +109,13 @@ fn lose_a_node(control: &mut Control, gateways: usize) -> Result<Cost> {
 /// The time in the step for one pod that leaves or joins all of `gateways`, which select the same `pods`.
 fn pod_event(gateways: usize, pods: usize) -> Result<Duration> {
     progress(&format!("relabelling one of {pods} pods in {gateways} gateways"));
-    let mut control = Control::new(gateways, |_| in_all_namespaces(0), pods, 1)?;
+    // Only 22 gateways can have the same sources and the same destinations.
+    let spec = |number| {
+        let mut spec = in_all_namespaces(0);
+        spec["destinations"] = json!({"include": [format!("203.0.113.{number}")]});
+        spec
+    };
+    let mut control = Control::new(gateways, spec, pods, 1)?;
     let relabel = |sample: usize| {
         let app = if sample.is_multiple_of(2) { "none".into() } else { objects::app(0) };
         control.api.patch::<Pod>(&Place::of_pod(sample / 2, 1).key(), &json!({"metadata": {"labels": {"app": app}}}));
