@@ -20,8 +20,9 @@ use crate::{
 
 pub const GROUP: &str = "Port_Group";
 pub const POLICY: &str = "Logical_Router_Policy";
-/// The tables in which these gateways have rows.
-pub const TABLES: [&str; 3] = [GROUP, "Address_Set", POLICY];
+pub const QOS: &str = "QoS";
+/// The tables in which these gateways have rows, besides the ACLs that their port groups hold.
+pub const TABLES: [&str; 4] = [GROUP, "Address_Set", POLICY, QOS];
 
 /// A connection whose messages are stamped as they arrive.
 pub struct Link {
@@ -161,7 +162,7 @@ impl Monitor {
 }
 
 /// A set of one is written bare.
-fn atoms(set: &Value) -> &[Value] {
+pub fn atoms(set: &Value) -> &[Value] {
     match set {
         Value::Null => &[],
         _ if set[0] == "set" => set[1].items(),

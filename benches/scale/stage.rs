@@ -117,7 +117,8 @@ impl Stage {
     /// Waits until every pod is routed, every gateway says so, and Postern has stopped writing.
     pub fn until_settled(&mut self) -> Result<()> {
         let pods = self.ports.len();
-        self.monitor.until("every pod is routed", |monitor| monitor.size().1 == pods * GROUPS_OF_A_POD)?;
+        let members = pods * GROUPS_OF_A_POD + self.gateways * REPLICAS;
+        self.monitor.until("every pod is routed", |monitor| monitor.size().1 == members)?;
         eventually("every gateway is Ready and counts its pods", || {
             let writes = self.postern.metric("postern_writes_total")?;
             thread::sleep(Duration::from_millis(500));

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::{
     figures::{Figures, median, peak_mib, progress},
-    northbound::{POLICY, TABLES, transaction},
+    northbound::{POLICY, QOS, TABLES, atoms, transaction},
     stage::Stage,
 };
 
@@ -72,31 +72,58 @@ pub fn cold(figures: &mut Figures, stage: &mut Stage) -> Result<()> {
     Ok(())
 }
 
-/// Each row with its table, in an order that does not depend on UUIDs, and without empty columns.
+/// Each row with its table, in an order that does not depend on UUIDs, and without empty columns. A port group holds its
+/// ACLs themselves.
 fn rows(stage: &Stage) -> Vec<(&'static str, Value)> {
     let filled = |(column, cell): &(&String, &Value)| !column.starts_with('_') && cell[1] != json!([]);
-    let slim = |row: Value| row.as_object().into_iter().flatten().filter(filled).map(|(k, v)| (k, v.clone())).collect();
-    let of = |table| stage.database.select(table).into_iter().map(move |row| (table, slim(row)));
+    let slim = |row: &Value| -> Value {
+        row.as_object().into_iter().flatten().filter(filled).map(|(k, v)| (k, v.clone())).collect()
+    };
+    let acls: BTreeMap<_, _> =
+        stage.database.select("ACL").iter().map(|acl| (acl["_uuid"].to_string(), slim(acl))).collect();
+    let with_acls = |row: Value| {
+        let mut held: Vec<Value> = atoms(&row["acls"]).iter().map(|uuid| acls[&uuid.to_string()].clone()).collect();
+        held.sort_by_cached_key(Value::to_string);
+        let mut row = slim(&row);
+        if !held.is_empty() {
+            row["acls"] = held.into();
+        }
+        row
+    };
+    let of = |table| stage.database.select(table).into_iter().map(move |row| (table, with_acls(row)));
     let mut rows: Vec<(_, Value)> = TABLES.into_iter().flat_map(of).collect();
     rows.sort_by_cached_key(|(table, row)| (*table, row.to_string()));
     rows
 }
 
 fn insertion(rows: &[(&str, Value)]) -> String {
-    let named = || rows.iter().enumerate().map(|(index, (table, row))| (format!("r{index}"), *table, row));
-    let policies = named().filter(|(_, table, _)| *table == POLICY).map(|(name, ..)| json!(["named-uuid", name]));
-    let inserts =
-        named().map(|(name, table, row)| json!({"op": "insert", "table": table, "uuid-name": name, "row": row}));
-    transaction(inserts.chain([set_policies(&policies.collect::<Vec<_>>())]))
+    let (mut inserts, mut references) = (Vec::new(), BTreeMap::<&str, Vec<Value>>::new());
+    let mut insert = |table: &str, row: &Value| {
+        let name = format!("r{}", inserts.len());
+        inserts.push(json!({"op": "insert", "table": table, "uuid-name": name, "row": row}));
+        json!(["named-uuid", name])
+    };
+    for (table, row) in rows {
+        let mut row = row.clone();
+        if let Some(acls) = row.get_mut("acls") {
+            *acls = json!(["set", acls.items().iter().map(|acl| insert("ACL", acl)).collect::<Vec<_>>()]);
+        }
+        references.entry(table).or_default().push(insert(table, &row));
+    }
+    transaction(inserts.into_iter().chain(attach(&references)))
 }
 
-fn set_policies(policies: &[Value]) -> Value {
-    json!({"op": "update", "table": "Logical_Router", "where": [], "row": {"policies": ["set", policies]}})
+/// Sets the router's policies and the switch's rules.
+fn attach(references: &BTreeMap<&str, Vec<Value>>) -> [Value; 2] {
+    [("Logical_Router", "policies", POLICY), ("Logical_Switch", "qos_rules", QOS)].map(|(parent, column, table)| {
+        let rows = references.get(table).cloned().unwrap_or_default();
+        json!({"op": "update", "table": parent, "where": [], "row": {column: ["set", rows]}})
+    })
 }
 
 fn wipe(stage: &mut Stage) -> Result<()> {
     let deletes = TABLES.map(|table| json!({"op": "delete", "table": table, "where": []}));
-    stage.link.call(&transaction([set_policies(&[])].into_iter().chain(deletes)))?;
+    stage.link.call(&transaction(attach(&BTreeMap::new()).into_iter().chain(deletes)))?;
     stage.monitor.until("the rows are gone", |monitor| monitor.size() == (0, 0)).map(drop)
 }
 
