@@ -151,6 +151,10 @@ impl OvnView for Northbound {
         self.bfd.find(&BfdSession::key_of(router_port, peer)).is_some_and(|(_, session)| session.is_up())
     }
 
+    fn session_owner(&self, router_port: &str, peer: IpAddr) -> Option<Key> {
+        self.bfd.find(&BfdSession::key_of(router_port, peer))?.1.labels.owner()
+    }
+
     fn actions(&self, gateway: &Key) -> Vec<Action> {
         let never = Term::Never.to_string();
         self.policies.of(gateway).filter(|(_, it)| it.expression != never).filter_map(|(_, it)| action(it)).collect()

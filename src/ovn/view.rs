@@ -16,6 +16,8 @@ pub trait OvnView {
     fn router_port(&self, name: &str) -> Option<RouterPort>;
     /// Whether the BFD session exists, and OVN forwards to its peer.
     fn is_session_up(&self, router_port: &str, peer: IpAddr) -> bool;
+    /// The gateway that has the row of that session, if that is known.
+    fn session_owner(&self, router_port: &str, peer: IpAddr) -> Option<Key>;
     /// What those of a gateway's policies do that can match a packet.
     fn actions(&self, gateway: &Key) -> Vec<Action>;
     /// Whether [`rows`](Self::rows) and [`owners`](Self::owners) can tell anything.

@@ -11,7 +11,7 @@ use k8s_openapi::{
 };
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::status::Status;
+use super::{PAUSED, status::Status};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -20,6 +20,11 @@ pub struct Gateway {
     pub metadata: ObjectMeta,
     pub spec: Spec,
     pub status: Option<Status>,
+}
+
+/// Any value but `false` pauses, so that a typing mistake does not leave Postern writing.
+pub fn is_paused(metadata: &ObjectMeta) -> bool {
+    metadata.annotations.as_ref().and_then(|all| all.get(PAUSED)).is_some_and(|value| value != "false")
 }
 
 /// Drops the two parts of metadata that are large and that nothing here reads.

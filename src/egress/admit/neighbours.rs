@@ -131,7 +131,9 @@ pub(super) fn check_overlaps(subject: &Subject, spec: &Spec, report: &mut Findin
         let outcome = match (subject.group, other.metadata) {
             (Group::Postern, Some(metadata)) => {
                 let (mine, theirs) = (Rank::new(subject.metadata, spec), Rank::new(metadata, theirs));
-                if mine < theirs {
+                if mine < theirs && crate::api::gateway::v2::is_paused(metadata) {
+                    "that gateway is paused, so it may keep the traffic that it has until it is unpaused".into()
+                } else if mine < theirs {
                     format!("this gateway wins, because {}", mine.advantage(&theirs))
                 } else {
                     format!("that gateway wins, because {}", theirs.advantage(&mine))

@@ -37,9 +37,12 @@ pub fn assign<'a>(gateway: &ResolvedGateway, pods: impl Iterator<Item = &'a Key>
     let is_ungated = |hop| {
         actions.iter().any(|it| matches!(it, Action::Reroute { next_hops, bfd: false } if next_hops.contains(&hop)))
     };
+    // A session that another gateway has left at this address is about to be replaced, and starts again.
+    let is_up =
+        |port, hop| ovn.is_session_up(port, hop) && ovn.session_owner(port, hop).is_none_or(|it| it == gateway.key);
     let session = |address: IpAddr| match sessions.filter(|sessions| sessions.cover(Family::of(address))) {
         None => BfdState::Disabled,
-        Some(Sessions { port, .. }) if ovn.is_session_up(port, address) => BfdState::Up,
+        Some(Sessions { port, .. }) if is_up(port, address) => BfdState::Up,
         Some(_) if is_ungated(address) => BfdState::Starting,
         Some(_) => BfdState::Down,
     };

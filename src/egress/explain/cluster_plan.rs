@@ -68,7 +68,8 @@ impl ClusterPlan {
             plans.insert(key.clone(), plan);
         }
         let mut ranked: Vec<Key> = index.gateways.keys().cloned().collect();
-        ranked.sort_by_key(|key| &index.gateways[key].rank);
+        // A paused gateway keeps its band, so the rank alone would not do.
+        ranked.sort_by_key(|key| (index.overlaps.band(key), &index.gateways[key].rank));
         Self { index, plans, rows, ranked }
     }
 
@@ -104,10 +105,15 @@ impl ClusterPlan {
         let problems = [gateway.invalid.as_ref(), gateway.traffic.as_ref().err(), gateway.networks.as_ref().err()];
         let mut all: Vec<String> = problems.into_iter().flatten().map(|problem| problem.message.clone()).collect();
         all.dedup();
+        if gateway.invalid.is_some() && gateway.active_traffic().is_some() {
+            all.push("it follows its last valid spec".into());
+        }
         all.extend(gateway.traffic.iter().flat_map(|traffic| traffic.unresolved.iter().cloned()));
         all.extend(self.plans.get(key).and_then(|plan| plan.obstacle(&self.index)).map(|problem| problem.message));
         if gateway.version.lifecycle == Lifecycle::Paused {
-            all.push("it is paused, so its rows stay as they were and may not follow its spec".into());
+            all.push(
+                "it is paused, so its rows may not follow its spec or its pods; only --ovn-northbound can tell".into(),
+            );
         }
         if self.index.overlaps.band(key) >= BANDS {
             all.push(format!("{BANDS} overlapping gateways are above it, so it forwards nothing"));

@@ -122,6 +122,10 @@ impl OvnView for InferredOvn {
         self.up.contains(&peer)
     }
 
+    fn session_owner(&self, _: &str, _: IpAddr) -> Option<Key> {
+        None
+    }
+
     fn actions(&self, gateway: &Key) -> Vec<Action> {
         self.actions.get(gateway).cloned().unwrap_or_default()
     }

@@ -59,7 +59,8 @@ impl ClusterPlan {
         let mut trace = Trace { rest: destinations.clone(), ..Trace::default() };
         for candidate in &candidates {
             let sessions = &self.rows[candidate.owner].bfd;
-            let is_up = |hop| sessions.iter().any(|it| it.dst_ip == hop && ovn.is_session_up(&it.logical_port, hop));
+            // OVN uses a next hop that has lost its session.
+            let is_up = |hop| sessions.iter().all(|it| it.dst_ip != hop || ovn.is_session_up(&it.logical_port, hop));
             let taken = trace.rest.intersection(&candidate.destinations.iter().copied().collect());
             if let Some(hops) = candidate.usable_hops(is_up).filter(|_| !taken.is_empty()) {
                 trace.rest = trace.rest.without(&taken);

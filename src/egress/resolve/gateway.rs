@@ -8,7 +8,7 @@ use super::{Config, ResolvedNetworks, ResolvedTraffic, Topology, accepted::Accep
 use crate::{
     api::{
         Cluster, Key, Kind, View,
-        gateway::{PAUSED, v2::Gateway},
+        gateway::v2::{Gateway, is_paused},
         views::{Attachment, Deployment, Pool, Provider, Subnet, Vpc},
     },
     egress::{
@@ -56,10 +56,9 @@ impl Version {
             let unread = Self { uid: String::new(), stored: None, lifecycle: Lifecycle::Paused };
             return cluster.gateways.undecodable.contains_key(key).then_some(unread);
         };
-        let ObjectMeta { uid, annotations, deletion_timestamp, .. } = &gateway.metadata;
-        let paused = annotations.as_ref().and_then(|all| all.get(PAUSED)).is_some_and(|value| value != "false");
+        let ObjectMeta { uid, deletion_timestamp, .. } = &gateway.metadata;
         let lifecycle = match deletion_timestamp {
-            _ if paused => Lifecycle::Paused,
+            _ if is_paused(&gateway.metadata) => Lifecycle::Paused,
             Some(_) => Lifecycle::Deleting,
             None => Lifecycle::Active,
         };
@@ -117,14 +116,12 @@ impl ResolvedGateway {
         let invalid = valid.is_none().then(|| refusal.clone());
 
         let present = valid.map(|spec| Accepted::present(spec, &gateway, cluster, &config.admit));
-        let earlier = || {
-            let remembered = previous.filter(|it| it.version.uid == version.uid).and_then(|it| it.accepted.clone());
-            remembered.or_else(|| Accepted::stored(&gateway, cluster, &config.admit))
-        };
-        // A paused gateway's rows are those of the spec that it had when it was paused.
+        let stored = || Accepted::stored(&gateway, cluster, &config.admit);
+        let remembered = || previous.filter(|it| it.version.uid == version.uid).and_then(|it| it.accepted.clone());
         let accepted = match version.lifecycle {
-            Lifecycle::Paused => earlier().or(present.filter(|_| gateway.status.is_some())),
-            Lifecycle::Active | Lifecycle::Deleting => present.or_else(earlier),
+            // Its status is not written any more, so the next leader would not know a spec that is only remembered.
+            Lifecycle::Paused => stored().or(present.filter(|_| gateway.status.is_some())),
+            Lifecycle::Active | Lifecycle::Deleting => present.or_else(remembered).or_else(stored),
         };
         let spec = accepted.as_ref().map(|accepted| &*accepted.spec).ok_or_else(|| {
             invalid.clone().unwrap_or_else(|| Reason::Processing.because("it was paused before it was first applied"))

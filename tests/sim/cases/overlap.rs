@@ -95,6 +95,8 @@ fn explain_names_the_paused_gateway_whose_rows_outrank_a_newer_one_of_higher_pre
     for view in [&world.ovn.northbound as &dyn OvnView, &inferred] {
         let to = vec!["203.0.113.7/32".parse().unwrap()].into();
         let trace = ClusterPlan::for_some_pods(world.config.clone(), cluster, view).trace(&sender, &to, cluster, view);
+        let intended = ClusterPlan::for_some_pods(world.config.clone(), cluster, view).intentions(&sender, &to);
+        assert!(intended[0].0.starts_with("shop/exit"), "{intended:?}");
         assert_eq!((&*trace.shares[0].gateway.namespace, &*trace.shares[0].carriers[0].pod), ("shop", "gw10"));
         assert_eq!(
             trace.losers,

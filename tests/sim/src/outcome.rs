@@ -9,7 +9,7 @@ use postern::{
         gateway::v2::{Gateway, Spec, WhenUnavailable},
         views::Pod,
     },
-    egress::explain::{ClusterPlan, InferredOvn, Sender},
+    egress::explain::{ClusterPlan, InferredOvn, Sender, Share},
     ovn::{OvnView, last_byte},
 };
 
@@ -127,7 +127,9 @@ fn check_explain(flows: impl Iterator<Item = Flow>, view: &dyn OvnView, world: &
             "explain and the packet, for {flow:?}"
         );
         let pods = &world.workloads.as_ref().unwrap().pods;
-        if let Some((Fate::Via(hosts), share)) = Some(fate).zip(trace.shares.first()) {
+        // One that was paused before it had a status has told its pods nothing, and they forward nothing.
+        let has_status = |share: &&Share| cluster.gateways.get(&share.gateway).is_some_and(|it| it.status.is_some());
+        if let Some((Fate::Via(hosts), share)) = Some(fate).zip(trace.shares.first().filter(has_status)) {
             let reached = pods
                 .iter()
                 .filter(|(_, it)| it.gateway == share.gateway && it.exit.is_some() && hosts.contains(&it.host));

@@ -188,7 +188,8 @@ impl Ovn {
 
     /// What becomes of a packet that `matching` match, and by which of them.
     pub fn fate<'a>(&self, matching: &[Candidate<'a>]) -> (Fate, Option<Candidate<'a>>) {
-        match matching.iter().find_map(|it| Some((it.usable_hops(|hop| self.is_session_up(hop))?, *it))) {
+        let is_usable = |owner, hop| self.is_session_up(hop) || self.rows[owner].bfd.iter().all(|it| it.dst_ip != hop);
+        match matching.iter().find_map(|it| Some((it.usable_hops(|hop| is_usable(it.owner, hop))?, *it))) {
             None => (Fate::Node, None),
             Some((hops, by)) if hops.is_empty() => (Fate::Dropped, Some(by)),
             Some((hops, by)) => (Fate::Via(hops.into_iter().map(postern::ovn::last_byte).collect()), Some(by)),

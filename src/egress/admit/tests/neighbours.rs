@@ -19,6 +19,14 @@ fn pods(labels: &Value) -> Value {
 }
 
 #[test]
+fn a_paused_gateway_is_not_said_to_lose() {
+    let mut paused = born(2020, "old", &json!({}));
+    paused["metadata"]["annotations"] = json!({crate::api::gateway::PAUSED: "true"});
+    let findings = create(&gateway(&json!({"precedence": 1})), &lab_with([paused]));
+    assert_said(findings.warnings(), &[("spec.sources[0].cidrs[0]", "that gateway is paused")]);
+}
+
+#[test]
 fn of_two_stored_gateways_with_one_address_only_the_younger_fails() {
     let address = json!({"external": {"ips": ["198.51.100.9"]}});
     let (elder, younger) = (born(2020, "z", &address), born(2021, "a", &address));
