@@ -223,3 +223,34 @@ fn every_port_group_gets_its_members_back() {
     world.settle();
     assert_eq!(world.ovn.rows, before);
 }
+
+#[test]
+fn a_session_that_another_gateway_left_at_a_successors_address_gives_it_no_share() {
+    let mut world = with_bfd(&[10]);
+    world.gateway("mall/exit", &selecting("a", &json!({"bfd": {"enabled": true}})), &[11]);
+    world.session(11, true);
+    world.api.patch::<Gateway>("mall/exit", &json!({"metadata": {"annotations": {"postern.dev/paused": "true"}}}));
+    world.api.remove::<Pod>("mall/gw11");
+    world.api.gateway("shop/exit", &json!({"replicas": 2}));
+    world.settle();
+    world.replica("shop/exit", 11);
+    let written = world.settle();
+    let first = written.iter().find(|write| write.contains("create BFD 10.16.9.11")).unwrap();
+    assert!(!first.contains("own.ip4.ranges.198.51.100.11"), "{first}");
+}
+
+#[test]
+fn a_gateway_that_is_paused_before_its_edit_is_stored_keeps_its_stored_rank() {
+    let mut world = World::with(&batch(&json!({"precedence": 2})), &[10]);
+    world.faults.is_ovn_unreachable = true;
+    world.faults.api_refusals = 100;
+    world.api.gateway("shop/exit", &json!({"precedence": 0}));
+    world.run_for(Duration::from_secs(1));
+    world.api.patch::<Gateway>("shop/exit", &json!({"metadata": {"annotations": {"postern.dev/paused": "true"}}}));
+    (world.faults.is_ovn_unreachable, world.faults.api_refusals) = (false, 0);
+    world.gateway("mall/exit", &batch(&json!({"precedence": 1})), &[20]);
+    let rows = world.ovn.rows.clone();
+    world.restart();
+    world.settle();
+    assert_eq!(world.ovn.rows, rows);
+}

@@ -26,8 +26,11 @@ use crate::{
 pub struct Snapshot {
     fates: BTreeMap<Flow, Outcome>,
     /// By gateway: all its next hops, and the usable ones that have a share of the sources.
-    hops: BTreeMap<Key, (BTreeSet<IpAddr>, BTreeSet<IpAddr>)>,
+    hops: BTreeMap<Key, (BTreeSet<IpAddr>, BTreeSet<Share>)>,
 }
+
+/// A next hop and its external address, which tells it from an earlier pod with that address and another exit.
+type Share = (IpAddr, String);
 
 struct Outcome {
     fate: Fate,
@@ -66,9 +69,10 @@ impl Snapshot {
             let all =
                 rows.policies.iter().filter(|it| !it.name.starts_with("probe.")).flat_map(|it| it.action.next_hops());
             let is_usable = |it: &&Policy| !matches!(&it.action, Action::Reroute { next_hops, bfd: true } if !ovn.is_session_up(next_hops[0]));
-            let sharing =
-                rows.policies.iter().filter(|it| is_share(it)).filter(is_usable).flat_map(|it| it.action.next_hops());
-            snapshot.hops.insert(key.clone(), (all.copied().collect(), sharing.copied().collect()));
+            let sharing = rows.policies.iter().filter(|it| is_share(it)).filter(is_usable);
+            let exit = |policy: &Policy| policy.name.splitn(4, '.').last().unwrap().to_owned();
+            let sharing = sharing.map(|it| (it.action.next_hops()[0], exit(it)));
+            snapshot.hops.insert(key.clone(), (all.copied().collect(), sharing.collect()));
         }
         snapshot
     }
@@ -101,8 +105,7 @@ impl Snapshot {
                     && !pod.was_on_unready_node
             });
             let is_newcomer = |host: u8| {
-                let has_share = |snapshot: &Self| snapshot.hops[key].1.contains(&[10, 16, 9, host].into());
-                has_share(after) && !has_share(self)
+                after.hops[key].1.difference(&self.hops[key].1).any(|(hop, _)| *hop == IpAddr::from([10, 16, 9, host]))
             };
             if is_per_source && works && now.gateway == before.gateway && new != old {
                 assert!(
