@@ -83,10 +83,12 @@ impl Control {
             control.start_replicas(number);
             places.extend((0..REPLICAS).map(|replica| Place::of_replica(number, replica)));
         }
-        places.chunks(2000).try_for_each(|places| add_ports(&mut control.link, places).map(drop))?;
-        let last = places.last().context("no pods")?.port();
-        control.until(|ovn| ovn::OvnView::port(&*ovn.read(), &last).is_some())?;
-        control.settle()?;
+        // The replicas first, and then the pods as they would come, some at a time.
+        for places in places.rchunks(500) {
+            add_ports(&mut control.link, places)?;
+            control.until(|ovn| ovn::OvnView::port(&*ovn.read(), &places[0].port()).is_some())?;
+            control.settle()?;
+        }
         for (key, gateway) in control.api.cluster.gateways.iter() {
             ensure!(gateway.status.as_ref().is_some_and(|it| it.ready), "{key} says {:?}", gateway.status);
         }

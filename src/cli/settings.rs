@@ -64,8 +64,10 @@ impl Controller {
             let key = input::key(&deployment);
             let maps =
                 live::list(client, CONFIG_MAP, Some(&key.namespace), Some(Self::LABEL)).await.unwrap_or_default();
-            let text =
-                maps.iter().find(|map| input::key(map) == key).and_then(|map| map["data"][published::KEY].as_str());
+            let text = maps
+                .iter()
+                .find(|map| input::key(map).name == published::name(&key.name))
+                .and_then(|map| map["data"][published::KEY].as_str());
             all.push(Self { published: text.and_then(|text| serde_json::from_str(text).ok()), key, deployment });
         }
         Ok(all)

@@ -56,7 +56,7 @@ fn process() -> Grant {
         // The other replicas' addresses.
         rule("discovery.k8s.io", "endpointslices", &["list"]),
         // The settings that it publishes for the command line.
-        named(RELEASE, rule("", "configmaps", &["patch"])),
+        named(&crate::runtime::published::name(RELEASE), rule("", "configmaps", &["patch"])),
     ];
     Grant { own_namespace, ..Grant::default() }
 }

@@ -12,9 +12,14 @@ use serde_json::{Value, json};
 
 use super::{MANAGER, describe_error, step::Mode};
 
-/// The key in the `ConfigMap`, which the chart makes empty under the release's name.
+/// The key in the `ConfigMap`, which the chart makes empty.
 pub const KEY: &str = "settings.json";
 const RETRY: Duration = Duration::from_secs(5);
+
+/// The name of the `ConfigMap`.
+pub fn name(release: &str) -> String {
+    format!("{release}-settings")
+}
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -35,12 +40,12 @@ pub struct PublishedModule {
 
 impl Published {
     /// Tries until the API server has answered.
-    pub async fn publish(self, client: Client, namespace: String, name: String) {
+    pub async fn publish(self, client: Client, namespace: String, release: String) {
         let api = Api::<ConfigMap>::namespaced(client, &namespace);
         let patch = Patch::Merge(json!({"data": {KEY: json!(self).to_string()}}));
         let params = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
         loop {
-            match api.patch(&name, &params, &patch).await {
+            match api.patch(&name(&release), &params, &patch).await {
                 Ok(_) => return,
                 // There is no chart, and so no command will look.
                 Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => return,

@@ -25,9 +25,12 @@ async fn a_module_that_is_off_is_granted_nothing() {
         r#"["secrets"] ["postern-ca"]"#,
         r#"["validatingwebhookconfigurations"] ["postern"]"#,
     ];
-    assert_eq!(granted("modules.egress.mode=off").await, for_certificates);
+    let for_the_process = [r#"["configmaps"] ["postern-settings"]"#, r#"["endpointslices"] null"#];
+    let mut both = [&for_certificates[..], &for_the_process].concat();
+    both.sort_unstable();
+    assert_eq!(granted("modules.egress.mode=off").await, both);
     let issued = "certificates.source=certManager,certificates.injectCABundle=false";
-    assert_eq!(granted(&format!("modules.egress.mode=off,{issued}")).await, [""; 0]);
+    assert_eq!(granted(&format!("modules.egress.mode=off,{issued}")).await, for_the_process);
 }
 
 #[test]

@@ -58,6 +58,9 @@ fn ovn_trace_sends_each_packet_where_the_model_does() {
             // A state is traced if it is the seed's first in which a packet is dropped, or is rerouted.
             if flows.iter().filter(|flow| compared.insert(kind(flow))).count() > 0 {
                 let northd = Northd::on(with_kube_ovns_rows(&server));
+                for session in server.select("BFD").iter().filter(|session| session["status"] == "up") {
+                    northd.report_session_up(session["dst_ip"].as_str().unwrap());
+                }
                 fates.extend(
                     flows.into_iter().map(|(client, destination)| compare(client, destination, &model, &northd, seed)),
                 );
@@ -79,6 +82,10 @@ fn with_kube_ovns_rows(server: &Server) -> Server {
         copy.select("Logical_Switch_Port").into_iter().filter(is_client).map(|it| it["_uuid"].clone()).collect();
     copy.transact(
         &json!([{"op": "insert", "table": "Port_Group", "row": {"name": "node.node2", "ports": ["set", ports]}}]),
+    );
+    // Only kube-ovn's build of OVN heeds a session on another port than the one which leads to the next hop.
+    copy.transact(
+        &json!([{"op": "update", "table": "BFD", "where": [], "row": {"logical_port": "ovn-cluster-ovn-default"}}]),
     );
     copy.nbctl("lr-route-add ovn-cluster 0.0.0.0/0 10.16.255.254");
     copy

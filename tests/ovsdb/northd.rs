@@ -2,9 +2,10 @@
 
 use std::process::{Child, Stdio};
 
+use serde_json::json;
 use tempfile::TempDir;
 
-use crate::server::{Server, run, schema_of, tool};
+use crate::server::{Server, run, schema_of, tool, wait};
 
 /// Dropping it ends all three processes.
 pub struct Northd {
@@ -27,6 +28,18 @@ impl Northd {
         let northd = Self { process, southbound, northbound, folder };
         northd.northbound.nbctl("--wait=sb sync");
         northd
+    }
+
+    /// Does the work of the chassis that runs the session to `peer`.
+    pub fn report_session_up(&self, peer: &str) {
+        let update =
+            json!({"op": "update", "table": "BFD", "where": [["dst_ip", "==", peer]], "row": {"status": "up"}});
+        let request = json!(["OVN_Southbound", update]).to_string();
+        run(tool("ovsdb-client").args(["transact", &self.southbound.unix_endpoint(), &request]));
+        wait("ovn-northd has seen it", || {
+            self.northbound.select("BFD").iter().any(|it| it["dst_ip"] == peer && it["status"] == "up")
+        });
+        self.northbound.nbctl("--wait=sb sync");
     }
 
     pub fn trace(&self, switch: &str, packet: &str) -> String {

@@ -788,7 +788,7 @@ process:
   - apiGroups:
     - ""
     resourceNames:
-    - $release
+    - $release-settings
     resources:
     - configmaps
     verbs:

@@ -2,4 +2,5 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "postern.metadata" . | nindent 2 }}
+  {{- $name := dict "name" (print .Release.Name "-settings") }}
+  {{- include "postern.metadata" . | fromYaml | merge $name | toYaml | nindent 2 }}

@@ -110,11 +110,12 @@ pub async fn run(Args { process, tls, modules, kube }: Args) -> anyhow::Result<(
             _ => None,
         }
     };
-    let router = routes.into_router().layer(map_response_with_state(replicas.clone(), close_if_cut_off));
+    let webhook_router = routes.into_router().layer(map_response_with_state(replicas.clone(), close_if_cut_off));
     let (health, releases) = (Arc::new(health), runtime.releases.clone());
     let operations =
         operations::router(registry, obstacle, move || health.status(replicas.reaches_api_server(), &releases));
-    let mut webhooks = tokio::spawn(webhook::serve(webhook_listener, certificates.resolver(), router, drained.clone()));
+    let mut webhooks =
+        tokio::spawn(webhook::serve(webhook_listener, certificates.resolver(), webhook_router, drained.clone()));
     // None of these ends of its own accord.
     let mut tasks = JoinSet::new();
     tasks.spawn(async { drop(axum::serve(operations_listener, operations).await) });

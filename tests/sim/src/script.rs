@@ -353,6 +353,7 @@ impl Script {
         };
         self.world.ovn.edit(json!([operation]));
         self.world.accept_rows();
+        self.world.excuse_leaks();
         self.trouble(|_| true);
     }
 }

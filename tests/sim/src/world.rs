@@ -296,6 +296,15 @@ impl World {
         self.snapshot = after;
     }
 
+    /// A transaction under way may count on a row that has just been removed by hand.
+    pub(crate) fn excuse_leaks(&mut self) {
+        for (_, message) in self.messages.values_mut() {
+            if let Message::Commit(.., guarded) = message {
+                guarded.clear();
+            }
+        }
+    }
+
     /// Takes the rows as they are, after an edit that Postern is not to blame for.
     pub(crate) fn accept_rows(&mut self) {
         self.snapshot = Snapshot::new(&self.ovn);
