@@ -247,18 +247,23 @@ impl OvnQueue {
         }
         let sources = &inputs.index.overlaps.sources;
         let links = links.get_or_init(|| {
-            let mut links = MultiMap::default();
+            let (mut links, mut releasers) = (MultiMap::default(), BTreeMap::new());
             for (key, Coupling { released, router }) in self.pending.keys().filter_map(|key| Some((key, coupled(key)?)))
             {
-                for (_, taker) in released.iter().flat_map(|source| sources.touching(router, *source)) {
-                    links.set(key.clone(), taker.clone(), true);
-                    links.set(taker.clone(), key.clone(), true);
+                for source in released {
+                    // The first to release a source is linked to all its takers, so the others need only a link to that one.
+                    let first = *releasers.entry((router, source)).or_insert(key);
+                    let takers = (first == key).then(|| sources.touching(router, *source)).into_iter().flatten();
+                    for other in takers.map(|(_, taker)| taker).chain([first]) {
+                        links.set(key.clone(), other.clone(), true);
+                        links.set(other.clone(), key.clone(), true);
+                    }
                 }
             }
             links
         });
         let (mut group, mut open) = (BTreeSet::from([first]), vec![first]);
-        while let Some(key) = open.pop() {
+        while let Some(key) = open.pop().filter(|_| group.len() < self.pending.len()) {
             let others = sources.neighbours(key).map(|(other, _)| other).chain(links.get(key));
             open.extend(others.filter(|other| coupled(other).is_some() && group.insert(other)));
         }
