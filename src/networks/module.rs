@@ -124,7 +124,7 @@ fn register(registry: &mut Registry, runtime: Runtime, ovn: Ovn<NetworkCache>) {
     metrics::on_scrape(registry, move |scrape| {
         let up = matches!(ovn.link(), Link::Up { .. });
         scrape.flag("postern_networks_ovn_connected", "Whether the networks module is following OVN.", up)?;
-        // Only the leader events Networks, so that sums count each once.
+        // Only the leader reports Networks, so that sums count each once.
         let (cluster, leads) = (runtime.store.cluster.read(), runtime.leadership.leads());
         let count = |state: &str| cluster.networks.iter().filter(|(_, network)| network.status.state == state).count();
         let states = [CREATED, CREATE_FAILED, DELETE_FAILED].into_iter().filter(|_| leads);

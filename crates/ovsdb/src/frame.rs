@@ -33,7 +33,7 @@ impl Framer {
         &mut self.buffer
     }
 
-    /// Gives back the resumption of a large message that was handed out, such as a dump of the whole database.
+    /// Gives back the memory of a large message that was handed out, such as a dump of the whole database.
     pub fn release(&mut self) {
         if self.start > 2 * READ_SIZE {
             self.discard();

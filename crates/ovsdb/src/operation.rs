@@ -48,7 +48,7 @@ impl Mutation {
     }
 }
 
-/// One step of a transaction. It is kept as text, which takes a fraction of the resumption of its parts.
+/// One step of a transaction. It is kept as text, which takes a fraction of the memory of its parts.
 #[derive(Clone, Debug, Serialize)]
 #[serde(transparent)]
 pub struct Operation {
