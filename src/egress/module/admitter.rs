@@ -38,12 +38,12 @@ pub struct Admitter {
     client: Client,
     config: admit::Config,
     tenancy: Tenancy,
-    grants: Grants,
+    grants: Arc<Grants>,
 }
 
 impl Admitter {
     pub fn new(cluster: Arc<RwLock<Cluster>>, client: Client, config: admit::Config, tenancy: Tenancy) -> Self {
-        Self { cluster, client, config, tenancy, grants: Grants::default() }
+        Self { cluster, client, config, tenancy, grants: Arc::default() }
     }
 
     fn is_exempt(&self, request: &Request) -> bool {

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 /// How long a right outlives its withdrawal, at most. `docs/admission.md` states it for users.
 const LIFE: Duration = Duration::from_secs(2);
-/// From this age on, one request asks again while the others go on, so that a busy requester's do not all wait at once.
+/// From this age on, using a grant has it asked for again in the background, so that a busy requester never waits.
 const RENEWAL: Duration = Duration::from_secs(1);
 const MOST: usize = 1024;
 
@@ -29,9 +29,21 @@ struct Grant {
     renewing: bool,
 }
 
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Remembered {
+    No,
+    Yes,
+    /// The caller is the one to ask again.
+    Expiring,
+}
+
 impl Grant {
-    fn serves(&mut self, age: Duration) -> bool {
-        age < RENEWAL || age < LIFE && std::mem::replace(&mut self.renewing, true)
+    fn at(&mut self, age: Duration) -> Remembered {
+        match age {
+            _ if age >= LIFE => Remembered::No,
+            _ if age >= RENEWAL && !std::mem::replace(&mut self.renewing, true) => Remembered::Expiring,
+            _ => Remembered::Yes,
+        }
     }
 }
 
@@ -40,9 +52,8 @@ impl Grant {
 pub(super) struct Grants(Mutex<HashMap<Question, Grant>>);
 
 impl Grants {
-    /// Whether the caller may go on without asking.
-    pub fn holds(&self, question: &Question) -> bool {
-        self.0.lock().get_mut(question).is_some_and(|grant| grant.serves(grant.asked.elapsed()))
+    pub fn recall(&self, question: &Question) -> Remembered {
+        self.0.lock().get_mut(question).map_or(Remembered::No, |grant| grant.at(grant.asked.elapsed()))
     }
 
     pub fn remember(&self, question: Question, asked: Instant) {
@@ -62,7 +73,7 @@ impl Grants {
 mod tests {
     use k8s_openapi::api::authorization::v1::ResourceAttributes;
 
-    use super::*;
+    use super::{Remembered::*, *};
 
     fn question(change: impl FnOnce(&mut SubjectAccessReviewSpec)) -> Question {
         let mut spec = SubjectAccessReviewSpec { user: Some("ada".into()), ..SubjectAccessReviewSpec::default() };
@@ -74,30 +85,30 @@ mod tests {
     fn a_grant_answers_only_the_same_question() {
         let grants = Grants::default();
         grants.remember(question(|_| ()), Instant::now() + Duration::from_hours(1));
-        assert!(grants.holds(&question(|_| ())));
-        assert!(!grants.holds(&question(|it| it.user = Some("bob".into()))));
-        assert!(!grants.holds(&question(|it| it.groups = Some(vec!["staff".into()]))));
-        assert!(!grants.holds(&question(|it| it.extra = Some([("scope".into(), vec![])].into()))));
-        assert!(!grants.holds(&question(|it| it.resource_attributes = Some(ResourceAttributes::default()))));
+        assert_eq!(grants.recall(&question(|_| ())), Yes);
+        assert_eq!(grants.recall(&question(|it| it.user = Some("bob".into()))), No);
+        assert_eq!(grants.recall(&question(|it| it.groups = Some(vec!["staff".into()]))), No);
+        assert_eq!(grants.recall(&question(|it| it.extra = Some([("scope".into(), vec![])].into()))), No);
+        assert_eq!(grants.recall(&question(|it| it.resource_attributes = Some(ResourceAttributes::default()))), No);
     }
 
     #[test]
     fn a_grant_ends_two_seconds_after_it_was_asked_for() {
         let grants = Grants::default();
         grants.remember(question(|_| ()), Instant::now() - Duration::from_secs(2));
-        assert!(!grants.holds(&question(|_| ())));
+        assert_eq!(grants.recall(&question(|_| ())), No);
     }
 
     #[test]
     fn one_caller_renews_an_ageing_grant_and_a_refusal_ends_it() {
         let (mut grant, grants) = (Grant { asked: Instant::now(), renewing: false }, Grants::default());
         assert_eq!(
-            [0, 1000, 1001, 1999, 2000].map(|ms| grant.serves(Duration::from_millis(ms))),
-            [true, false, true, true, false]
+            [0, 1000, 1001, 1999, 2000].map(|ms| grant.at(Duration::from_millis(ms))),
+            [Yes, Expiring, Yes, Yes, No]
         );
         grants.remember(question(|_| ()), Instant::now() + Duration::from_hours(1));
         grants.forget(&question(|_| ()));
-        assert!(!grants.holds(&question(|_| ())));
+        assert_eq!(grants.recall(&question(|_| ())), No);
     }
 
     #[test]

@@ -1,12 +1,14 @@
 //! Tenancy: compares the rights that a gateway requires with what the API server says that the requester may do.
 
+use std::sync::Arc;
+
 use futures::future::{join, join_all};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use kube::{Api, Client, api::PostParams};
 use tokio::time::Instant;
 
 use super::{
-    grants::{Grants, Question},
+    grants::{Grants, Question, Remembered},
     request::{is_kube_ovn, with_timeout},
 };
 use crate::{
@@ -77,7 +79,7 @@ impl Tenancy {
 
 pub(super) struct Requester<'a> {
     pub client: &'a Client,
-    pub grants: &'a Grants,
+    pub grants: &'a Arc<Grants>,
     pub request: &'a Request,
 }
 
@@ -121,20 +123,32 @@ impl Requester<'_> {
             resource_attributes: Some(attributes),
             non_resource_attributes: None,
         };
-        let (question, asked) = (Question::of(&spec)?, Instant::now());
-        if self.grants.holds(&question) {
-            return Ok(true);
-        }
-        let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
+        let question = Question::of(&spec)?;
+        let remembered = self.grants.recall(&question);
         // Boxed, because the call's state is large, and would be copied about with every request.
-        let answer =
-            Box::pin(with_timeout(Api::all(self.client.clone()).create(&PostParams::default(), &review))).await?;
-        let allowed = answer.status.is_some_and(|status| status.allowed);
-        if allowed {
-            self.grants.remember(question, asked);
-        } else {
-            self.grants.forget(&question);
+        let asking = || Box::pin(ask(self.client.clone(), self.grants.clone(), question, spec));
+        match remembered {
+            Remembered::No => return asking().await,
+            Remembered::Expiring => drop(tokio::spawn(asking())),
+            Remembered::Yes => {}
         }
-        Ok(allowed)
+        Ok(true)
     }
+}
+
+async fn ask(
+    client: Client,
+    grants: Arc<Grants>,
+    question: Question,
+    spec: SubjectAccessReviewSpec,
+) -> Result<bool, String> {
+    let (review, asked) = (SubjectAccessReview { spec, ..SubjectAccessReview::default() }, Instant::now());
+    let answer = with_timeout(Api::all(client).create(&PostParams::default(), &review)).await?;
+    let allowed = answer.status.is_some_and(|status| status.allowed);
+    if allowed {
+        grants.remember(question, asked);
+    } else {
+        grants.forget(&question);
+    }
+    Ok(allowed)
 }
