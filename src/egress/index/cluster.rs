@@ -283,8 +283,8 @@ impl ClusterIndex {
     /// Notes those of a gateway's former sources that no other source of its holds.
     fn note_dropped(&mut self, key: &Key, sources: Vec<IpNet>, date: u64) {
         let Some(traffic) = self.gateways.get(key).and_then(|gateway| gateway.active_traffic()) else { return };
-        let touching = sources.iter().flat_map(|source| self.overlaps.sources.touching(&traffic.router, *source));
-        let held: NetSet = touching.filter(|(_, holder)| *holder == key).map(|(network, _)| network).collect();
+        let held: NetSet =
+            sources.iter().flat_map(|it| self.overlaps.sources.listed_by(key, &traffic.router, *it)).collect();
         for source in NetSet::from(sources).without(&held).networks() {
             self.departures.entry(key.clone()).or_default().add(*source, date);
         }

@@ -19,7 +19,7 @@ type Holders = Arc<[Arc<Key>]>;
 
 #[derive(Debug, Default)]
 struct Source {
-    /// The gateways that list this very network, once for each time.
+    /// The gateways that list this very network, in order, and once for each time.
     own: Vec<Arc<Key>>,
     /// With those that list one around it, if that makes several.
     all: Option<Holders>,
@@ -51,6 +51,10 @@ impl Sources {
             self.lengths.range(..network.prefix_len()).filter_map(move |it| IpNet::new(network.addr(), *it).ok());
         wider.filter_map(|wide| Some((wide.trunc(), self.networks.get(&place(wide))?)))
     }
+
+    fn touching(&self, network: IpNet) -> impl Iterator<Item = (IpNet, &Source)> {
+        self.around(network).chain(self.inside(network))
+    }
 }
 
 #[derive(Debug, Default)]
@@ -69,19 +73,24 @@ impl SharedSources {
         let sources = self.routers.entry(router.clone()).or_default();
         sources.lengths.insert(network.prefix_len());
         let own = &mut sources.networks.entry(place(network)).or_default().own;
-        if present {
-            own.push(gateway.clone());
-        } else if let Some(at) = own.iter().position(|it| it == gateway) {
-            own.swap_remove(at);
+        match own.binary_search(gateway) {
+            Ok(at) | Err(at) if present => own.insert(at, gateway.clone()),
+            Ok(at) => drop(own.remove(at)),
+            Err(_) => {}
         }
         self.unsettled.insert((router.clone(), network));
     }
 
     /// The sources that have an address in `network`, each with a gateway that lists it.
     pub fn touching<'a>(&'a self, router: &str, network: IpNet) -> impl Iterator<Item = (IpNet, &'a Key)> + use<'a> {
-        let found =
-            self.routers.get(router).into_iter().flat_map(move |it| it.around(network).chain(it.inside(network)));
+        let found = self.routers.get(router).into_iter().flat_map(move |sources| sources.touching(network));
         found.flat_map(|(network, source)| source.own.iter().map(move |gateway| (network, &**gateway)))
+    }
+
+    /// Those of one gateway's sources that have an address in `network`.
+    pub fn listed_by(&self, gateway: &Key, router: &str, network: IpNet) -> impl Iterator<Item = IpNet> {
+        let found = self.routers.get(router).into_iter().flat_map(move |sources| sources.touching(network));
+        found.filter(|(_, source)| source.own.binary_search_by(|it| (**it).cmp(gateway)).is_ok()).map(|(it, _)| it)
     }
 
     /// The gateways that share a source with this one, each with the families in which it does.
