@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use kube::{Client, api::ListParams, core::Request};
-use lab::{Json, Kind, Run, eventually};
+use lab::{Json, Kind, eventually};
 use postern::runtime::PAGE;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
@@ -153,10 +153,7 @@ fn relist(stage: &mut Stage) -> Result<()> {
     let pages = stage.ports.len() / usize::try_from(PAGE)?;
     eventually("Postern has listed the pods again", || {
         thread::sleep(Duration::from_secs(1));
-        let metrics = stage.sandbox.server.command("kubectl").args(["get", "--raw", "/metrics"]).run()?;
-        let parts = ["apiserver_request_total{code=\"200\"", "resource=\"pods\"", "verb=\"LIST\""];
-        let lines = metrics.lines().filter(|line| parts.iter().all(|part| line.contains(part)));
-        let served: usize = lines.filter_map(|line| line.rsplit(' ').next()?.parse::<usize>().ok()).sum();
+        let served = stage.sandbox.server.pages_served("pods")?;
         ensure!(served > pages, "the API server has served {served} of {pages} pages");
         Ok(())
     })?;

@@ -9,7 +9,7 @@ use crate::{
         gateway::{
             PAUSED,
             status::{BfdState, Member},
-            v2::Gateway,
+            v2::{Gateway, is_paused},
         },
     },
     cli::output::{self, Problem},
@@ -34,7 +34,7 @@ pub fn read(object: &Value) -> (Row, Option<Problem>) {
     let (status, replicas) = (gateway.status.unwrap_or_default(), gateway.spec.replicas.unwrap_or(1));
     let kubectl = |verb: &str| format!("kubectl -n {namespace} {verb} pveg {name}");
     let unmet = |kind: &str| status.conditions.iter().find(|it| it.kind == kind && it.status != "True");
-    let problem = if object["metadata"]["annotations"][PAUSED].as_str().is_some_and(|value| value != "false") {
+    let problem = if is_paused(&gateway.metadata) {
         Some((
             "is paused, so new pods are not routed, and a replica that is listed here may be gone".into(),
             format!("{} {PAUSED}-", kubectl("annotate")),

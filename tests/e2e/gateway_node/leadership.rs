@@ -1,7 +1,7 @@
 //! What the loop does for every module, shown with the smallest.
 
 use anyhow::{Result, ensure};
-use lab::{Kind, RELEASE, RELEASE_NAMESPACE, Run, Sandbox, throughout};
+use lab::{Kind, RELEASE, RELEASE_NAMESPACE, Sandbox, throughout};
 use serde_json::json;
 
 use super::{A_WHILE, CANDIDATE, CRD, Cluster, MANAGE};
@@ -44,12 +44,8 @@ fn a_standby_lists_everything_again_before_it_acts() -> Result<()> {
     cluster.0.api.create(Kind::LEASE, RELEASE_NAMESPACE, &lease)?;
     let _postern = cluster.0.serve(&[MANAGE])?;
     cluster.until(&[B])?;
-    let metrics = cluster.0.server.command("kubectl").args(["get", "--raw", "/metrics"]).run()?;
-    let parts = ["apiserver_request_total{code=\"200\"", "resource=\"gateways\"", "verb=\"LIST\""];
-    // The test itself lists in one namespace.
-    let is_list = |line: &&str| parts.iter().chain(&["scope=\"cluster\""]).all(|part| line.contains(part));
-    let lists: u32 =
-        metrics.lines().filter(is_list).filter_map(|line| line.rsplit(' ').next()?.parse::<u32>().ok()).sum();
+    // The test's own lists are of one namespace, and do not count.
+    let lists = cluster.0.server.pages_served("gateways")?;
     ensure!(lists >= 2, "the Gateways were listed {lists} times");
     Ok(())
 }

@@ -125,6 +125,15 @@ impl ApiServer {
         self.command("kubectl").args(["apply", "--server-side", "--force-conflicts", "-f-"]).feed(manifests).map(drop)
     }
 
+    /// How many pages of lists of a resource, in all namespaces, it has served since its start.
+    pub fn pages_served(&self, resource: &str) -> Result<usize> {
+        let metrics = self.command("kubectl").args(["get", "--raw", "/metrics"]).run()?;
+        let resource = format!("resource=\"{resource}\"");
+        let parts = ["apiserver_request_total{code=\"200\"", &resource, "scope=\"cluster\"", "verb=\"LIST\""];
+        let lines = metrics.lines().filter(|line| parts.iter().all(|part| line.contains(part)));
+        Ok(lines.filter_map(|line| line.rsplit(' ').next()?.parse::<usize>().ok()).sum())
+    }
+
     fn write_credentials(&self) -> Result<()> {
         let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
         fs::write(self.folder().join("server.crt"), made.cert.pem())?;
