@@ -35,12 +35,14 @@ impl Cause {
     }
 }
 
-/// A change that must be written with those of the gateways which share a source with it.
+/// A change that must be written with those of the gateways which share a source and a destination with it.
 #[derive(Debug, Default)]
 pub struct Coupling {
     /// Sources that its present rows match and the wanted ones do not, with their router.
     pub released: Vec<IpNet>,
     pub router: String,
+    /// Those of its present rows, where they may differ from the wanted ones.
+    pub destinations: NetSet,
 }
 
 /// `None` if the change can be written alone.
@@ -55,7 +57,7 @@ pub fn coupling(key: &Key, cause: &Cause, inputs: &Inputs) -> Option<Coupling> {
     if let Some(traffic) = traffic.filter(|_| !cause.rows) {
         let released = cause.ports.iter().filter(|port| selected.port(port).is_none()).flat_map(addresses).collect();
         let is_alone = cause.ports.is_empty() && !northbound.actions(key).is_empty();
-        return (!is_alone).then(|| Coupling { released, router: traffic.router.clone() });
+        return (!is_alone).then(|| Coupling { released, router: traffic.router.clone(), destinations: NetSet::EMPTY });
     }
     let Some(Footprint { router, priority, ranges, ports, destinations }) =
         northbound.rows(key).and_then(|it| it.footprint())
@@ -66,6 +68,7 @@ pub fn coupling(key: &Key, cause: &Cause, inputs: &Inputs) -> Option<Coupling> {
         return Some(Coupling {
             released: ports.iter().flat_map(addresses).chain(ranges.networks().iter().copied()).collect(),
             router,
+            destinations,
         });
     };
     let captured = |set: &NetSet| -> NetSet {
@@ -78,5 +81,6 @@ pub fn coupling(key: &Key, cause: &Cause, inputs: &Inputs) -> Option<Coupling> {
     (!is_unchanged).then(|| Coupling {
         released: of_ports.chain(ranges.without(&traffic.ranges).networks().iter().copied()).collect(),
         router,
+        destinations,
     })
 }

@@ -10,6 +10,8 @@
 mod address_requests;
 mod api_queue;
 mod coupling;
+mod groups;
+mod held_up;
 mod inputs;
 mod ovn_queue;
 mod pod_timers;

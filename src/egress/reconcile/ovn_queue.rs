@@ -1,18 +1,19 @@
 //! Which gateways' rows go into which transaction, and when they are tried again.
 
 use std::{
-    cell::OnceCell,
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
 use super::{
-    coupling::{Cause, Coupling, coupling},
+    coupling::Cause,
+    groups::{OverlapGroups, PendingChange},
+    held_up::joining_ports,
     inputs::Inputs,
     progress::Progress,
 };
 use crate::{
-    api::{Key, MultiMap},
+    api::Key,
     egress::render::{OvnResult, Plan, Routing},
     ovn::{Error, Members, Obstacle, Rows, Transaction},
     runtime::step::{Access, Backoff, Time},
@@ -20,16 +21,8 @@ use crate::{
 
 /// Every chassis answers a raised `nb_cfg` with a write, so a probe or a change of members raises it at most this often.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(2200);
-
-/// A gateway whose rows may differ.
-#[derive(Default)]
-struct Pending {
-    cause: Cause,
-    /// Worked out when first needed, and again after each change.
-    coupling: OnceCell<Option<Coupling>>,
-    /// Its place in `order`, unless it waits for a retry.
-    place: Option<Place>,
-}
+/// So many members of port groups cost ovsdb-server about as much as the other rows of a gateway.
+const PORTS_PER_GATEWAY: usize = 100;
 
 /// Whether it came with many others, and a serial number. So a single change does not wait behind a flood.
 type Place = (bool, u64);
@@ -58,10 +51,12 @@ enum Wanted {
 type OverlapGroup = Vec<Key>;
 
 pub struct OvnQueue {
-    /// Gateways in one transaction, unless a group has more.
+    /// Gateways in one transaction, unless a group has more. One with many pods counts as several.
     batch: usize,
-    pending: BTreeMap<Key, Pending>,
+    pending: BTreeMap<Key, PendingChange>,
+    /// The pending gateways that do not wait for a retry, in both directions.
     order: BTreeMap<Place, Key>,
+    places: BTreeMap<Key, Place>,
     serial: u64,
     /// The gateways of the transaction under way, each with whether more than its members may change.
     committing: BTreeMap<Key, bool>,
@@ -84,6 +79,7 @@ impl OvnQueue {
             batch,
             pending: BTreeMap::new(),
             order: BTreeMap::new(),
+            places: BTreeMap::new(),
             serial: 0,
             committing: BTreeMap::new(),
             groups_committing: 0,
@@ -117,14 +113,12 @@ impl OvnQueue {
 
     /// With no `is_flood`, it waits for its retry.
     fn enqueue(&mut self, key: &Key, cause: Cause, is_flood: Option<bool>) {
-        let pending = self.pending.entry(key.clone()).or_default();
-        pending.cause.rows |= cause.rows;
-        pending.cause.next_hops |= cause.next_hops;
-        pending.cause.ports.extend(cause.ports);
-        pending.coupling.take();
-        if let Some(is_flood) = is_flood.filter(|is_flood| pending.place.is_none_or(|(was, _)| was && !is_flood)) {
+        self.pending.entry(key.clone()).or_default().add(cause);
+        if let Some(is_flood) =
+            is_flood.filter(|is_flood| self.places.get(key).is_none_or(|(was, _)| *was && !is_flood))
+        {
             self.serial += 1;
-            pending.place.replace((is_flood, self.serial)).map(|old| self.order.remove(&old));
+            self.places.insert(key.clone(), (is_flood, self.serial)).map(|old| self.order.remove(&old));
             self.order.insert((is_flood, self.serial), key.clone());
         }
     }
@@ -148,7 +142,7 @@ impl OvnQueue {
     pub fn result(&self, key: &Key, access: &Access) -> OvnResult {
         let state = self.states.get(key);
         let is_outdated = self.committing.get(key) == Some(&true)
-            || self.pending.get(key).is_some_and(|it| it.cause.needs_rendering());
+            || self.pending.get(key).is_some_and(|it| it.cause().needs_rendering());
         match (access, state.and_then(|state| state.failure.as_ref()), state.and_then(|state| state.sequence)) {
             (Access::Unreachable(cause), ..) => OvnResult::Unreachable(cause.clone()),
             (Access::Ready, Some(cause), _) => OvnResult::Failed(cause.clone()),
@@ -178,18 +172,27 @@ impl OvnQueue {
         let groups = self.take_groups(inputs);
         let mut groups: Vec<Vec<(Plan, Wanted)>> =
             groups.iter().map(|group| group.iter().map(|key| self.render(key, inputs)).collect()).collect();
+        let mut joining = Vec::new();
         let (mut transaction, differing) = loop {
             match converge(&groups, inputs) {
                 Ok(done) => break done,
                 Err(failure) => {
                     let (at, culprit, obstacle) = *failure;
-                    for (Plan { key, .. }, _) in groups.remove(at) {
-                        let cause = if key == culprit { obstacle.to_string() } else { HELD_UP.into() };
-                        self.fail(&key, Some(cause), inputs.now);
+                    let held_up = groups.remove(at);
+                    let keys: Vec<&Key> = held_up.iter().map(|(plan, _)| &plan.key).collect();
+                    for (plan, _) in &held_up {
+                        let cause = if plan.key == culprit { obstacle.to_string() } else { HELD_UP.into() };
+                        self.fail(&plan.key, Some(cause), inputs.now);
+                        joining
+                            .push((plan.owner(), plan.members(&joining_ports(&plan.key, &keys, inputs), inputs.index)));
                     }
                 }
             }
         };
+        // Their result needs no record, as these gateways are retried anyway.
+        for (owner, members) in joining {
+            transaction.converge_members(inputs.northbound, &owner, &members);
+        }
         self.groups_committing = 0;
         for group in groups {
             // One with nothing to write is right as it is, whatever becomes of the rest.
@@ -215,20 +218,27 @@ impl OvnQueue {
     }
 
     /// Whole groups from the front of the queue, up to the size of a batch.
-    fn take_groups(&mut self, inputs: &Inputs) -> Vec<OverlapGroup> {
-        let is_suspect = |key: &Key| self.states.get(key).is_some_and(|state| state.is_suspect);
-        let (mut groups, mut taken, links) = (Vec::new(), BTreeSet::new(), OnceCell::new());
+    fn take_groups(&self, inputs: &Inputs) -> Vec<OverlapGroup> {
+        let is_suspect = |key: &&Key| self.states.get(key).is_some_and(|state| state.is_suspect);
+        let weight = |key: &&Key| {
+            let cause = self.pending[*key].cause();
+            let ports = if cause.needs_rendering() { inputs.index.selected.of(key).count() } else { cause.ports.len() };
+            1 + ports / PORTS_PER_GATEWAY
+        };
+        let mut overlap_groups = OverlapGroups::new(&self.pending, inputs);
+        let (mut groups, mut taken, mut load) = (Vec::new(), BTreeSet::new(), 0);
         for key in self.order.values() {
             if taken.contains(key) {
                 continue;
             }
-            let group = self.overlap_group(key, &links, inputs);
+            let group = overlap_groups.of(key);
             let goes_alone = group.iter().any(is_suspect);
-            if !groups.is_empty() && (goes_alone || taken.len() + group.len() > self.batch) {
+            load += group.iter().map(weight).sum::<usize>();
+            if !groups.is_empty() && (goes_alone || load > self.batch) {
                 break;
             }
-            taken.extend(group.iter().cloned());
-            groups.push(group);
+            taken.extend(group.iter().copied());
+            groups.push(group.iter().copied().cloned().collect());
             if goes_alone {
                 break;
             }
@@ -236,44 +246,11 @@ impl OvnQueue {
         groups
     }
 
-    /// The pending gateways that a chain of coupled changes joins to this one, whether they are due or not.
-    fn overlap_group(&self, first: &Key, links: &OnceCell<MultiMap<Key, Key>>, inputs: &Inputs) -> OverlapGroup {
-        let coupled = |key: &Key| {
-            let pending = self.pending.get(key)?;
-            pending.coupling.get_or_init(|| coupling(key, &pending.cause, inputs)).as_ref()
-        };
-        if self.pending.len() == 1 || coupled(first).is_none() {
-            return vec![first.clone()];
-        }
-        let sources = &inputs.index.overlaps.sources;
-        let links = links.get_or_init(|| {
-            let (mut links, mut releasers) = (MultiMap::default(), BTreeMap::new());
-            for (key, Coupling { released, router }) in self.pending.keys().filter_map(|key| Some((key, coupled(key)?)))
-            {
-                for source in released {
-                    // The first to release a source is linked to all its takers, so the others need only a link to that one.
-                    let first = *releasers.entry((router, source)).or_insert(key);
-                    let takers = (first == key).then(|| sources.touching(router, *source)).into_iter().flatten();
-                    for other in takers.map(|(_, taker)| taker).chain([first]) {
-                        links.set(key.clone(), other.clone(), true);
-                        links.set(other.clone(), key.clone(), true);
-                    }
-                }
-            }
-            links
-        });
-        let (mut group, mut open) = (BTreeSet::from([first]), vec![first]);
-        while let Some(key) = open.pop().filter(|_| group.len() < self.pending.len()) {
-            let others = sources.neighbours(key).map(|(other, _)| other).chain(links.get(key));
-            open.extend(others.filter(|other| coupled(other).is_some() && group.insert(other)));
-        }
-        group.into_iter().cloned().collect()
-    }
-
     /// Takes a gateway out of the queue.
     fn render(&mut self, key: &Key, inputs: &Inputs) -> (Plan, Wanted) {
-        let Pending { cause, place, .. } = self.pending.remove(key).unwrap_or_default();
-        place.map(|place| self.order.remove(&place));
+        let change = self.pending.remove(key).unwrap_or_default();
+        self.places.remove(key).map(|place| self.order.remove(&place));
+        let cause = change.cause();
         let (plan, state) = (inputs.plan(key), self.states.entry(key.clone()).or_default());
         let routing = Some(plan.routing());
         let wanted = if cause.needs_rendering() || state.routing != routing {

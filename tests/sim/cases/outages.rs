@@ -134,6 +134,66 @@ fn a_pod_stays_in_its_gateway_until_the_next_can_take_it() {
     assert_eq!(world.fate("10.16.0.5"), via(&[20]));
 }
 
+/// Makes the gateway want an address set whose name someone else has taken.
+fn hold_up(world: &mut World, gateway: &str) {
+    let name = RowNames::of(&key(gateway)).sources(Family::V4);
+    world.ovn.edit(json!([{"op": "insert", "table": "Address_Set", "row": {"name": name}}]));
+    let pods = world.api.get::<Gateway>(gateway)["spec"]["sources"][0].clone();
+    world.api.gateway(gateway, &json!({"sources": [pods, {"subnets": ["batch"]}]}));
+    assert!(world.condition_of(gateway, "Ready").contains("was not made by Postern"));
+}
+
+#[test]
+fn a_new_pod_joins_a_gateway_that_is_held_up() {
+    let mut world = World::with(&selecting("a", &json!({})), &[10]);
+    hold_up(&mut world, "shop/exit");
+    world.pod("shop/client", &json!({"app": "a"}), "10.16.0.5");
+    assert_eq!(world.fate("10.16.0.5"), via(&[10]));
+}
+
+#[test]
+fn a_new_pod_joins_only_the_better_of_two_held_up_gateways_in_one_band() {
+    let by_team = json!({"precedence": 1, "sources": [{"pods": {"podSelector": {"matchLabels": {"team": "x"}}}}]});
+    let mut world = World::with(&selecting("a", &json!({})), &[10]);
+    world.gateway("mall/exit", &by_team, &[20]);
+    hold_up(&mut world, "shop/exit");
+    world.pod("shop/client", &json!({"app": "a", "team": "x"}), "10.16.0.5");
+    assert_eq!(world.fate("10.16.0.5"), via(&[20]));
+}
+
+#[test]
+fn a_gateway_that_is_held_up_does_not_hold_up_one_with_other_destinations() {
+    let to = |network: &str| selecting("a", &json!({"destinations": {"include": [network]}}));
+    let mut world = World::with(&to("203.0.113.0/25"), &[10]);
+    world.gateway("mall/exit", &to("203.0.113.128/25"), &[20]);
+    world.pod("shop/client", &json!({"app": "a"}), "10.16.0.5");
+    hold_up(&mut world, "mall/exit");
+    world.api.patch::<Pod>("shop/client", &json!({"metadata": {"labels": {"app": "b"}}}));
+    assert_eq!(world.fate("10.16.0.5"), Fate::Node);
+}
+
+#[test]
+fn a_transaction_holds_fewer_gateways_if_they_have_many_pods() {
+    let mut world = World::new();
+    for host in 0..400_u16 {
+        world.pod(
+            &format!("shop/p{host}"),
+            &json!({"app": "a"}),
+            &format!("10.16.{}.{}", 1 + host / 200, 1 + host % 200),
+        );
+    }
+    for number in 0..12 {
+        world.api.gateway(
+            &format!("mall/g{number}"),
+            &selecting("a", &json!({"destinations": {"include": [format!("203.0.113.{number}")]}})),
+        );
+    }
+    let written = world.settle();
+    let gateways: Vec<_> =
+        written.iter().map(|it| it.matches(".destinations.ip4").count()).filter(|it| *it > 0).collect();
+    assert_eq!(gateways, [6, 6]);
+}
+
 #[test]
 fn the_status_says_when_ovn_applies_nothing_or_answers_nothing() {
     type Switch = fn(&mut World, bool);
