@@ -22,16 +22,17 @@ use crate::{
 pub const KEYS: &[&str] = &["replan_review_ms", "replan_healthz_ms"];
 const CONFIGURATION: Kind = Kind("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations");
 const PAUSE: Duration = Duration::from_millis(5);
+const STRANGER_EVERY: u32 = 20;
 
 pub fn measure(figures: &mut Figures, stage: &mut Stage) -> Result<()> {
     progress("probing Postern while it plans everything again");
     let webhook = stage.sandbox.api.get(CONFIGURATION, "", RELEASE)?["webhooks"][0]["clientConfig"].take();
     let (port, ca) =
         (serde_json::from_value(webhook["service"]["port"].clone())?, STANDARD.decode(webhook["caBundle"].text())?);
-    let review = request(VALIDATE, &review(&dry_run(stage, &newcomer(stage))?).to_string());
+    let mut review = review(&dry_run(stage, &newcomer(stage))?);
     let Stage { postern, sandbox, link, monitor, runtime, .. } = stage;
     let mut client = runtime.block_on(Client::connect(port, &ca, format!("{RELEASE}.{RELEASE_NAMESPACE}.svc")))?;
-    let (size, api, mut worst) = (monitor.size(), &sandbox.api, [Duration::ZERO; 2]);
+    let (size, api, mut worst) = (monitor.size(), &sandbox.api, [Duration::ZERO; 3]);
 
     let until_quiet = |change: &str, before: u64| {
         eventually(change, || {
@@ -56,12 +57,15 @@ pub fn measure(figures: &mut Figures, stage: &mut Stage) -> Result<()> {
     };
     thread::scope(|scope| {
         let replanning = scope.spawn(replan);
-        while !replanning.is_finished() {
-            let began = Instant::now();
-            let verdict: Value = serde_json::from_slice(&runtime.block_on(client.ask(&review))?)?;
-            let reviewed = Instant::now();
+        for round in (0_u32..).take_while(|_| !replanning.is_finished()) {
+            // Postern must ask the API server for the rights of a requester whom it has not seen just before.
+            let is_stranger = round.is_multiple_of(STRANGER_EVERY);
+            review["request"]["userInfo"]["uid"] = if is_stranger { round.to_string() } else { "0".into() }.into();
+            let (request, began) = (request(VALIDATE, &review.to_string()), Instant::now());
+            let verdict: Value = serde_json::from_slice(&runtime.block_on(client.ask(&request))?)?;
+            let (reviewed, kind) = (Instant::now(), usize::from(is_stranger));
             postern.get("/healthz")?;
-            worst = [worst[0].max(reviewed - began), worst[1].max(reviewed.elapsed())];
+            (worst[kind], worst[2]) = (worst[kind].max(reviewed - began), worst[2].max(reviewed.elapsed()));
             ensure!(verdict["response"]["allowed"] == true, "the verdict is {verdict}");
             thread::sleep(PAUSE);
         }
@@ -69,7 +73,8 @@ pub fn measure(figures: &mut Figures, stage: &mut Stage) -> Result<()> {
     })?;
     monitor.catch_up();
     ensure!(monitor.size() == size, "the rows are not as they were");
-    figures.milliseconds("replan_review_ms", worst[0]);
-    figures.milliseconds("replan_healthz_ms", worst[1]);
+    figures.milliseconds("replan_review_remembered_ms", worst[0]);
+    figures.milliseconds("replan_review_ms", worst[0].max(worst[1]));
+    figures.milliseconds("replan_healthz_ms", worst[2]);
     stage.until_settled()
 }
