@@ -13,10 +13,10 @@ use super::{
     observer::Observer,
     perform,
     step::{Finished, Mode, Observed, Reconciler, Time, Write},
+    write_pacer::WritePacer,
 };
 use crate::api::{Cluster, Event, KindLoader, WriteError};
 
-const API_WRITES_AT_ONCE: usize = 32;
 const EVENTS_AT_ONCE: usize = 4;
 /// Events beyond these are only logged.
 const MOST_EVENTS_WAITING: usize = 10_000;
@@ -125,7 +125,7 @@ struct LeaderState<'a, B: Backend> {
     backend: &'a Arc<B>,
     observer: Observer,
     writes: JoinSet<Finished<Reply<B>>>,
-    api_queue: Arc<Semaphore>,
+    pacer: Arc<WritePacer>,
     events: JoinSet<()>,
     event_queue: Arc<Semaphore>,
 }
@@ -138,7 +138,7 @@ impl<'a, B: Backend> LeaderState<'a, B> {
             backend,
             observer: Observer::new(B::MODULE, &runtime.metrics),
             writes: JoinSet::new(),
-            api_queue: Arc::new(Semaphore::new(API_WRITES_AT_ONCE)),
+            pacer: Arc::default(),
             events: JoinSet::new(),
             event_queue: Arc::new(Semaphore::new(EVENTS_AT_ONCE)),
         }
@@ -149,10 +149,9 @@ impl<'a, B: Backend> LeaderState<'a, B> {
         match write {
             Write::Api(key, write) => {
                 let (client, metrics) = (self.runtime.client.clone(), self.runtime.metrics.clone());
-                let queue = self.api_queue.clone();
+                let pacer = self.pacer.clone();
                 self.writes.spawn(async move {
-                    let _turn = queue.acquire().await;
-                    let result = perform(&write, &client, &metrics).await;
+                    let result = pacer.send(perform(&write, &client, &metrics)).await;
                     match &result {
                         Ok(_) => tracing::debug!(module, object = %key, "did {write}"),
                         Err(WriteError::Outdated) => {}
@@ -175,10 +174,11 @@ impl<'a, B: Backend> LeaderState<'a, B> {
         tracing::info!(module = B::MODULE, object = %key, reason = notice.reason, "{}", notice.message);
         while self.events.try_join_next().is_some() {}
         if self.mode == Mode::Manage && self.events.len() < MOST_EVENTS_WAITING {
-            let (recorder, queue) = (self.runtime.recorder.clone(), self.event_queue.clone());
+            let (recorder, queue, pacer) =
+                (self.runtime.recorder.clone(), self.event_queue.clone(), self.pacer.clone());
             self.events.spawn(async move {
                 let _turn = queue.acquire().await;
-                recorder.publish(event).await;
+                pacer.send(recorder.publish(event)).await;
             });
         }
     }

@@ -29,6 +29,7 @@ pub mod step;
 mod store;
 mod thread;
 mod watch;
+mod write_pacer;
 
 pub(crate) use self::{
     api_writer::perform,
