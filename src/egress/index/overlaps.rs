@@ -61,7 +61,8 @@ impl OverlapIndex {
     /// The overlapping gateways that are above this one.
     pub fn above<'a>(&'a self, gateway: &'a Key) -> impl Iterator<Item = &'a Key> {
         let band = self.band(gateway);
-        self.rivals(gateway).take_while(move |_| band > 0).filter(move |(.., other)| *other < band).map(|(key, ..)| key)
+        let rivals = (band > 0).then(|| self.rivals(gateway)).into_iter().flatten();
+        rivals.filter(move |(.., other)| *other < band).map(|(key, ..)| key)
     }
 
     /// The gateways that can match a packet which this one matches, each with its claim and band.
