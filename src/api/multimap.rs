@@ -1,12 +1,10 @@
 //! A map from keys to sets, which holds no empty set.
 
-use std::{
-    borrow::Borrow,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::{borrow::Borrow, collections::BTreeMap};
 
+/// Most sets have one or two members, for which a sorted list takes a fraction of a tree's memory.
 #[derive(Debug)]
-pub struct MultiMap<K, V>(BTreeMap<K, BTreeSet<V>>);
+pub struct MultiMap<K, V>(BTreeMap<K, Vec<V>>);
 
 impl<K, V> Default for MultiMap<K, V> {
     fn default() -> Self {
@@ -33,9 +31,17 @@ impl<K: Ord, V: Ord> MultiMap<K, V> {
     /// Adds the pair if it should be `present`, and otherwise removes it.
     pub fn set(&mut self, key: K, value: V, present: bool) {
         if present {
-            self.0.entry(key).or_default().insert(value);
-        } else if self.0.get_mut(&key).is_some_and(|values| values.remove(&value) && values.is_empty()) {
-            self.0.remove(&key);
+            let values = self.0.entry(key).or_insert_with(|| Vec::with_capacity(1));
+            if let Err(at) = values.binary_search(&value) {
+                values.insert(at, value);
+            }
+        } else if let Some(values) = self.0.get_mut(&key)
+            && let Ok(at) = values.binary_search(&value)
+        {
+            values.remove(at);
+            if values.is_empty() {
+                self.0.remove(&key);
+            }
         }
     }
 }

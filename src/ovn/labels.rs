@@ -13,9 +13,18 @@ pub(super) const NETWORK: &str = "postern.dev/network";
 const UID: &str = "postern.dev/uid";
 const POLICY_NAME: &str = "postern.dev/policy";
 
-/// The `external_ids` column.
+/// The `external_ids` column, in the order of keys. A map would take three times the memory, for each of many rows.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Labels(pub BTreeMap<String, String>);
+pub(super) struct Labels(Box<[(Box<str>, Box<str>)]>);
+
+/// Of two pairs with one key, the later counts.
+impl<K: Into<Box<str>>, V: Into<Box<str>>> FromIterator<(K, V)> for Labels {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        let mut sorted = BTreeMap::new();
+        sorted.extend(pairs.into_iter().map(|(key, value)| (key.into(), value.into())));
+        Self(sorted.into_iter().collect())
+    }
+}
 
 impl Labels {
     pub fn of(owner: &Owner) -> Self {
@@ -23,17 +32,28 @@ impl Labels {
     }
 
     /// These labels and an owner's marks. `kind` is the key that names the owner.
-    pub fn marked(mut self, kind: &str, owner: &Owner) -> Self {
-        let name = owner.key.to_string();
-        let pairs = [VENDOR, (kind, &name), (UID, &owner.uid)];
-        self.0.extend(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())));
-        self
+    pub fn marked(&self, kind: &str, owner: &Owner) -> Self {
+        self.iter().chain([VENDOR, (kind, &owner.key.to_string()), (UID, &owner.uid)]).collect()
     }
 
     pub fn of_policy(owner: &Owner, name: &str) -> Self {
-        let mut labels = Self::of(owner);
-        labels.0.insert(POLICY_NAME.to_owned(), name.to_owned());
-        labels
+        Self::of(owner).with(POLICY_NAME, name)
+    }
+
+    pub fn with(&self, key: &str, value: &str) -> Self {
+        self.iter().chain([(key, value)]).collect()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (&**key, &**value))
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.iter().find_map(|(name, value)| (name == key).then_some(value))
+    }
+
+    pub fn to_map(&self) -> BTreeMap<String, String> {
+        self.iter().map(|(key, value)| (key.into(), value.into())).collect()
     }
 
     pub fn owner(&self) -> Option<Key> {
@@ -41,12 +61,12 @@ impl Labels {
     }
 
     pub fn owner_of(&self, kind: &str) -> Option<Key> {
-        self.0.get(VENDOR.0).filter(|vendor| *vendor == VENDOR.1)?;
-        let (namespace, name) = self.0.get(kind)?.split_once('/')?;
+        self.get(VENDOR.0).filter(|vendor| *vendor == VENDOR.1)?;
+        let (namespace, name) = self.get(kind)?.split_once('/')?;
         Some(Key { namespace: namespace.to_owned(), name: name.to_owned() })
     }
 
     pub fn policy_name(&self) -> &str {
-        self.0.get(POLICY_NAME).map_or("", String::as_str)
+        self.get(POLICY_NAME).unwrap_or_default()
     }
 }

@@ -73,7 +73,7 @@ impl Northbound {
                 expression: record.expression.clone(),
                 action: record.action.clone(),
                 next_hops: record.nexthops.iter().chain(&record.nexthop).cloned().collect(),
-                external_ids: record.labels.0.clone(),
+                external_ids: record.labels.to_map(),
             })
             .collect();
         policies.sort_by_cached_key(|policy| (Reverse(policy.priority), policy.expression.clone()));

@@ -198,10 +198,12 @@ impl Column for BTreeMap<String, String> {
 
 impl Column for Labels {
     fn patch(&mut self, difference: Datum) {
-        self.0.patch(difference);
+        let mut map = self.to_map();
+        map.patch(difference);
+        *self = map.into_iter().collect();
     }
 
     fn datum(&self) -> Datum {
-        self.0.datum()
+        Datum::map(self.iter())
     }
 }

@@ -1,16 +1,16 @@
 //! One cached table, indexed by owner and by unique key.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::record::Record;
-use crate::api::Key;
+use crate::api::{Key, MultiMap};
 use ovsdb::{Change, Uuid};
 
 #[derive(Debug, Default)]
 pub(super) struct Table<R> {
     /// Boxed, because a hash map keeps up to half of its slots empty.
     rows: HashMap<Uuid, Box<R>>,
-    by_owner: BTreeMap<Key, BTreeSet<Uuid>>,
+    by_owner: MultiMap<Key, Uuid>,
     by_key: HashMap<String, Uuid>,
     /// Foreign rows whose members were not kept: network policies can have a great many.
     partial: HashSet<Uuid>,
@@ -31,7 +31,7 @@ impl<R: Record> Table<R> {
         }
         if let Some(owner) = record.owner() {
             self.incomplete |= self.partial.contains(&uuid);
-            self.by_owner.entry(owner.clone()).or_default().insert(uuid);
+            self.by_owner.set(owner.clone(), uuid, true);
             touched.insert(owner);
         } else if record.is_adoptable() {
             self.incomplete |= self.partial.contains(&uuid);
@@ -49,9 +49,7 @@ impl<R: Record> Table<R> {
             self.by_key.remove(&key);
         }
         if let Some(owner) = record.owner() {
-            if self.by_owner.get_mut(&owner).is_some_and(|rows| rows.remove(&uuid) && rows.is_empty()) {
-                self.by_owner.remove(&owner);
-            }
+            self.by_owner.set(owner.clone(), uuid, false);
             touched.insert(owner);
         }
         Some(record)
@@ -71,7 +69,7 @@ impl<R: Record> Table<R> {
     }
 
     pub fn of<'a>(&'a self, owner: &Key) -> impl Iterator<Item = (Uuid, &'a R)> + use<'a, R> {
-        self.by_owner.get(owner).into_iter().flatten().filter_map(|uuid| Some((*uuid, self.get(*uuid)?)))
+        self.by_owner.get(owner).filter_map(|uuid| Some((*uuid, self.get(*uuid)?)))
     }
 
     pub fn owners(&self) -> impl Iterator<Item = &Key> {
@@ -79,6 +77,6 @@ impl<R: Record> Table<R> {
     }
 
     pub fn has_owner(&self, owner: &Key) -> bool {
-        self.by_owner.contains_key(owner)
+        self.by_owner.get(owner).next().is_some()
     }
 }

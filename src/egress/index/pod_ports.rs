@@ -18,7 +18,7 @@ pub struct SelectedPod {
     pub port: Arc<str>,
     pub router: Arc<str>,
     pub subnet: String,
-    pub addresses: Vec<IpAddr>,
+    pub addresses: Box<[IpAddr]>,
 }
 
 /// The pod's ports behind `router`, on the pod network and on attachments. They exist before its containers do.
@@ -42,7 +42,7 @@ pub fn ports_of(
         // The machine's name is an annotation, which must not reach another namespace's port.
         let owner = port.pod.as_deref().and_then(|pod| pod.split_once('/'));
         let usable = owner.is_none_or(|(of, _)| of == key.namespace) && vpc.subnets.contains_key(&port.switch);
-        let (subnet, addresses) = (port.switch, port.addresses);
+        let (subnet, addresses) = (port.switch, port.addresses.into());
         usable.then(|| Arc::new(SelectedPod { port: name.into(), router: router.clone(), subnet, addresses }))
     };
     [None].into_iter().chain(vpc.attachments.iter().map(Some)).filter_map(on).collect()

@@ -25,8 +25,8 @@ pub struct SelectionInput<'a> {
     pub topology: &'a Topology,
 }
 
-/// The gateways that choose one pod, each with one of its ports. In the order of gateways.
-type Choices = Vec<(Arc<Key>, Arc<SelectedPod>)>;
+/// A gateway that chooses a pod, with one of the pod's ports.
+type Choice = (Arc<Key>, Arc<SelectedPod>);
 
 impl SelectionInput<'_> {
     fn namespace_labels(&self, name: &str) -> Cow<'_, Labels> {
@@ -35,9 +35,10 @@ impl SelectionInput<'_> {
         self.cluster.namespaces.named(name).map_or_else(unseen, |namespace| Cow::Borrowed(&namespace.labels))
     }
 
-    fn choices(&self, key: &Key, namespace: &Labels, matchers: &MatcherIndex) -> Choices {
+    /// In the order of gateways.
+    fn choices(&self, key: &Key, namespace: &Labels, matchers: &MatcherIndex) -> Box<[Choice]> {
         let pod = self.cluster.pods.get(key).filter(|pod| pod.live && self.replicas.gateway_of(key).is_none());
-        let (Some(pod), mut choices) = (pod, Choices::new()) else { return Choices::new() };
+        let (Some(pod), mut choices) = (pod, Vec::new()) else { return Box::default() };
         let mut ports = BTreeMap::new();
         for (gateway, router) in matchers.by_labels(namespace, &pod.labels) {
             let ports = ports.entry(router).or_insert_with(|| ports_of(key, pod, router, self.topology, self.ovn));
@@ -49,11 +50,11 @@ impl SelectionInput<'_> {
             choices.extend(gateways.into_iter().map(|gateway| (gateway.clone(), port.clone())));
         }
         choices.sort_by(|a, b| order(a).cmp(&order(b)));
-        choices
+        choices.into()
     }
 }
 
-fn order((gateway, pod): &(Arc<Key>, Arc<SelectedPod>)) -> (&Key, &str) {
+fn order((gateway, pod): &Choice) -> (&Key, &str) {
     (gateway, &pod.port)
 }
 
@@ -117,7 +118,7 @@ pub struct Difference {
 pub struct SelectionIndex {
     matchers: MatcherIndex,
     by_gateway: BTreeMap<Arc<Key>, Selected>,
-    by_pod: BTreeMap<Arc<Key>, Choices>,
+    by_pod: BTreeMap<Arc<Key>, Box<[Choice]>>,
 }
 
 impl SelectionIndex {
@@ -131,8 +132,8 @@ impl SelectionIndex {
     }
 
     /// The gateways that choose a pod, each with a port.
-    pub fn choices_of(&self, pod: &Key) -> &[(Arc<Key>, Arc<SelectedPod>)] {
-        self.by_pod.get(pod).map_or(&[], Vec::as_slice)
+    pub fn choices_of(&self, pod: &Key) -> &[Choice] {
+        self.by_pod.get(pod).map_or(&[], AsRef::as_ref)
     }
 
     /// Replaces some gateways' matchers, and looks again at `pods` and at those that the new matchers concern.
@@ -168,11 +169,11 @@ impl SelectionIndex {
 
     fn review(&mut self, pod: &Key, input: &SelectionInput, differences: &mut Vec<Difference>) {
         let now = input.choices(pod, &input.namespace_labels(&pod.namespace), &self.matchers);
-        if now == self.choices_of(pod) {
+        if *now == *self.choices_of(pod) {
             return;
         }
         let known = || input.cluster.pods.entry(pod).map_or_else(|| Arc::new(pod.clone()), |(key, _)| key.clone());
-        let (key, before) = self.by_pod.remove_entry(pod).unwrap_or_else(|| (known(), Vec::new()));
+        let (key, before) = self.by_pod.remove_entry(pod).unwrap_or_else(|| (known(), Box::default()));
         for (choices, others, joined) in [(&now, &before, true), (&before, &now, false)] {
             let is_in_both =
                 |it: &&_| others.binary_search_by_key(&order(it), order).is_ok_and(|at| others[at] == **it);

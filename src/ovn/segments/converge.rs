@@ -104,8 +104,9 @@ impl<'a> Draft<'a, NetworkCache> {
             && self.is_unmarked(&segment.switch, switch)?
             && (switch.gateway() != Some(segment.gateway) || switch.subnets().any(|net| net != segment.subnet()))
         {
-            let shown = |value: Option<&String>| value.map_or("none".to_owned(), String::clone);
-            let (subnet, gateway) = (shown(switch.config.get("subnet")), shown(switch.labels.0.get(Switch::GATEWAY)));
+            let shown = |value: Option<&str>| value.unwrap_or("none").to_owned();
+            let (subnet, gateway) =
+                (shown(switch.config.get("subnet").map(String::as_str)), shown(switch.labels.get(Switch::GATEWAY)));
             let found = format!("the subnet {subnet} and the gateway {gateway}");
             return Err(Obstacle::Unlike { switch: segment.switch.clone(), found });
         }
@@ -134,7 +135,7 @@ impl<'a> Draft<'a, NetworkCache> {
     /// Fails for a row that another Network or another program has marked.
     fn is_unmarked<R: Record>(&self, name: &str, record: &R) -> Result<bool, Obstacle> {
         let (table, key) = (R::TABLE, name.to_owned());
-        match (record.owner(), record.labels().0.get(VENDOR.0)) {
+        match (record.owner(), record.labels().get(VENDOR.0)) {
             (Some(owner), _) if owner == self.owner.key => Ok(false),
             (Some(owner), _) => Err(Obstacle::NameInUse { table, key, owner }),
             (None, Some(vendor)) if vendor != VENDOR.1 => Err(Obstacle::Foreign { table, key }),
@@ -189,8 +190,7 @@ impl<'a> Draft<'a, NetworkCache> {
         let mut config = present.map(|(_, switch)| switch.config.clone()).unwrap_or_default();
         config.retain(|key, _| !["subnet", "exclude_ips", "ipv6_prefix"].contains(&key.as_str()));
         config.extend(segment.allocation().into_iter().map(|(key, value)| (key.to_owned(), value)));
-        let mut labels = self.marks(present);
-        labels.0.insert(Switch::GATEWAY.into(), segment.gateway.to_string());
+        let labels = self.marks(present).with(Switch::GATEWAY, &segment.gateway.to_string());
         let wanted = Switch { name: segment.switch.clone(), config, labels, ports: BTreeSet::new() };
         let ports = peer.into_iter().collect();
         let Some((uuid, switch)) = present else { return self.create(&wanted, ports) };
@@ -201,7 +201,7 @@ impl<'a> Draft<'a, NetworkCache> {
 
     fn router(&mut self, name: &str, present: Found<Router>, ports: Vec<Atom>) {
         let Some((uuid, _)) = present else {
-            let labels = Labels([VENDOR, CLUSTER_ROUTER].map(|(key, value)| (key.into(), value.into())).into());
+            let labels = Labels::from_iter([VENDOR, CLUSTER_ROUTER]);
             return self.create(&Router { name: name.into(), labels, ports: BTreeSet::new() }, ports);
         };
         self.guard_name::<Router>(name, Some(uuid));

@@ -29,7 +29,7 @@ impl Switch {
     pub const GATEWAY: &'static str = "gateway_ip";
 
     pub fn gateway(&self) -> Option<IpNet> {
-        self.labels.0.get(Self::GATEWAY)?.parse().ok()
+        self.labels.get(Self::GATEWAY)?.parse().ok()
     }
 
     /// The range that its ports' addresses came from, as far as the row still tells.
