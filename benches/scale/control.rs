@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use lab::Json;
+use nix::time::ClockId;
 use postern::{
     api::{
         gateway::v2::Gateway,
@@ -30,7 +31,7 @@ const QUIET: Duration = Duration::from_secs(40);
 /// What it took to follow a change.
 #[derive(Clone, Copy, Default)]
 pub struct Cost {
-    /// In the step.
+    /// Processor time in the step. The clock would also count the turns of the database's members.
     pub planning: Duration,
     /// Waiting for the database.
     pub committing: Duration,
@@ -133,14 +134,14 @@ impl Control {
         self.until(|ovn| matches!(ovn.link(), Link::Up { .. }))?;
         let (mut cost, mut results, end) = (Cost::default(), Vec::new(), self.now + QUIET);
         loop {
-            let (changes, date, began) = (self.api.take_changes(), Timestamp::UNIX_EPOCH + self.now.0, Instant::now());
+            let (changes, date, began) = (self.api.take_changes(), Timestamp::UNIX_EPOCH + self.now.0, thread_time()?);
             let (writes, wake) = {
                 let (ovn_changes, link, locked) = (self.ovn.take_changes(), self.ovn.link(), self.ovn.is_locked());
                 let backend = OvnSeen { cache: &*self.ovn.read(), changes: ovn_changes, link, locked };
                 self.reconciler
                     .step(Observed { cluster: &self.api.cluster, changes: &changes, backend, results, date }, self.now)
             };
-            cost.planning += began.elapsed();
+            cost.planning += thread_time()?.saturating_sub(began);
             results = writes.into_iter().filter_map(|write| self.perform(write, &mut cost)).collect();
             if results.is_empty() {
                 let Some(wake) = wake.filter(|wake| *wake < end) else { break };
@@ -179,4 +180,8 @@ impl Control {
         let status = self.members[leader(&self.members)].control("cluster/status", &[DATABASE]);
         Ok(status.lines().find_map(|line| line.strip_prefix("Term: ")).context("the status has no term")?.parse()?)
     }
+}
+
+fn thread_time() -> Result<Duration> {
+    Ok(ClockId::CLOCK_THREAD_CPUTIME_ID.now()?.into())
 }

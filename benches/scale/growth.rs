@@ -44,6 +44,7 @@ pub const KEYS: &[&str] = &[
 /// Gateways and pods.
 const SIZES: [(usize, usize); 2] = [(200, 5000), (2000, 50_000)];
 const SAMPLES: usize = 51;
+const LOSSES: usize = 5;
 
 pub fn measure(figures: &mut Figures, shrink: usize) -> Result<()> {
     let sizes = SIZES.map(|(gateways, pods)| (gateways / shrink, pods / shrink));
@@ -80,13 +81,20 @@ fn many_gateways(figures: &mut Figures, sizes: [(usize, usize); 2]) -> Result<()
         };
         subnets.push(median((0..5).map(add_subnet).collect::<Result<_>>()?));
         let term = control.term()?;
-        losses.push(lose_a_node(&mut control, gateways)?);
+        losses.push((0..LOSSES).map(|_| lose_a_node(&mut control, gateways)).collect::<Result<Vec<_>>>()?);
         elections += control.term()? - term;
     }
     figures.growth("other_subnet", subnets[0], subnets[1]);
-    figures.growth("node_loss", losses[0].planning + losses[0].committing, losses[1].planning + losses[1].committing);
-    figures.milliseconds("node_loss_commit_ms", losses[1].longest_commit);
-    figures.set("node_loss_transactions", losses[1].transactions);
+    let mut growth = |name, time: fn(&Cost) -> Duration| {
+        let [small, large] = [0, 1].map(|size| median(losses[size].iter().map(time).collect()));
+        figures.growth(name, small, large);
+    };
+    growth("node_loss", |cost| cost.planning + cost.committing);
+    growth("node_loss_step", |cost| cost.planning);
+    let longest: Vec<_> = losses[1].iter().map(|cost| cost.longest_commit).collect();
+    figures.milliseconds("node_loss_worst_commit_ms", longest.iter().copied().max().unwrap_or_default());
+    figures.milliseconds("node_loss_commit_ms", median(longest));
+    figures.set("node_loss_transactions", losses[1][0].transactions);
     figures.set("node_loss_elections", elections);
     Ok(())
 }
@@ -103,6 +111,8 @@ fn lose_a_node(control: &mut Control, gateways: usize) -> Result<Cost> {
     control.api.node("node-0", false);
     let cost = control.settle()?;
     ensure!(on_the_node(control) == 0, "next hops are left on the lost node");
+    control.api.node("node-0", true);
+    control.settle()?;
     Ok(cost)
 }
 
