@@ -174,9 +174,10 @@ impl ApiQueue {
 
     fn end(&mut self, key: &Key, job: &Job, now: Time) {
         let has_failure = self.states.get(key).is_some_and(|(_, state)| state.failure.is_some());
-        if job.incomplete {
+        // A retry that is scheduled already stands, or every status that fails would put the workload's off further.
+        if job.incomplete && !self.retries.is_waiting(key) {
             self.retries.failed(key, now);
-        } else if !has_failure {
+        } else if !job.incomplete && !has_failure {
             self.retries.succeeded(key);
         }
         self.counts.reconciled(!job.failed && !has_failure);

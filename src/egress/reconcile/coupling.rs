@@ -1,8 +1,8 @@
 //! Whether a change of one gateway's rows must be written together with changes of others.
 //!
-//! A change of next hops concerns no other gateway. A change of what is matched, or at which priority, does: written
-//! alone, it could leave a pod in no gateway, or two gateways in one band. This follows from the present rows, so a new
-//! leader finds the same groups as the old one.
+//! A change of next hops concerns no other gateway. A change of what is matched or dropped, or at which priority, does:
+//! written alone, it could leave a pod in no gateway, or two gateways in one band. This follows from the present rows, so
+//! a new leader finds the same groups as the old one.
 
 use std::collections::BTreeSet;
 
@@ -12,10 +12,11 @@ use super::inputs::Inputs;
 use crate::{
     api::{
         Key,
+        gateway::v2::WhenUnavailable,
         net::{Family, NetSet},
     },
     egress::index::band_at,
-    ovn::{Footprint, OvnView},
+    ovn::{Action, Footprint, OvnView},
 };
 
 /// Why a gateway's rows may differ.
@@ -74,7 +75,10 @@ pub fn coupling(key: &Key, cause: &Cause, inputs: &Inputs) -> Option<Coupling> {
     let captured = |set: &NetSet| -> NetSet {
         Family::ALL.into_iter().filter(|it| traffic.captures(*it)).flat_map(|it| set.of_family(it)).copied().collect()
     };
-    let is_unchanged = band_at(priority) == index.overlaps.band(key)
+    let stops_dropping =
+        traffic.when_unavailable == WhenUnavailable::Bypass && northbound.actions(key).contains(&Action::Drop);
+    let is_unchanged = !stops_dropping
+        && band_at(priority) == index.overlaps.band(key)
         && (&ranges, &destinations) == (&captured(&traffic.ranges), &captured(&traffic.destinations))
         && ports.iter().map(String::as_str).eq(selected.ports().map(|pod| &*pod.port));
     let of_ports = ports.iter().filter(|port| selected.port(port).is_none()).flat_map(addresses);

@@ -8,15 +8,19 @@ use std::collections::BTreeSet;
 use super::inputs::Inputs;
 use crate::{
     api::{Key, net::Family},
-    egress::index::{SelectedPod, band_at},
-    ovn::{Footprint, OvnView},
+    egress::{
+        index::{SelectedPod, band_at},
+        names::RowNames,
+        render::Plan,
+    },
+    ovn::{Footprint, Members, OvnView},
 };
 
-/// The ports that may join the present rows of `key`, which is held up with `group`.
-pub fn joining_ports(key: &Key, group: &[&Key], inputs: &Inputs) -> BTreeSet<String> {
-    let Inputs { index, northbound, .. } = inputs;
+/// The ports that may join the present rows of a gateway which is held up with `group`.
+pub fn joining_members(plan: &Plan, group: &[&Key], inputs: &Inputs) -> Members {
+    let (Inputs { index, northbound, .. }, key) = (inputs, &plan.key);
     let present = |key: &Key| northbound.rows(key)?.footprint();
-    let Some(own) = present(key) else { return BTreeSet::new() };
+    let Some(own) = present(key) else { return Members::new() };
     let is_level = |rows: &Footprint| {
         (&rows.router, band_at(rows.priority)) == (&own.router, band_at(own.priority))
             && Family::ALL.into_iter().any(|family| rows.destinations.intersects(&own.destinations, family))
@@ -33,5 +37,15 @@ pub fn joining_ports(key: &Key, group: &[&Key], inputs: &Inputs) -> BTreeSet<Str
         })
     };
     let new = index.selected.of(key).ports().filter(|pod| !own.ports.contains(&*pod.port));
-    new.filter(|pod| !is_taken(pod)).map(|pod| pod.port.to_string()).collect()
+    let (mut ports, mut in_ranges) = (BTreeSet::new(), Vec::new());
+    for pod in new.filter(|pod| !is_taken(pod)) {
+        ports.insert(pod.port.to_string());
+        in_ranges.extend(pod.addresses.iter().any(|address| own.ranges.contains(*address)).then_some(&*pod.port));
+    }
+    // The plan knows the wanted ranges. A pod in the present ones has a replica's policy already, and needs no second.
+    let (mut members, all_pods) = (plan.members(&ports, index), RowNames::of(key).pods());
+    for (_, share) in members.iter_mut().filter(|(name, _)| **name != all_pods) {
+        in_ranges.iter().for_each(|port| _ = share.remove(*port));
+    }
+    members
 }

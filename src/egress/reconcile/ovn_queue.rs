@@ -8,7 +8,7 @@ use std::{
 use super::{
     coupling::Cause,
     groups::{OverlapGroups, PendingChange},
-    held_up::joining_ports,
+    held_up::joining_members,
     inputs::Inputs,
     progress::Progress,
 };
@@ -183,8 +183,7 @@ impl OvnQueue {
                     for (plan, _) in &held_up {
                         let cause = if plan.key == culprit { obstacle.to_string() } else { HELD_UP.into() };
                         self.fail(&plan.key, Some(cause), inputs.now);
-                        joining
-                            .push((plan.owner(), plan.members(&joining_ports(&plan.key, &keys, inputs), inputs.index)));
+                        joining.push((plan.owner(), joining_members(plan, &keys, inputs)));
                     }
                 }
             }

@@ -6,7 +6,7 @@ use postern::{
     api::{
         gateway::v2::Gateway,
         net::Family,
-        views::{Pod, SERVING},
+        views::{Deployment, Pod, SERVING},
     },
     egress::names::RowNames,
 };
@@ -116,8 +116,7 @@ fn a_pod_stays_in_its_gateway_until_the_next_can_take_it() {
     world.gateway("mall/exit", &selecting("b", &json!({})), &[20]);
     world.pod("shop/client", &json!({"app": "a"}), "10.16.0.5");
     world.settle();
-    let name = RowNames::of(&key("mall/exit")).sources(Family::V4);
-    world.ovn.edit(json!([{"op": "insert", "table": "Address_Set", "row": {"name": name}}]));
+    let name = take_name_of_sources(&mut world, "mall/exit");
     world.api.gateway(
         "mall/exit",
         &json!({"sources": [{"pods": {"podSelector": {"matchLabels": {"app": "b"}}}}, {"subnets": ["batch"]}]}),
@@ -134,10 +133,15 @@ fn a_pod_stays_in_its_gateway_until_the_next_can_take_it() {
     assert_eq!(world.fate("10.16.0.5"), via(&[20]));
 }
 
-/// Makes the gateway want an address set whose name someone else has taken.
-fn hold_up(world: &mut World, gateway: &str) {
+fn take_name_of_sources(world: &mut World, gateway: &str) -> String {
     let name = RowNames::of(&key(gateway)).sources(Family::V4);
     world.ovn.edit(json!([{"op": "insert", "table": "Address_Set", "row": {"name": name}}]));
+    name
+}
+
+/// Makes the gateway want an address set whose name someone else has taken.
+fn hold_up(world: &mut World, gateway: &str) {
+    take_name_of_sources(world, gateway);
     let pods = world.api.get::<Gateway>(gateway)["spec"]["sources"][0].clone();
     world.api.gateway(gateway, &json!({"sources": [pods, {"subnets": ["batch"]}]}));
     assert!(world.condition_of(gateway, "Ready").contains("was not made by Postern"));
@@ -170,6 +174,46 @@ fn a_gateway_that_is_held_up_does_not_hold_up_one_with_other_destinations() {
     hold_up(&mut world, "mall/exit");
     world.api.patch::<Pod>("shop/client", &json!({"metadata": {"labels": {"app": "b"}}}));
     assert_eq!(world.fate("10.16.0.5"), Fate::Node);
+}
+
+#[test]
+fn a_held_up_gateway_gives_no_second_share_to_a_pod_in_its_old_ranges() {
+    let with = |cidr: &str| {
+        let pods = selecting("a", &json!({}))["sources"][0].clone();
+        json!({"sources": [pods, {"cidrs": [cidr]}]})
+    };
+    let mut world = World::with(&with("10.16.0.0/29"), &[10, 11]);
+    world.api.gateway("mall/exit", &json!({"sources": [{"cidrs": ["10.16.0.0/24"]}], "precedence": 1}));
+    take_name_of_sources(&mut world, "mall/exit");
+    let before = world.fate("10.16.0.5");
+    world.api.gateway("shop/exit", &with("10.16.0.8/29"));
+    world.pod("shop/client", &json!({"app": "a"}), "10.16.0.5");
+    assert!(world.condition_of("shop/exit", "Ready").contains("must change together"));
+    assert_eq!(world.fate("10.16.0.5"), before);
+}
+
+#[test]
+fn a_drop_stays_until_an_overlapping_gateway_has_its_own() {
+    let dropping = batch(&json!({"whenUnavailable": "DropFromCreation"}));
+    let mut world = World::with(&dropping, &[]);
+    take_name_of_sources(&mut world, "mall/exit");
+    world.gateway("mall/exit", &dropping, &[]);
+    world.api.gateway("shop/exit", &json!({"whenUnavailable": "Bypass"}));
+    assert_eq!(world.fate("10.17.0.5"), Fate::Dropped);
+}
+
+#[test]
+fn statuses_that_fail_do_not_put_off_the_retry_of_a_workload() {
+    let mut world = World::with(&selecting("a", &json!({})), &[10]);
+    world.faults.api_refusals = 100;
+    world.api.gateway("shop/exit", &json!({"replicas": 3}));
+    for host in 1..=10 {
+        world.pod(&format!("shop/p{host}"), &json!({"app": "a"}), &format!("10.16.0.{host}"));
+        world.run_for(Duration::from_millis(100));
+    }
+    world.faults.api_refusals = 0;
+    world.settle();
+    assert_eq!(world.api.get::<Deployment>("shop/exit-gateway")["spec"]["replicas"], 3);
 }
 
 #[test]

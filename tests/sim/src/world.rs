@@ -223,6 +223,10 @@ impl World {
         let is_lost = self.rng.u8(..100) < self.faults.lost_replies;
         let (reply, delay) = match message {
             Message::Reply(reply) => {
+                // The pause before a retry begins only now.
+                if matches!(reply, Finished::Api(.., Err(WriteError::NoAnswer))) {
+                    self.last_write = self.now;
+                }
                 if let Some(controller) = self.controllers.get_mut(&id) {
                     controller.results.push(reply);
                 }
