@@ -12,7 +12,7 @@ use super::{
     coupling::{Cause, Coupling, coupling},
     inputs::Inputs,
 };
-use crate::api::{Key, MultiMap};
+use crate::api::{Key, MultiMap, net::NetSet};
 
 /// What may differ in a gateway's rows.
 #[derive(Default)]
@@ -106,7 +106,7 @@ impl<'a> OverlapGroups<'a> {
         let destinations = |key: &&'a Key| {
             let wanted = self.inputs.index.gateways.get(key).and_then(|gateway| gateway.active_traffic());
             let present = self.coupling(key).map(|coupling| &coupling.destinations);
-            wanted.map(|traffic| &traffic.destinations).into_iter().chain(present).flat_map(|set| set.networks())
+            wanted.map(|traffic| &traffic.destinations).into_iter().chain(present).flat_map(NetSet::networks)
         };
         let parts = connected(gateways.iter().map(destinations).collect());
         parts.into_iter().map(|part| part.into_iter().map(|at| gateways[at]).collect()).collect()
@@ -127,7 +127,9 @@ fn connected<'a>(lists: Vec<impl Iterator<Item = &'a IpNet>>) -> Vec<Vec<usize>>
             None => outermost = Some((network, at)),
             Some((from, to)) if from != to => {
                 let moved = std::mem::take(&mut parts[from]);
-                moved.iter().for_each(|at| part_of[*at] = to);
+                for at in &moved {
+                    part_of[*at] = to;
+                }
                 parts[to].extend(moved);
             }
             Some(_) => {}

@@ -37,7 +37,7 @@ pub fn joining_members(plan: &Plan, group: &[&Key], inputs: &Inputs) -> Members 
         })
     };
     let new = index.selected.of(key).ports().filter(|pod| !own.ports.contains(&*pod.port));
-    let (mut ports, mut in_ranges) = (BTreeSet::new(), Vec::new());
+    let (mut ports, mut in_ranges) = (BTreeSet::new(), BTreeSet::new());
     for pod in new.filter(|pod| !is_taken(pod)) {
         ports.insert(pod.port.to_string());
         in_ranges.extend(pod.addresses.iter().any(|address| own.ranges.contains(*address)).then_some(&*pod.port));
@@ -45,7 +45,7 @@ pub fn joining_members(plan: &Plan, group: &[&Key], inputs: &Inputs) -> Members 
     // The plan knows the wanted ranges. A pod in the present ones has a replica's policy already, and needs no second.
     let (mut members, all_pods) = (plan.members(&ports, index), RowNames::of(key).pods());
     for (_, share) in members.iter_mut().filter(|(name, _)| **name != all_pods) {
-        in_ranges.iter().for_each(|port| _ = share.remove(*port));
+        share.retain(|port, _| !in_ranges.contains(&**port));
     }
     members
 }
