@@ -17,10 +17,11 @@ use parking_lot::{Condvar, Mutex};
 /// With more, two processors are never idle, and every test slows down by as much as is gained.
 const AT_ONCE: usize = 4;
 const SHARED_AT_ONCE: usize = 3;
-/// Starting servers keeps a processor busy, where a test in a lab mostly waits.
-const SANDBOXES_AT_ONCE: usize = 1;
+/// Starting servers keeps a processor busy, so more run only while the labs have no tests.
+const SANDBOXES_BESIDE_LABS: usize = 1;
+const SANDBOXES_AT_ONCE: usize = 3;
 /// The suites with the longest tests start first, so that the run does not end with one of those and idle labs.
-const LONGEST: [&str; 4] = ["failover::", "resilience::", "modules::", "manual::"];
+const LONGEST: [&str; 5] = ["failover::", "resilience::", "modules::", "cli::check::", "manual::"];
 
 /// For a test that keeps to its own namespace, subnets and addresses, and bears a lost packet. Others run in its lab.
 pub fn shared() -> Turn {
@@ -115,7 +116,9 @@ impl Board {
             Class::Shared => (guests(first) == count(class) && count(class) < SHARED_AT_ONCE).then_some(first),
             Class::Alone => (0..LABS.len()).rev().map(Place::Lab).find(|place| guests(*place) == 0),
             // The labs come first at the processors, so a crowded one would starve these servers.
-            Class::Sandbox => (count(class) < SANDBOXES_AT_ONCE && count(Class::Shared) == 0).then_some(Place::Host),
+            Class::Sandbox if count(Class::Shared) > 0 => None,
+            Class::Sandbox if count(Class::Alone) > 0 => (count(class) < SANDBOXES_BESIDE_LABS).then_some(Place::Host),
+            Class::Sandbox => (count(class) < SANDBOXES_AT_ONCE).then_some(Place::Host),
             Class::Quiet => self.running.is_empty().then_some(first),
             Class::QuietSandbox => self.running.is_empty().then_some(Place::Host),
         }

@@ -13,7 +13,7 @@ use crate::api::{Api, Json, Kind};
 use crate::machine::OUTSIDE;
 use crate::net::Net;
 use crate::northbound;
-use crate::process::{LAZY_GO, Run};
+use crate::process::{LAZY_GO, Run, SERIAL_GO};
 use crate::state::{State, require_root};
 
 #[derive(Clone)]
@@ -86,7 +86,7 @@ impl Lab {
         let tool = self.state.path("cache/tools").join(&program);
         let mut command = Command::new(if tool.is_file() { &tool } else { program.as_ref() });
         command.env("KUBECONFIG", self.state.path("kubeconfig")).env("OVN_NB_DB", NORTHBOUND);
-        command.env("OVN_SB_DB", format!("tcp:{}:6642", CONTROL.v4())).envs([LAZY_GO]);
+        command.env("OVN_SB_DB", format!("tcp:{}:6642", CONTROL.v4())).envs([LAZY_GO, SERIAL_GO]);
         for variable in ["KUBECACHEDIR", "HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"] {
             command.env(variable, self.state.path("clients"));
         }

@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::net::Net;
-use crate::process::{LAZY_GO, Run};
+use crate::process::{LAZY_GO, Run, SERIAL_GO};
 use crate::state::{State, sha256};
 use crate::wait::eventually;
 
@@ -110,7 +110,7 @@ impl Machine<'_> {
         command.arg0("sh").args(["-ec", ENTER]).arg(self.file("cgroups")).arg(self.init()?.to_string());
         // These folders exist only with the real kube-ovn, whose patched OVN must hide Debian's.
         command.args(["--", program]).env_clear().env("PATH", format!("/lab/kube-ovn/bin:{PATH}"));
-        command.env("LD_LIBRARY_PATH", "/lab/kube-ovn/lib").envs([LAZY_GO]);
+        command.env("LD_LIBRARY_PATH", "/lab/kube-ovn/lib").envs([LAZY_GO, SERIAL_GO]);
         Ok(command)
     }
 

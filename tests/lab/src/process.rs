@@ -9,6 +9,8 @@ use anyhow::{Context, Result, ensure};
 /// Kubernetes' programs are written in Go. With this they collect garbage less often, which trades memory for
 /// processor time, and that is what limits the tests.
 pub const LAZY_GO: (&str, &str) = ("GOGC", "400");
+/// A lab runs dozens of them on few processors, where their idle threads would only take time from each other.
+pub const SERIAL_GO: (&str, &str) = ("GOMAXPROCS", "1");
 
 pub trait Run {
     /// Gives the program `input` and returns its standard output. An error holds its standard error.
