@@ -28,6 +28,14 @@ pub struct Problem {
     pub message: String,
 }
 
+/// The first `limit` of a list, with a word if there are more. They are not counted, which would change the status with
+/// each one that comes or goes.
+pub fn first_of(mut items: impl Iterator<Item = impl ToString>, limit: usize, separator: &str) -> String {
+    let mut shown: Vec<String> = items.by_ref().take(limit).map(|item| item.to_string()).collect();
+    shown.extend(items.next().map(|_| "and more".into()));
+    shown.join(separator)
+}
+
 impl Reason {
     pub fn because(self, message: impl Into<String>) -> Problem {
         Problem { reason: self, message: message.into() }

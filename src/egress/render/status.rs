@@ -21,7 +21,7 @@ use crate::{
         assign::Replica,
         index::{BANDS, ClusterIndex},
         names,
-        problem::{Problem, Reason},
+        problem::{Problem, Reason, first_of},
         resolve::{Lifecycle, ResolvedGateway},
     },
 };
@@ -151,14 +151,13 @@ impl StatusBuilder<'_> {
             return Err(invalid.clone());
         }
         let key = &self.plan.key;
-        let above: Vec<String> = self.index.overlaps.above(key).take(3).map(ToString::to_string).collect();
+        let above = first_of(self.index.overlaps.above(key), 3, ", ");
         match self.index.overlaps.band(key) {
             _ if above.is_empty() => Ok("the spec is valid".into()),
-            band if band < BANDS => Ok(format!("the spec is valid; where it overlaps {}, it loses", above.join(", "))),
+            band if band < BANDS => Ok(format!("the spec is valid; where it overlaps {above}, it loses")),
             _ => Err(Reason::TooManyOverlaps.because(format!(
-                "{BANDS} gateways that overlap in turn rank above this one, {} among them, and OVN has no priority \
-                 left; narrow the sources or destinations",
-                above.join(", ")
+                "{BANDS} gateways that overlap in turn rank above this one ({above}), and OVN has no priority left; \
+                 narrow the sources or destinations"
             ))),
         }
     }
@@ -179,10 +178,8 @@ impl StatusBuilder<'_> {
     fn sources(&self) -> Result<String, Problem> {
         match self.resolved.traffic.as_ref().map_err(Clone::clone)?.unresolved.as_slice() {
             [] => Ok("every source is resolved".into()),
-            unresolved => Err(Reason::SourceSubnetNotReady.because(format!(
-                "{}; the other sources are routed",
-                unresolved[..unresolved.len().min(10)].join("; ")
-            ))),
+            unresolved => Err(Reason::SourceSubnetNotReady
+                .because(format!("{}; the other sources are routed", first_of(unresolved.iter(), 10, "; ")))),
         }
     }
 

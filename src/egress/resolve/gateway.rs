@@ -13,7 +13,7 @@ use crate::{
     },
     egress::{
         admit, names,
-        problem::{Problem, Reason},
+        problem::{Problem, Reason, first_of},
         spec::{Addresses, Rank, Spec},
     },
     ovn::OvnView,
@@ -111,8 +111,7 @@ impl ResolvedGateway {
             })
         });
         let (valid, findings) = admit::stored(&gateway, cluster, &config.admit);
-        let errors: Vec<String> = findings.errors().take(QUOTED).map(ToString::to_string).collect();
-        let refusal = Reason::InvalidSpec.because(errors.join("; "));
+        let refusal = Reason::InvalidSpec.because(first_of(findings.errors(), QUOTED, "; "));
         let invalid = valid.is_none().then(|| refusal.clone());
 
         let present = valid.map(|spec| Accepted::present(spec, &gateway, cluster, &config.admit));

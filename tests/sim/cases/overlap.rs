@@ -64,6 +64,16 @@ fn past_the_last_band_a_gateway_is_not_validated_and_fails_closed() {
 }
 
 #[test]
+fn the_status_says_when_it_names_only_some_of_the_winners() {
+    let mut world = World::new();
+    (0..3).for_each(|index| world.gateway(&format!("mall/g{index}"), &batch(&json!({})), &[]));
+    world.gateway("shop/exit", &batch(&json!({"precedence": -1})), &[10]);
+    assert!(world.condition("Validated").ends_with("overlaps mall/g0, mall/g1, mall/g2, it loses"));
+    world.gateway("mall/g3", &batch(&json!({})), &[]);
+    assert!(world.condition("Validated").ends_with("overlaps mall/g0, mall/g1, mall/g2, and more, it loses"));
+}
+
+#[test]
 fn a_paused_gateway_is_not_written_and_others_keep_out_of_its_band() {
     let mut world = World::with(&batch(&json!({})), &[10]);
     world.api.patch::<Gateway>("shop/exit", &json!({"metadata": {"annotations": {"postern.dev/paused": "true"}}}));
