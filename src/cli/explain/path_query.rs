@@ -16,7 +16,7 @@ use crate::{
         Cluster, Key,
         net::{Family, NetSet},
     },
-    cli::destinations,
+    cli::{destinations, output::some_of},
     egress::{
         Config,
         explain::{ClusterPlan, InferredOvn, Sender, annotation},
@@ -88,6 +88,13 @@ impl PathQuery<'_> {
         };
         let doubts = plan.gateways().filter(|key| involved(&key.to_string())).flat_map(|key| self.doubts(&plan, key));
         answer.notes = doubts.collect();
+        let outdated = plan.outdated(vpc, self.cluster, self.view());
+        if !outdated.is_empty() {
+            let gateways = some_of(&outdated);
+            let note =
+                format!("this answer may be wrong, as OVN may hold older rows of {gateways}; see `postern status`");
+            answer.notes.push(note);
+        }
         Ok(answer)
     }
 

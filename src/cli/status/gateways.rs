@@ -35,10 +35,11 @@ pub fn read(object: &Value) -> (Row, Option<Problem>) {
     let kubectl = |verb: &str| format!("kubectl -n {namespace} {verb} pveg {name}");
     let unmet = |kind: &str| status.conditions.iter().find(|it| it.kind == kind && it.status != "True");
     let problem = if is_paused(&gateway.metadata) {
-        Some((
-            "is paused, so new pods are not routed, and a replica that is listed here may be gone".into(),
-            format!("{} {PAUSED}-", kubectl("annotate")),
-        ))
+        let effect = match gateway.metadata.deletion_timestamp {
+            Some(_) => "its deletion waits",
+            None => "new pods are not routed, and a replica that is listed here may be gone",
+        };
+        Some((format!("is paused, so {effect}"), format!("{} {PAUSED}-", kubectl("annotate"))))
     } else if Some(status.observed_generation) != gateway.metadata.generation {
         let fix = "if this lasts, see that the controller runs with modules.egress.mode: manage";
         Some(("has a spec that the controller has not acted on".into(), fix.into()))

@@ -8,6 +8,7 @@ use crate::{
     api::{Changes, Cluster, Key},
     egress::{
         index::{BANDS, ClusterIndex},
+        problem::Reason,
         render::{GatewayWrite, Generations, OvnResult, Plan, WorkloadBuilder, pod_writes},
         resolve::{Config, Lifecycle, ResolvedGateway, ResolvedTraffic, Topology},
     },
@@ -119,6 +120,22 @@ impl ClusterPlan {
             all.push(format!("{BANDS} overlapping gateways are above it, so it forwards nothing"));
         }
         all
+    }
+
+    /// The gateways of a VPC whose rows in OVN may be older than those of this plan, and so may hold any pod.
+    pub fn outdated(&self, vpc: &str, cluster: &Cluster, ovn: &dyn OvnView) -> Vec<&Key> {
+        let failures = [Reason::ReconcileOVNRoutesFailed, Reason::OVNNotApplying].map(|reason| format!("{reason:?}"));
+        let is_failing = |key: &Key| {
+            let status = cluster.gateways.get(key).and_then(|gateway| gateway.status.as_ref());
+            status.is_some_and(|status| status.conditions.iter().any(|it| failures.contains(&it.reason)))
+        };
+        let gateways = self.index.gateways.values().filter(|it| it.spec().is_none_or(|spec| spec.vpc == vpc));
+        let outdated = gateways.filter(|gateway| match gateway.version.lifecycle {
+            Lifecycle::Deleting => true,
+            Lifecycle::Paused => !ovn.shows_rows(),
+            _ => is_failing(&gateway.key),
+        });
+        outdated.map(|gateway| &gateway.key).collect()
     }
 
     pub(crate) fn topology(&self) -> &Topology {

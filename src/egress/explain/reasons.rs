@@ -53,6 +53,10 @@ pub fn mismatch(plan: &ClusterPlan, gateway: &ResolvedGateway, sender: &Sender, 
         return format!("it serves VPC {}, and the pod is in {}", spec.vpc, sender.vpc);
     }
     let mut reasons = Vec::new();
+    if spec.pods.iter().any(|source| selects(source, sender, cluster)) {
+        let paused = if gateway.version.lifecycle == Lifecycle::Paused { "it is paused, and " } else { "" };
+        return format!("its spec selects the pod, but {paused}its rows do not hold it");
+    }
     if spec.pods.iter().any(|source| covers_namespace(source, sender, cluster)) {
         reasons.push("no podSelector matches the pod's labels".into());
     } else if !spec.pods.is_empty() {
@@ -72,15 +76,19 @@ fn covers_namespace(source: &PodSource, sender: &Sender, cluster: &Cluster) -> b
     cluster.namespaces.named(&sender.pod.namespace).is_some_and(|it| source.namespaces.matches(&it.labels))
 }
 
+fn selects(source: &PodSource, sender: &Sender, cluster: &Cluster) -> bool {
+    let labels = cluster.pods.get(sender.pod).map(|pod| pod.labels.clone()).unwrap_or_default();
+    covers_namespace(source, sender, cluster) && source.pods.matches(&labels)
+}
+
 /// Names the source of a gateway that selects the sender.
 pub fn source(gateway: &ResolvedGateway, sender: &Sender, cluster: &Cluster) -> String {
     let (Some(spec), Ok(traffic)) = (gateway.spec(), &gateway.traffic) else {
         return "the sources that it has in OVN".into();
     };
-    let labels = cluster.pods.get(sender.pod).map(|pod| pod.labels.clone()).unwrap_or_default();
-    let chooses = |source: &PodSource| covers_namespace(source, sender, cluster) && source.pods.matches(&labels);
     let untranslated = traffic.untranslated.contains(sender.address);
-    if let Some(PodSource { namespaces, pods }) = spec.pods.iter().find(|source| !untranslated && chooses(source)) {
+    let chosen = spec.pods.iter().find(|source| !untranslated && selects(source, sender, cluster));
+    if let Some(PodSource { namespaces, pods }) = chosen {
         let pods = if pods.0.is_empty() { "all pods".into() } else { format!("pods with {pods}") };
         return if namespaces.0.is_empty() {
             format!("{pods} in every namespace")

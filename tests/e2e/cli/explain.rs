@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use lab::{DEFAULT_VPC, ELSEWHERE_V4, Json, Lab, NORTHBOUND, OUTSIDE_V4, OUTSIDE_V6, Pod, Undo, eventually};
 use serde_json::{Value, json};
 
-use super::{LABELLED, postern};
-use crate::turn;
+use super::{LABELLED, postern, status::until_problem};
+use crate::{manual::unpauser, turn};
 
 fn explain(lab: &Lab, pod: &Pod, flags: &str) -> Result<Value> {
     postern(lab, &format!("explain {} -o json {flags}", pod.target()), "")?.json()
@@ -95,6 +95,42 @@ fn it_follows_a_local_replica_and_names_a_policy_that_shadows_it() -> Result<()>
     let absent = postern(&lab, &format!("explain {}/absent", scope.name), "")?;
     assert!(absent.code == Some(2) && absent.err.contains("there is no pod absent"), "{absent:?}");
     Ok(())
+}
+
+#[test]
+fn it_says_when_rows_do_not_follow_the_spec() -> Result<()> {
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
+    let scope = lab.scope("outdated")?;
+    let gateway = scope.gateway("exit", &format!("{{external: {{subnet: external}}, {LABELLED}}}"))?;
+    let pod = scope.pod("client").label("exit", "gateway").start()?;
+    gateway.ready()?;
+    assert_eq!(agrees(&lab, &pod, OUTSIDE_V4, Some("exit"))?["notes"], json!([]));
+    let to = format!("--to {OUTSIDE_V4}");
+    let kubectl =
+        |words: &str| lab.kubectl(&[&["-n", &scope.name][..], &words.split(' ').collect::<Vec<_>>()].concat());
+    let note =
+        format!("this answer may be wrong, as OVN may hold older rows of {}/exit; see `postern status`", scope.name);
+
+    let outage = lab.outage("ovn-nb")?;
+    kubectl("label pod client exit-")?;
+    gateway.until_false("Ready", "unreachable")?;
+    assert!(gateway.external_like(OUTSIDE_V4)?.contains(&pod.seen_as(OUTSIDE_V4)?));
+    assert_eq!(explain(&lab, &pod, &to)?["notes"], json!([note]));
+    outage.now()?;
+    gateway.ready()?;
+    assert_eq!(agrees(&lab, &pod, OUTSIDE_V4, None)?["notes"], json!([]));
+
+    let _unpause = unpauser(&lab, &gateway);
+    kubectl("annotate pveg exit postern.dev/paused=true")?;
+    assert_eq!(explain(&lab, &pod, &to)?["notes"], json!([note]));
+    let late = scope.pod("late").label("exit", "gateway").start()?;
+    let informed = explain(&lab, &late, &format!("{to} --ovn-northbound {NORTHBOUND}"))?;
+    assert_eq!(informed["paths"][0]["seenAs"], json!([late.seen_as(OUTSIDE_V4)?]));
+    let reason = "its spec selects the pod, but it is paused, and its rows do not hold it";
+    assert_eq!(informed["notMatching"][0]["reason"], reason);
+    kubectl("delete pveg exit --wait=false")?;
+    until_problem(&lab, "is paused, so its deletion waits").map(drop)
 }
 
 #[test]

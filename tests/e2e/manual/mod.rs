@@ -33,7 +33,7 @@ fn has_rows(gateway: &Gateway, wanted: bool) -> Result<()> {
 }
 
 /// A gateway that a failed test left paused could not be deleted.
-fn unpauser(lab: &Lab, gateway: &Gateway) -> Undo {
+pub fn unpauser(lab: &Lab, gateway: &Gateway) -> Undo {
     let (lab, Gateway { namespace, name, .. }) = (lab.clone(), gateway.clone());
     let patch = json!({"metadata": {"annotations": {"postern.dev/paused": null}}});
     Undo::new(move || lab.api().patch(Kind::GATEWAY, &namespace, &name, &patch).map(drop))
