@@ -91,9 +91,9 @@ impl PathQuery<'_> {
         let outdated = plan.outdated(vpc, self.cluster, self.view());
         if !outdated.is_empty() {
             let gateways = some_of(&outdated);
-            let note =
+            let doubt =
                 format!("this answer may be wrong, as OVN may hold older rows of {gateways}; see `postern status`");
-            answer.notes.push(note);
+            answer.notes.push(doubt);
         }
         Ok(answer)
     }

@@ -133,7 +133,7 @@ impl ClusterPlan {
         let outdated = gateways.filter(|gateway| match gateway.version.lifecycle {
             Lifecycle::Deleting => true,
             Lifecycle::Paused => !ovn.shows_rows(),
-            _ => is_failing(&gateway.key),
+            Lifecycle::Active => is_failing(&gateway.key),
         });
         outdated.map(|gateway| &gateway.key).collect()
     }
