@@ -50,13 +50,14 @@ pub fn measure(figures: &mut Figures, shrink: usize) -> Result<()> {
     let sizes = SIZES.map(|(gateways, pods)| (gateways / shrink, pods / shrink));
     figures.attempt(&KEYS[..4], |figures| many_gateways(figures, sizes));
     figures.attempt(&["pod_event_growth"], |figures| {
-        let [small, usual, large] = [sizes[0].1 / 10, sizes[0].1, sizes[1].1].map(|pods| pod_event(1, pods));
-        figures.milliseconds("pod_event_usual_ms", usual?);
-        figures.growth("pod_event", small?, large?);
+        let times = pod_events(&[sizes[0].1 / 10, sizes[0].1, sizes[1].1].map(|pods| (1, pods)))?;
+        figures.milliseconds("pod_event_usual_ms", times[1]);
+        figures.growth("pod_event", times[0], times[2]);
         Ok(())
     });
     figures.attempt(&["shared_pod_event_growth"], |figures| {
-        figures.growth("shared_pod_event", pod_event(10, sizes[0].1)?, pod_event(100, sizes[0].1)?);
+        let times = pod_events(&[(10, sizes[0].1), (100, sizes[0].1)])?;
+        figures.growth("shared_pod_event", times[0], times[1]);
         Ok(())
     });
     if figures.wants(&["review_growth"]) {
@@ -70,7 +71,7 @@ fn in_all_namespaces(app: usize) -> Value {
 }
 
 fn many_gateways(figures: &mut Figures, sizes: [(usize, usize); 2]) -> Result<()> {
-    let (mut subnets, mut losses, mut elections) = (Vec::new(), Vec::new(), 0);
+    let (mut subnets, mut controls) = (Vec::new(), Vec::new());
     for (gateways, pods) in sizes {
         progress(&format!("planning {gateways} gateways over {pods} pods"));
         let mut control = Control::new(gateways, in_all_namespaces, pods, gateways)?;
@@ -80,10 +81,12 @@ fn many_gateways(figures: &mut Figures, sizes: [(usize, usize); 2]) -> Result<()
             Ok(control.settle()?.planning)
         };
         subnets.push(median((0..5).map(add_subnet).collect::<Result<_>>()?));
-        let term = control.term()?;
-        losses.push((0..LOSSES).map(|_| lose_a_node(&mut control, gateways)).collect::<Result<Vec<_>>>()?);
-        elections += control.term()? - term;
+        controls.push(control);
     }
+    let terms = |controls: &[Control]| controls.iter().map(Control::term).sum::<Result<u64>>();
+    let before = terms(&controls)?;
+    let losses = in_turns(&mut controls, LOSSES, |control, _| lose_a_node(control))?;
+    let elections = terms(&controls)? - before;
     figures.growth("other_subnet", subnets[0], subnets[1]);
     let mut growth = |name, time: fn(&Cost) -> Duration| {
         let [small, large] = [0, 1].map(|size| median(losses[size].iter().map(time).collect()));
@@ -99,7 +102,23 @@ fn many_gateways(figures: &mut Figures, sizes: [(usize, usize); 2]) -> Result<()
     Ok(())
 }
 
-fn lose_a_node(control: &mut Control, gateways: usize) -> Result<Cost> {
+/// The costs at each size. The sizes take turns, because a machine's speed drifts.
+fn in_turns(
+    controls: &mut [Control],
+    samples: usize,
+    change: impl Fn(&mut Control, usize) -> Result<Cost>,
+) -> Result<Vec<Vec<Cost>>> {
+    let mut costs = vec![Vec::new(); controls.len()];
+    for sample in 0..samples {
+        for (control, costs) in controls.iter_mut().zip(&mut costs) {
+            costs.push(change(control, sample)?);
+        }
+    }
+    Ok(costs)
+}
+
+fn lose_a_node(control: &mut Control) -> Result<Cost> {
+    let gateways = control.api.cluster.gateways.iter().count();
     let on_the_node = |control: &Control| {
         let policies = control.members[leader(&control.members)].select(POLICY);
         let hops = policies.iter().map(|policy| policy["nexthops"].to_string()).collect::<String>();
@@ -116,24 +135,27 @@ fn lose_a_node(control: &mut Control, gateways: usize) -> Result<Cost> {
     Ok(cost)
 }
 
-/// The time in the step for one pod that leaves or joins all of `gateways`, which select the same `pods`.
-fn pod_event(gateways: usize, pods: usize) -> Result<Duration> {
-    progress(&format!("relabelling one of {pods} pods in {gateways} gateways"));
+/// For each count of gateways, and of pods that they all select, the time in the step for a pod that leaves or joins.
+fn pod_events(sizes: &[(usize, usize)]) -> Result<Vec<Duration>> {
     // Only 22 gateways can have the same sources and the same destinations.
     let spec = |number| {
         let mut spec = in_all_namespaces(0);
         spec["destinations"] = json!({"include": [format!("203.0.113.{number}")]});
         spec
     };
-    let mut control = Control::new(gateways, spec, pods, 1)?;
-    let relabel = |sample: usize| {
+    let plan = |&(gateways, pods): &(usize, usize)| {
+        progress(&format!("planning {gateways} gateways over the same {pods} pods"));
+        Control::new(gateways, spec, pods, 1)
+    };
+    let mut controls = sizes.iter().map(plan).collect::<Result<Vec<_>>>()?;
+    let costs = in_turns(&mut controls, SAMPLES, |control, sample| {
         let app = if sample.is_multiple_of(2) { "none".into() } else { objects::app(0) };
         control.api.patch::<Pod>(&Place::of_pod(sample / 2, 1).key(), &json!({"metadata": {"labels": {"app": app}}}));
         let cost = control.settle()?;
         ensure!(cost.transactions > 0, "the new label changed no row");
-        Ok(cost.planning)
-    };
-    Ok(median((0..SAMPLES).map(relabel).collect::<Result<_>>()?))
+        Ok(cost)
+    })?;
+    Ok(costs.iter().map(|costs| median(costs.iter().map(|cost| cost.planning).collect())).collect())
 }
 
 /// Includes storing the written gateway, so that it does not matter when the rules bring their index up to date.

@@ -21,6 +21,7 @@ use crate::{
 
 pub const KEYS: &[&str] = &["replan_review_ms", "replan_healthz_ms"];
 const CONFIGURATION: Kind = Kind("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations");
+const ACCESS_REVIEW: Kind = Kind("authorization.k8s.io/v1", "subjectaccessreviews");
 const PAUSE: Duration = Duration::from_millis(5);
 const STRANGER_EVERY: u32 = 20;
 
@@ -32,7 +33,12 @@ pub fn measure(figures: &mut Figures, stage: &mut Stage) -> Result<()> {
     let mut review = review(&dry_run(stage, &newcomer(stage))?);
     let Stage { postern, sandbox, link, monitor, runtime, .. } = stage;
     let mut client = runtime.block_on(Client::connect(port, &ca, format!("{RELEASE}.{RELEASE_NAMESPACE}.svc")))?;
-    let (size, api, mut worst) = (monitor.size(), &sandbox.api, [Duration::ZERO; 3]);
+    let (size, api, mut worst) = (monitor.size(), &sandbox.api, [Duration::ZERO; 4]);
+    let question = json!({"spec": {"user": "stranger", "resourceAttributes": {"verb": "list", "resource": "pods"}}});
+    let ask_the_api_server = || {
+        let began = Instant::now();
+        api.create(ACCESS_REVIEW, "", &question).map(|_| began.elapsed())
+    };
 
     let until_quiet = |change: &str, before: u64| {
         eventually(change, || {
@@ -61,11 +67,15 @@ pub fn measure(figures: &mut Figures, stage: &mut Stage) -> Result<()> {
             // Postern must ask the API server for the rights of a requester whom it has not seen just before.
             let is_stranger = round.is_multiple_of(STRANGER_EVERY);
             review["request"]["userInfo"]["uid"] = if is_stranger { round.to_string() } else { "0".into() }.into();
+            let floor = is_stranger.then(|| scope.spawn(ask_the_api_server));
             let (request, began) = (request(VALIDATE, &review.to_string()), Instant::now());
             let verdict: Value = serde_json::from_slice(&runtime.block_on(client.ask(&request))?)?;
             let (reviewed, kind) = (Instant::now(), usize::from(is_stranger));
             postern.get("/healthz")?;
             (worst[kind], worst[2]) = (worst[kind].max(reviewed - began), worst[2].max(reviewed.elapsed()));
+            if let Some(floor) = floor {
+                worst[3] = worst[3].max(floor.join().unwrap()?);
+            }
             ensure!(verdict["response"]["allowed"] == true, "the verdict is {verdict}");
             thread::sleep(PAUSE);
         }
@@ -75,6 +85,7 @@ pub fn measure(figures: &mut Figures, stage: &mut Stage) -> Result<()> {
     ensure!(monitor.size() == size, "the rows are not as they were");
     figures.milliseconds("replan_review_remembered_ms", worst[0]);
     figures.milliseconds("replan_review_ms", worst[0].max(worst[1]));
+    figures.milliseconds("replan_review_floor_ms", worst[3]);
     figures.milliseconds("replan_healthz_ms", worst[2]);
     stage.until_settled()
 }
