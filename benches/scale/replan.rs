@@ -33,7 +33,8 @@ pub fn measure(figures: &mut Figures, stage: &mut Stage) -> Result<()> {
     let mut review = review(&dry_run(stage, &newcomer(stage))?);
     let Stage { postern, sandbox, link, monitor, runtime, .. } = stage;
     let mut client = runtime.block_on(Client::connect(port, &ca, format!("{RELEASE}.{RELEASE_NAMESPACE}.svc")))?;
-    let (size, api, mut worst) = (monitor.size(), &sandbox.api, [Duration::ZERO; 4]);
+    let (size, api) = (monitor.size(), &sandbox.api);
+    let [mut worst_remembered, mut worst_stranger, mut worst_probe, mut worst_floor] = [Duration::ZERO; 4];
     let question = json!({"spec": {"user": "stranger", "resourceAttributes": {"verb": "list", "resource": "pods"}}});
     let ask_the_api_server = || {
         let began = Instant::now();
@@ -70,11 +71,13 @@ pub fn measure(figures: &mut Figures, stage: &mut Stage) -> Result<()> {
             let floor = is_stranger.then(|| scope.spawn(ask_the_api_server));
             let (request, began) = (request(VALIDATE, &review.to_string()), Instant::now());
             let verdict: Value = serde_json::from_slice(&runtime.block_on(client.ask(&request))?)?;
-            let (reviewed, kind) = (Instant::now(), usize::from(is_stranger));
+            let reviewed = Instant::now();
             postern.get("/healthz")?;
-            (worst[kind], worst[2]) = (worst[kind].max(reviewed - began), worst[2].max(reviewed.elapsed()));
+            worst_probe = worst_probe.max(reviewed.elapsed());
+            let worst = if is_stranger { &mut worst_stranger } else { &mut worst_remembered };
+            *worst = (reviewed - began).max(*worst);
             if let Some(floor) = floor {
-                worst[3] = worst[3].max(floor.join().unwrap()?);
+                worst_floor = worst_floor.max(floor.join().unwrap()?);
             }
             ensure!(verdict["response"]["allowed"] == true, "the verdict is {verdict}");
             thread::sleep(PAUSE);
@@ -83,9 +86,9 @@ pub fn measure(figures: &mut Figures, stage: &mut Stage) -> Result<()> {
     })?;
     monitor.catch_up();
     ensure!(monitor.size() == size, "the rows are not as they were");
-    figures.milliseconds("replan_review_remembered_ms", worst[0]);
-    figures.milliseconds("replan_review_ms", worst[0].max(worst[1]));
-    figures.milliseconds("replan_review_floor_ms", worst[3]);
-    figures.milliseconds("replan_healthz_ms", worst[2]);
+    figures.milliseconds("replan_review_remembered_ms", worst_remembered);
+    figures.milliseconds("replan_review_ms", worst_remembered.max(worst_stranger));
+    figures.milliseconds("replan_review_floor_ms", worst_floor);
+    figures.milliseconds("replan_healthz_ms", worst_probe);
     stage.until_settled()
 }

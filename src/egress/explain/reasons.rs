@@ -52,11 +52,11 @@ pub fn mismatch(plan: &ClusterPlan, gateway: &ResolvedGateway, sender: &Sender, 
     if spec.vpc != sender.vpc {
         return format!("it serves VPC {}, and the pod is in {}", spec.vpc, sender.vpc);
     }
-    let mut reasons = Vec::new();
     if spec.pods.iter().any(|source| selects(source, sender, cluster)) {
         let paused = if gateway.version.lifecycle == Lifecycle::Paused { "it is paused, and " } else { "" };
         return format!("its spec selects the pod, but {paused}its rows do not hold it");
     }
+    let mut reasons = Vec::new();
     if spec.pods.iter().any(|source| covers_namespace(source, sender, cluster)) {
         reasons.push("no podSelector matches the pod's labels".into());
     } else if !spec.pods.is_empty() {
