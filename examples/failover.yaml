@@ -8,7 +8,5 @@ spec:
   # On a dual-stack subnet, fix the IPv6 addresses too: "198.51.100.20,2001:db8:1::20".
   sources:
     - pods:
-        namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: payments}}
         podSelector: {matchLabels: {app: api}}
   bfd: {enabled: true, minRX: 100, minTX: 100, multiplier: 3} # milliseconds
-  whenUnavailable: DropFromCreation # never by a node, not even before the first replica is up

@@ -5,6 +5,4 @@ metadata: {name: exit, namespace: shop}
 spec:
   external: {subnet: external, ips: [198.51.100.10]}
   sources:
-    - pods:
-        # Without a namespaceSelector, pods of every namespace are chosen.
-        namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: shop}}
+    - pods: {} # of this namespace; with namespaceSelector: {}, of every namespace

@@ -19,6 +19,9 @@ modules:
     #   observe  also reports what it would change
     #   manage   runs the gateways
     mode: manage
+    # A new pod that a gateway selects waits until its traffic is routed, and cannot be created while no replica of
+    # Postern runs. Turning this off lets every waiting pod start, and lets first packets leave by a node.
+    holdPods: true
   # Routes each node's pod CIDRs on an OpenStack router. See docs/cloud-routes.md.
   cloudRoutes:
     # "off", observe or manage.
@@ -67,7 +70,7 @@ modules:
     # A Secret in the release's namespace with the hub's ca.crt and a token.
     secretName: ""
 
-# The gateway pods.
+# The gateway pods. A change here is tried as a dry run, and reaches one gateway at a time.
 agent:
   # Required to observe or manage: a full reference to Postern's image. It never follows image.tag, so that upgrading
   # the controller restarts no gateway pod.
@@ -85,6 +88,8 @@ ovn:
   northbound: ""
   # The router of kube-ovn's default VPC, which a gateway without spec.vpc joins.
   clusterRouter: ovn-cluster
+  # Set this where kube-ovn runs with --non-primary-cni-mode. Otherwise a held pod waits for a port that never comes.
+  nonPrimaryCNI: false
   tls:
     # Required for ssl: endpoints. A Secret in the release's namespace; changes to it need no restart.
     secretName: ""
@@ -97,7 +102,7 @@ ovn:
     verifyName: false
 
 # Destinations that no gateway may capture, besides subnets, nodes, the API server, link-local addresses and ServiceCIDR
-# objects. Kubernetes before 1.33 serves no ServiceCIDR objects, so there list the Service ranges.
+# objects.
 clusterCIDRs: []
 
 tenancy:
@@ -158,7 +163,7 @@ resources:
   requests:
     cpu: 50m
     memory: 128Mi
-# While no replica runs, new pods are not routed to their gateways.
+# While no replica runs, no pod that a gateway selects can start.
 priorityClassName: system-cluster-critical
 nodeSelector:
   kubernetes.io/os: linux

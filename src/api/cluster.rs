@@ -1,9 +1,12 @@
 //! What Postern knows of a cluster: one table for each kind. Watches fill it, or files do.
 
+use std::borrow::Cow;
+
+use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Key, Kind, Table, gateway::v2, views};
+use super::{Key, Kind, Labels, NAMESPACE_NAME, Table, gateway::v2, views};
 
 /// The part of a kind that Postern keeps, and the table that it is kept in.
 pub trait View: DeserializeOwned + PartialEq + Send + Sync + 'static {
@@ -73,10 +76,23 @@ tables! {
     virtual_services: views::VirtualService = "networking.istio.io", "v1beta1", "VirtualService", "virtualservices", true;
     deployments: views::Deployment = "apps", "v1", "Deployment", "deployments", true;
     replica_sets: views::ReplicaSet = "apps", "v1", "ReplicaSet", "replicasets", true;
+    mutating_webhooks: views::MutatingWebhooks = "admissionregistration.k8s.io", "v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations", false;
     budgets: views::Budget = "policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets", true;
 }
 
 impl Cluster {
+    /// A pod's event can overtake its namespace's, and then only the name is known.
+    pub fn namespace_labels(&self, name: &str) -> Cow<'_, Labels> {
+        let unseen = || Cow::Owned([(NAMESPACE_NAME, name)].into_iter().collect());
+        self.namespaces.named(name).map_or_else(unseen, |namespace| Cow::Borrowed(&namespace.labels))
+    }
+
+    /// When the deletion of a pod, or of its namespace, was first asked for.
+    pub fn pod_deleted(&self, pod: &Key) -> Option<Timestamp> {
+        let namespace = self.namespaces.named(&pod.namespace).and_then(|namespace| namespace.deleted);
+        self.pods.get(pod)?.deleted().into_iter().chain(namespace).min()
+    }
+
     /// The addresses that the API server's own slice lists.
     pub fn api_servers(&self) -> &[std::net::IpAddr] {
         let (namespace, name) = views::EndpointSlice::API_SERVER;

@@ -27,7 +27,7 @@ pub use kind::Kind;
 pub use loader::{AnyTable, AnyView, Filter, KindLoader};
 pub use meta::{Key, Labels, Meta, OwnerRef, Record, hash};
 pub(crate) use multimap::MultiMap;
-pub use selector::{Operator, Requirement, Selector};
+pub use selector::{NAMESPACE_NAME, Operator, Requirement, Selector};
 pub use table::{Table, TableIndex};
 pub(crate) use unknown::Unknown;
 pub use write::{ApiWrite, Verb, WriteError, WriteResult};

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
 use super::Labels;
+
+/// The label in which the API server keeps a namespace's name.
+pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Operator {
@@ -20,11 +23,30 @@ pub struct Requirement {
     pub operator: Operator,
 }
 
+impl Requirement {
+    /// Holds just where this one does not.
+    #[must_use]
+    pub fn negated(&self) -> Self {
+        let operator = match &self.operator {
+            Operator::In(values) => Operator::NotIn(values.clone()),
+            Operator::NotIn(values) => Operator::In(values.clone()),
+            Operator::Exists => Operator::DoesNotExist,
+            Operator::DoesNotExist => Operator::Exists,
+        };
+        Self { key: self.key.clone(), operator }
+    }
+}
+
 /// Requirements that must all hold. The default, with none, matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Selector(pub Vec<Requirement>);
 
 impl Selector {
+    /// Matches the namespaces with these names.
+    pub fn of_namespaces(names: BTreeSet<String>) -> Self {
+        Self(vec![Requirement { key: NAMESPACE_NAME.into(), operator: Operator::In(names) }])
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.0.iter().all(|requirement| {
             let value = labels.get(&requirement.key);
@@ -83,5 +105,22 @@ impl From<&LabelSelector> for Selector {
             operator: Operator::new(&expression.operator, expression.values.as_deref().unwrap_or_default()),
         });
         Self(labels.chain(expressions).collect())
+    }
+}
+
+impl From<&Selector> for LabelSelector {
+    fn from(selector: &Selector) -> Self {
+        let expression = |Requirement { key, operator }: &Requirement| {
+            let (operator, values) = match operator {
+                Operator::In(values) => ("In", Some(values)),
+                Operator::NotIn(values) => ("NotIn", Some(values)),
+                Operator::Exists => ("Exists", None),
+                Operator::DoesNotExist => ("DoesNotExist", None),
+            };
+            let values = values.map(|values| values.iter().cloned().collect());
+            LabelSelectorRequirement { key: key.clone(), operator: operator.into(), values }
+        };
+        let match_expressions = (!selector.0.is_empty()).then(|| selector.0.iter().map(expression).collect());
+        Self { match_expressions, match_labels: None }
     }
 }

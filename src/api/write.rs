@@ -41,6 +41,7 @@ pub enum Verb {
     Finalizers,
     Status,
     Condition,
+    Ungate,
     Apply,
     ApplyUnlessForeign,
     Delete,
@@ -104,6 +105,12 @@ impl ApiWrite {
         Self { kind: T::KIND, key: key.clone(), verb: Verb::Condition, body }
     }
 
+    /// Removes one scheduling gate of a pod, and leaves the others alone.
+    pub fn ungate<T: View>(key: &Key, uid: &str, gate: &str) -> Self {
+        let body = json!({"metadata": {"uid": uid}, "spec": {"schedulingGates": [{"$patch": "delete", "name": gate}]}});
+        Self { kind: T::KIND, key: key.clone(), verb: Verb::Ungate, body }
+    }
+
     /// Deletes one incarnation of an object, with no grace period.
     pub fn force_delete<T: View>(key: &Key, uid: &str) -> Self {
         Self { kind: T::KIND, key: key.clone(), verb: Verb::ForceDelete, body: json!({"metadata": {"uid": uid}}) }
@@ -117,6 +124,7 @@ impl fmt::Display for ApiWrite {
             Verb::Patch | Verb::Apply => "update",
             Verb::Finalizers => "set the finalizers of",
             Verb::Status | Verb::Condition => "update the status of",
+            Verb::Ungate => "remove the scheduling gate of",
             Verb::Delete | Verb::ForceDelete => "delete",
         };
         write!(f, "{verb} {} {}", self.kind.name, self.key)

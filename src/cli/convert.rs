@@ -19,8 +19,7 @@ use crate::{
 
 /// Convert gateways between Postern's versions, or from kube-ovn's
 ///
-/// A gateway of kubeovn.io/v1 becomes a new manifest with `whenUnavailable: DropFromCreation`, and whatever cannot move
-/// is named on standard error. Other kinds pass through. Comments are not kept.
+/// A gateway of kubeovn.io/v1 becomes a new manifest, and whatever cannot move is named on standard error. Other kinds pass through. Comments are not kept.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   postern convert --to v2 gateway.yaml
@@ -87,13 +86,21 @@ fn convert(document: &Document, version: &str) -> anyhow::Result<(Value, Finding
         object = migrate(object, &mut findings);
     }
     findings.extend(admit::schema_errors(&object));
+    // v1 has no way to say "the gateway's own namespace" but by its name. A stored gateway means every namespace.
+    if document.api_version() == V2 && version == V1 && !findings.has_errors() && object["metadata"]["uid"].is_null() {
+        let namespace = input::key(&object).namespace;
+        if !admit::namespace_selectors::fill(&mut object["spec"], None, &namespace) {
+            let message =
+                "is needed, as a pods source without a namespaceSelector means every namespace in v1; set either";
+            findings.error("metadata.namespace", message);
+        }
+    }
     if findings.has_errors() {
         return Ok((object, findings));
     }
     if migrates {
         object = gateway::convert(object, V2)?;
-        // Until kube-ovn's gateway goes, its rows outrank this drop. From then on nothing may leave by a node.
-        json_patch::merge(&mut object, &json!({"spec": {"whenUnavailable": "DropFromCreation", "precedence": null}}));
+        json_patch::merge(&mut object, &json!({"spec": {"precedence": null}}));
     }
     let mut object = gateway::convert(object, version)?;
     if let Some(Value::Object(spec)) = object.get_mut("spec") {

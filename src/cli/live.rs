@@ -52,9 +52,14 @@ pub async fn list(client: &Client, kind: Kind, namespace: Option<&str>, labels: 
 
 /// An object of this name, in whichever namespace.
 pub async fn named(client: &Client, kind: Kind, name: &str) -> Listed<Option<Value>> {
-    let (params, mut found) = (ListParams::default().fields(&format!("metadata.name={name}")), None);
-    visit(client, kind, None, params, |object| found = Some(object)).await?;
-    Ok(found)
+    Ok(with_fields(client, kind, None, &format!("metadata.name={name}")).await?.pop())
+}
+
+/// The objects that a field selector matches.
+pub async fn with_fields(client: &Client, kind: Kind, namespace: Option<&str>, selector: &str) -> Listed<Vec<Value>> {
+    let mut objects = Vec::new();
+    visit(client, kind, namespace, ListParams::default().fields(selector), |object| objects.push(object)).await?;
+    Ok(objects)
 }
 
 /// Whether the cluster has a kind. Every user may ask that.

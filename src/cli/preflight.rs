@@ -1,6 +1,7 @@
 //! `postern preflight`
 
 mod multus;
+mod stored;
 
 use std::net::IpAddr;
 
@@ -15,16 +16,16 @@ use super::{
 use crate::{
     api::{
         Kind, View,
-        views::{Pod, ServiceCidr, Vpc},
+        views::{Pod, Vpc},
     },
     runtime,
 };
 
 const SECRET: Kind = Kind { group: "", version: "v1", name: "Secret", plural: "secrets" };
 const TLS: &str = "kube-ovn-tls";
-const OLDEST_KUBERNETES: u32 = 30;
+const OLDEST_KUBERNETES: u32 = 33;
 
-/// Look at a kube-ovn cluster before installing, and print the chart values that fit it
+/// Look at a kube-ovn cluster before installing or upgrading, and print the chart values that fit it
 ///
 /// The values go to standard output, and everything else to standard error. Exits with 1 if something stands in the way.
 #[derive(clap::Args)]
@@ -73,6 +74,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     }
     report.notes.extend(kube_ovn::webhook_note(&client).await?);
     report.notes.push(multus::note(&client).await?);
+    report.notes.extend(stored::notes(&client).await?);
     if let Some((repository, tag)) = &args.image {
         report.values["image"] = json!({"repository": repository, "tag": tag});
         report.values["agent"] = json!({"image": format!("{repository}:{tag}")});
@@ -121,14 +123,11 @@ impl PreflightResult {
     async fn network(&mut self, client: &Client, kube_ovn: &KubeOvn) -> anyhow::Result<()> {
         let router = kube_ovn.flag("cluster-router").unwrap_or("ovn-cluster");
         self.values["ovn"]["clusterRouter"] = router.into();
-        let mut inside = Vec::from_iter(kube_ovn.flag("node-local-dns-ip"));
-        if live::list(client, ServiceCidr::KIND, None, None).await?.is_empty() {
-            let services = kube_ovn.flag("service-cluster-ip-range");
-            let unknown = || Problem::new("the Service range is not known", "add it to the chart value clusterCIDRs");
-            self.problems.extend(services.is_none().then(unknown));
-            inside.extend(services);
+        if kube_ovn.flag("non-primary-cni-mode") == Some("true") {
+            self.values["ovn"]["nonPrimaryCNI"] = true.into();
         }
-        let cidrs = inside.iter().flat_map(|list| list.split(',')).filter_map(|cidr| options::network(cidr).ok());
+        let inside = kube_ovn.flag("node-local-dns-ip").unwrap_or_default();
+        let cidrs = inside.split(',').filter_map(|cidr| options::network(cidr).ok());
         if let cidrs @ [_, ..] = cidrs.collect::<Vec<_>>().as_slice() {
             self.values["clusterCIDRs"] = json!(cidrs);
         }

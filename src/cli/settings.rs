@@ -73,6 +73,24 @@ impl Controller {
         Ok(all)
     }
 
+    /// Why none of `all` runs the gateways, if that is certain.
+    pub fn absence(all: &[Self]) -> Option<&'static str> {
+        let mut managers =
+            all.iter().filter(|it| it.published.is_none() || it.mode("egress") == Some(Mode::Manage)).peekable();
+        if managers.peek().is_none() {
+            return Some(if all.is_empty() {
+                "Postern is not installed"
+            } else {
+                "the egress module is not in mode manage"
+            });
+        }
+        (!managers.any(Self::has_ready_replica)).then_some("no replica of Postern is ready")
+    }
+
+    pub fn has_ready_replica(&self) -> bool {
+        self.deployment["status"]["readyReplicas"].as_u64() > Some(0)
+    }
+
     /// `None` for a module that is off.
     pub fn mode(&self, module: &str) -> Option<Mode> {
         Some(self.published.as_ref()?.modules.get(module)?.mode)

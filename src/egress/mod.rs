@@ -28,5 +28,6 @@ mod spec;
 pub use module::{Admitter, Converter, Module, Tenancy};
 pub use reconcile::{EgressReconciler, EgressReply, EgressRequest};
 pub(crate) use render::GatewayWrite;
+pub use render::hold_webhooks;
 pub(crate) use resolve::Topology;
-pub use resolve::{ADMISSION_INPUTS, AgentConfig, Config, PLANNING_INPUTS};
+pub use resolve::{ADMISSION_INPUTS, Config, PLANNING_INPUTS};

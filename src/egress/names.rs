@@ -15,6 +15,11 @@ pub fn workload(prefix: &str, gateway: &str) -> String {
     format!("{}-gateway", shortened(&format!("{prefix}{gateway}"), 234))
 }
 
+/// The name of the `ConfigMap` of the chart's hook against abandoning gateways.
+pub fn removal(release: &str) -> String {
+    format!("{release}-removal")
+}
+
 /// The value of the gateway label.
 pub fn label(gateway: &str) -> String {
     shortened(gateway, 63)

@@ -5,6 +5,11 @@
 pub enum Reason {
     InvalidSpec,
     TooManyOverlaps,
+    Shadowed,
+    AddressInUse,
+    PodsNotHeld,
+    SourceHasOwnRoute,
+    AgentChangeRefused,
     GetVpcFailed,
     ServiceCIDRUnknown,
     SourceSubnetNotReady,

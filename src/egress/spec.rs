@@ -9,7 +9,7 @@ use k8s_openapi::{
 };
 
 use crate::api::{
-    Key, Operator, Selector,
+    Key, Labels, NAMESPACE_NAME, Operator, Selector,
     gateway::v2::{AntiAffinity, Balancing, TrafficPolicy, WhenUnavailable},
     net::NetSet,
 };
@@ -22,7 +22,7 @@ pub struct Spec {
     pub internal: Side,
     pub external: Side,
     pub pods: Vec<PodSource>,
-    /// The subnets and CIDRs of every source entry.
+    /// The subnets and CIDRs of every source entry without `except`.
     pub ranges: Ranges,
     /// Those of `ranges` that have `snat: false`.
     pub untranslated: Ranges,
@@ -51,19 +51,44 @@ pub enum Addresses {
     Pool(String),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct PodSource {
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PodSelector {
     pub namespaces: Selector,
     pub pods: Selector,
 }
 
-impl PodSource {
-    /// Whether the source can only ever select pods of `namespace`. Only the name label proves that.
+impl PodSelector {
+    pub fn matches(&self, namespace: &Labels, pod: &Labels) -> bool {
+        self.namespaces.matches(namespace) && self.pods.matches(pod)
+    }
+
+    /// Whether it can only ever match pods of `namespace`. Only the name label proves that.
     pub fn is_confined_to(&self, namespace: &str) -> bool {
         self.namespaces.0.iter().any(|requirement| {
-            requirement.key == "kubernetes.io/metadata.name"
+            requirement.key == NAMESPACE_NAME
                 && matches!(&requirement.operator, Operator::In(names) if names.iter().all(|name| name == namespace))
         })
+    }
+}
+
+/// A source entry that is followed pod by pod: one with `pods`, or with `except`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PodSource {
+    pub selector: PodSelector,
+    pub except: Vec<PodSelector>,
+    /// For an entry of subnets and CIDRs: where a pod must have an address.
+    pub within: Option<Ranges>,
+}
+
+impl PodSource {
+    /// Whether it takes a pod with these labels, given the right address.
+    pub fn matches(&self, namespace: &Labels, pod: &Labels) -> bool {
+        self.selector.matches(namespace, pod) && !self.except.iter().any(|it| it.matches(namespace, pod))
+    }
+
+    /// Counts only CIDRs, into which resolving turns the subnets.
+    pub fn covers(&self, addresses: &[IpAddr]) -> bool {
+        self.within.as_ref().is_none_or(|ranges| addresses.iter().any(|address| ranges.cidrs.contains(*address)))
     }
 }
 
@@ -112,7 +137,8 @@ pub struct Rank {
 impl Rank {
     pub fn new(metadata: &ObjectMeta, spec: &Spec) -> Self {
         let namespace = metadata.namespace.as_deref().unwrap_or_default();
-        let confined = spec.ranges.is_empty() && spec.pods.iter().all(|source| source.is_confined_to(namespace));
+        let confined =
+            spec.ranges.is_empty() && spec.pods.iter().all(|source| source.selector.is_confined_to(namespace));
         Self::of(metadata, spec.precedence, confined)
     }
 
@@ -126,6 +152,11 @@ impl Rank {
             created: metadata.creation_timestamp.as_ref().map_or(Timestamp::MAX, |time| time.0),
             key,
         }
+    }
+
+    /// Whether it loses to `winner` only for keeping to its own namespace.
+    pub fn yields_by_reach(&self, winner: &Self) -> bool {
+        self.precedence == winner.precedence && self.confined && !winner.confined
     }
 
     /// Why this rank beats a lower one.

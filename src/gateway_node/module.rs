@@ -60,7 +60,7 @@ impl Backend for Config {
     type Reconciler = GatewayNodeReconciler;
 
     fn inputs(&self) -> Vec<KindLoader> {
-        vec![GATEWAYS, KindLoader::of::<views::Node>(), KindLoader::of::<views::ServiceCidr>().optional()]
+        vec![GATEWAYS, KindLoader::of::<views::Node>(), KindLoader::of::<views::ServiceCidr>()]
     }
 
     fn reconciler(&self, mode: Mode, seed: u64) -> GatewayNodeReconciler {

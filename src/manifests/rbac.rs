@@ -10,7 +10,7 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 use self::grant::{Grant, WATCH, on, rule};
 use crate::{
     api::{Filter, KindLoader, View, gateway::v2::Gateway, views},
-    egress::{ADMISSION_INPUTS, PLANNING_INPUTS},
+    egress::{ADMISSION_INPUTS, PLANNING_INPUTS, hold_webhooks, names},
 };
 
 /// The chart puts the release's name in its place.
@@ -39,6 +39,7 @@ fn bundles() -> Grant {
     let verbs = &["get", "list", "watch", "patch"];
     let everywhere = vec![
         named(RELEASE, rule("admissionregistration.k8s.io", "mutatingwebhookconfigurations", verbs)),
+        named(&hold_webhooks::name(RELEASE), on::<views::MutatingWebhooks>(verbs)),
         named(RELEASE, rule("admissionregistration.k8s.io", "validatingwebhookconfigurations", verbs)),
         named(&Gateway::KIND.resource(), rule("apiextensions.k8s.io", "customresourcedefinitions", verbs)),
     ];
@@ -117,12 +118,16 @@ fn manage() -> Grant {
         on::<views::Budget>(&["get", "create", "patch"]),
         // The agent's settings are an annotation of its pod, and a pod on a dead node holds its addresses until it is gone.
         on::<views::Pod>(&["patch", "delete"]),
+        // Only ever as a dry run, of a change to the chart's agent values.
+        on::<views::Pod>(&["create"]),
+        named(&hold_webhooks::name(RELEASE), on::<views::MutatingWebhooks>(&["list", "watch", "patch"])),
         // For the pod's readiness gate.
         rule("", "pods/status", &["patch"]),
         rule("events.k8s.io", "events", &["create", "patch"]),
         // Only an event says why a pod's sandbox cannot be made.
         rule("", "events", &["list"]),
     ]);
+    grant.own_namespace.push(named(&names::removal(RELEASE), rule("", "configmaps", &["create", "patch"])));
     grant
 }
 

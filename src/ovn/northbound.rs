@@ -22,6 +22,8 @@ const ROUTER_PORT: &str = "Logical_Router_Port";
 pub(super) const SWITCH: &str = "Logical_Switch";
 const SWITCH_PORT: &str = "Logical_Switch_Port";
 
+const NORTH_GATEWAY_PRIORITY: u16 = 29250;
+
 /// Past this many names nobody is taking the changes, as on a standby, and `everything` stands for them.
 const MOST_CHANGES: usize = 50_000;
 
@@ -54,6 +56,11 @@ impl Northbound {
     /// `None` for a database that ovn-northd has never served.
     pub fn sequence(&self) -> Option<Sequence> {
         self.global.map(|(_, sequence)| sequence)
+    }
+
+    pub fn is_member(&self, port_group: &str, port: &str) -> bool {
+        let both = self.port_groups.find(port_group).zip(self.switching.ports.rows(port).first());
+        both.is_some_and(|((_, group), port)| group.ports.contains(port))
     }
 
     /// Every logical switch port with its name, in no particular order.
@@ -155,9 +162,18 @@ impl OvnView for Northbound {
         self.bfd.find(&BfdSession::key_of(router_port, peer))?.1.labels.owner()
     }
 
-    fn actions(&self, gateway: &Key) -> Vec<Action> {
+    fn actions(&self, gateway: &Key, above: u16) -> Vec<Action> {
         let never = Term::Never.to_string();
-        self.policies.of(gateway).filter(|(_, it)| it.expression != never).filter_map(|(_, it)| action(it)).collect()
+        self.policies
+            .of(gateway)
+            .filter(|(_, it)| it.priority > above && it.expression != never)
+            .filter_map(|(_, it)| action(it))
+            .collect()
+    }
+
+    fn north_gateway_sources(&self) -> Vec<IpAddr> {
+        let theirs = self.policies.iter().filter(|(_, policy)| policy.priority == NORTH_GATEWAY_PRIORITY);
+        theirs.filter_map(|(_, policy)| policy.expression.split_once(".src == ")?.1.parse().ok()).collect()
     }
 
     fn shows_rows(&self) -> bool {

@@ -18,8 +18,10 @@ pub trait OvnView {
     fn is_session_up(&self, router_port: &str, peer: IpAddr) -> bool;
     /// The gateway that has the row of that session, if that is known.
     fn session_owner(&self, router_port: &str, peer: IpAddr) -> Option<Key>;
-    /// What those of a gateway's policies do that can match a packet.
-    fn actions(&self, gateway: &Key) -> Vec<Action>;
+    /// What those of a gateway's policies do that can match a packet, and have a priority `above` this one.
+    fn actions(&self, gateway: &Key, above: u16) -> Vec<Action>;
+    /// The sources of the policies that kube-ovn has made for pods' `north_gateway` annotations.
+    fn north_gateway_sources(&self) -> Vec<IpAddr>;
     /// Whether [`rows`](Self::rows) and [`owners`](Self::owners) can tell anything.
     fn shows_rows(&self) -> bool;
     /// A gateway's present rows, [normalized](Rows::normalized). What someone edited into a form that [`Rows`] cannot

@@ -59,6 +59,7 @@ async fn send(api: &Api<DynamicObject>, ApiWrite { key, verb, body, .. }: &ApiWr
         Verb::Patch | Verb::Finalizers => api.patch(name, &params, &Patch::Merge(body)).await,
         Verb::Status => api.patch_status(name, &params, &Patch::Merge(body)).await,
         Verb::Condition => api.patch_status(name, &params, &Patch::Strategic(body)).await,
+        Verb::Ungate => api.patch(name, &params, &Patch::Strategic(body)).await,
         Verb::Apply | Verb::ApplyUnlessForeign => api.patch(name, &params.force(), &Patch::Apply(body)).await,
         Verb::Delete | Verb::ForceDelete => {
             let [resource_version, uid] =

@@ -6,7 +6,9 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use crate::{
-    release::{Bundle, CRD, GATEWAYS, MUTATING, Release, VALIDATING, YEAR, bundles, decode, gateway, self_managed},
+    release::{
+        Bundle, CRD, GATEWAYS, HOLDING, MUTATING, Release, VALIDATING, YEAR, bundles, decode, gateway, self_managed,
+    },
     replica::Replica,
     tools::{eventually, until},
 };
@@ -57,7 +59,7 @@ async fn recreated_objects_get_their_bundle_back() {
     let before = bundles(cluster).await;
 
     cluster.send("PATCH", &format!("{GATEWAYS}/stored"), &json!({"metadata": {"finalizers": null}})).await.unwrap();
-    for path in [VALIDATING, MUTATING, CRD] {
+    for path in [VALIDATING, MUTATING, HOLDING, CRD] {
         cluster.send("DELETE", path, &Value::Null).await.unwrap();
         until("it is gone", async || cluster.get(path).await.is_err_and(|error| error.contains("not found"))).await;
     }

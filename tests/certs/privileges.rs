@@ -22,6 +22,7 @@ async fn a_module_that_is_off_is_granted_nothing() {
     let for_certificates = [
         r#"["customresourcedefinitions"] ["vpcegressgateways.postern.dev"]"#,
         r#"["mutatingwebhookconfigurations"] ["postern"]"#,
+        r#"["mutatingwebhookconfigurations"] ["postern-pods"]"#,
         r#"["secrets"] ["postern-ca"]"#,
         r#"["validatingwebhookconfigurations"] ["postern"]"#,
     ];

@@ -18,6 +18,7 @@ use crate::{
 pub const SERVER_NAME: &str = "postern.postern-system.svc";
 pub const VALIDATING: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/postern";
 pub const MUTATING: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/postern";
+pub const HOLDING: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/postern-pods";
 pub const CRD: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/vpcegressgateways.postern.dev";
 pub const GATEWAYS: &str = "/apis/postern.dev/v2/namespaces/postern-system/vpcegressgateways";
 pub const YEAR: Duration = Duration::from_hours(365 * 24);
@@ -92,19 +93,18 @@ pub fn self_managed(cluster: &Cluster, ca_lifetime: Duration, leaf_lifetime: Dur
 }
 
 fn targets() -> Targets {
-    let name = vec!["postern".to_owned()];
     Targets {
-        validating: name.clone(),
-        mutating: name,
+        validating: vec!["postern".to_owned()],
+        mutating: vec!["postern".to_owned(), "postern-pods".to_owned()],
         crds: vec!["vpcegressgateways.postern.dev".to_owned()],
         service: Some(("postern-system".into(), "postern".into())),
     }
 }
 
-/// All six: the CRD's, three in the validating configuration and two in the mutating one.
-pub async fn bundles(cluster: &Cluster) -> [Bundle; 6] {
+/// All nine: the CRD's, five in the validating configuration, two in the mutating one and one in that for pods.
+pub async fn bundles(cluster: &Cluster) -> [Bundle; 9] {
     let mut webhooks = vec![cluster.get(CRD).await.unwrap()["spec"]["conversion"]["webhook"].take()];
-    for path in [VALIDATING, MUTATING] {
+    for path in [VALIDATING, MUTATING, HOLDING] {
         webhooks.append(cluster.get(path).await.unwrap()["webhooks"].as_array_mut().unwrap());
     }
     let bundles: Vec<_> = webhooks.iter().map(|webhook| decode(&webhook["clientConfig"]["caBundle"])).collect();

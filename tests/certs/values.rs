@@ -106,7 +106,7 @@ async fn cert_manager_issues_the_secret_that_is_mounted() {
     assert_eq!(certificate["secretName"], chart.pod()["volumes"][0]["secret"]["secretName"]);
     assert_eq!(certificate["issuerRef"]["name"], chart.get("Issuer")["metadata"]["name"]);
     chart.assert_flags(&["--tls-dir=/etc/postern/tls", "--inject-ca-bundle=false"]);
-    assert_eq!(chart.count(r#""cert-manager.io/inject-ca-from":"postern-system/postern""#), 3);
+    assert_eq!(chart.count(r#""cert-manager.io/inject-ca-from":"postern-system/postern""#), 4);
     assert_eq!(chart.count(r#""secrets""#) + chart.count(r#""customresourcedefinitions""#), 0);
 }
 
@@ -115,7 +115,7 @@ async fn a_fixed_bundle_reaches_every_webhook() {
     let pem = rcgen::generate_simple_self_signed([SERVER_NAME.to_owned()]).unwrap().cert.pem();
     let values = "certificates.source=secret,certificates.secret.name=own,certificates.injectCABundle=false";
     let chart = Rendered::with(&format!("{values},certificates.secret.caBundle={pem}")).await;
-    assert_eq!(chart.count(&format!(r#""caBundle":"{}""#, STANDARD.encode(pem))), 6);
+    assert_eq!(chart.count(&format!(r#""caBundle":"{}""#, STANDARD.encode(pem))), 9);
 }
 
 #[tokio::test]

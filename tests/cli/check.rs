@@ -133,12 +133,12 @@ fn a_gateway_alone_is_not_blamed_for_what_the_input_cannot_show() {
 }
 
 #[test]
-fn of_two_gateways_with_one_address_the_later_is_refused() {
+fn of_two_gateways_with_one_address_the_later_is_told_that_it_waits() {
     let spec = |range| format!("external: {{subnet: external, ips: [198.51.100.9]}}, sources: [{{cidrs: [{range}]}}]");
     let input = [gateway("a", &spec("10.1.0.0/16")), gateway("b", &spec("10.2.0.0/16"))].join("---\n");
     let found = postern("check -o json -", input).json();
     assert_eq!((found.as_array().unwrap().len(), &found[0]["name"], &found[0]["line"]), (1, &json!("b"), &json!(9)));
-    assert!(said(&found, "error")[0].contains("also listed by gateway shop/a"));
+    assert!(said(&found, "warning")[0].contains("also listed by gateway shop/a; this gateway waits"));
 }
 
 #[test]

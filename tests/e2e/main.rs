@@ -12,5 +12,6 @@ mod gateway_node;
 mod manual;
 mod modules;
 mod networks;
+mod no_leak;
 mod resilience;
 pub mod turn;

@@ -21,7 +21,7 @@ const SHARED_AT_ONCE: usize = 3;
 const SANDBOXES_BESIDE_LABS: usize = 1;
 const SANDBOXES_AT_ONCE: usize = 3;
 /// The suites with the longest tests start first, so that the run does not end with one of those and idle labs.
-const LONGEST: [&str; 5] = ["failover::", "resilience::", "modules::", "cli::check::", "manual::"];
+const LONGEST: [&str; 6] = ["no_leak::", "failover::", "resilience::", "modules::", "cli::check::", "manual::"];
 
 /// For a test that keeps to its own namespace, subnets and addresses, and bears a lost packet. Others run in its lab.
 pub fn shared() -> Turn {

@@ -8,7 +8,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No Postern replica is running.
-          description: Traffic keeps its routes, but gateways cannot be changed and new pods are not routed to them.
+          description: Traffic keeps its routes, but gateways cannot be changed and no pod that they select by label can start.
       - alert: PosternWebhookFailing
         expr: >-
           sum by (route, result)

@@ -6,6 +6,8 @@
 #   failure    Other projects' kinds fail open, so that Postern's absence never stops them.
 #   scale      whether the scale subresource is validated too
 #   scope      Namespaced, unless given
+#   operations CREATE and UPDATE, unless given
+#   label      only objects that have it are sent
 #   condition  which requests are sent; unless given, all but updates that leave the spec alone
 egress:
   - name: gateways
@@ -30,7 +32,7 @@ egress:
     failure: Ignore
     scale: true
     condition: *spec-or-annotations
-  # Keeps gateways' addresses from other pods.
+  # Keeps gateways' addresses from other pods, and routes of their own from selected ones.
   - name: pods
     mode: manage
     route: egress-pods
@@ -42,11 +44,29 @@ egress:
     timeout: 2
     # kube-ovn writes ip_address on every pod, so on an update that annotation does not tell which pods matter.
     condition: >-
+      $setsOwnRoute ||
       has(object.metadata.annotations) &&
       (['k8s.v1.cni.cncf.io/networks', 'v1.multus-cni.io/default-network'] +
       (request.operation == 'CREATE' ? ['ovn.kubernetes.io/ip_address', 'ovn.kubernetes.io/ip_pool'] : [])
       ).exists(key, key in object.metadata.annotations) &&
       (request.operation == 'CREATE' || object.metadata.?annotations != oldObject.metadata.?annotations)
+  # See templates/removal.yaml. It fails open, so that a broken install can be removed. While there are gateways the
+  # controller keeps one that fails closed, among the webhooks that hold pods.
+  - &removal
+    name: removal
+    mode: manage
+    route: egress-removal
+    group: ""
+    versions: [v1]
+    resource: configmaps
+    verbs: [validate]
+    failure: Ignore
+    label: postern.dev/stops-managing
+    operations: [CREATE]
+  - <<: *removal
+    name: early-removal
+    label: postern.dev/managing
+    operations: [DELETE]
 networks:
   - name: networks
     group: k8s.plugin.opnfv.org

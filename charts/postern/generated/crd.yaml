@@ -223,11 +223,80 @@ spec:
                         type: string
                       maxItems: 20000
                       type: array
+                    except:
+                      description: >-
+                        Pods that this entry leaves out. With it, subnets and cidrs stand for the pods
+                        that have an address there.
+                      items:
+                        properties:
+                          namespaceSelector:
+                            description: The pods' namespaces. If omitted, every namespace.
+                            properties:
+                              matchExpressions:
+                                description: Requirements that must all hold.
+                                items:
+                                  properties:
+                                    key:
+                                      description: The name to look up.
+                                      type: string
+                                    operator:
+                                      description: In, NotIn, Exists or DoesNotExist.
+                                      type: string
+                                    values:
+                                      description: The values to compare with. Empty for Exists and DoesNotExist.
+                                      items:
+                                        type: string
+                                      type: array
+                                  required:
+                                  - key
+                                  - operator
+                                  type: object
+                                type: array
+                              matchLabels:
+                                additionalProperties:
+                                  type: string
+                                description: Labels that must all be present.
+                                type: object
+                            type: object
+                            x-kubernetes-map-type: atomic
+                          podSelector:
+                            description: The pods within those namespaces. If omitted, every pod.
+                            properties:
+                              matchExpressions:
+                                description: Requirements that must all hold.
+                                items:
+                                  properties:
+                                    key:
+                                      description: The name to look up.
+                                      type: string
+                                    operator:
+                                      description: In, NotIn, Exists or DoesNotExist.
+                                      type: string
+                                    values:
+                                      description: The values to compare with. Empty for Exists and DoesNotExist.
+                                      items:
+                                        type: string
+                                      type: array
+                                  required:
+                                  - key
+                                  - operator
+                                  type: object
+                                type: array
+                              matchLabels:
+                                additionalProperties:
+                                  type: string
+                                description: Labels that must all be present.
+                                type: object
+                            type: object
+                            x-kubernetes-map-type: atomic
+                        type: object
+                      maxItems: 16
+                      type: array
                     pods:
                       description: Pods, chosen by label. Cannot be set with subnets or cidrs.
                       properties:
                         namespaceSelector:
-                          description: The pods' namespaces. If omitted, every namespace.
+                          description: The pods' namespaces. If omitted, the gateway's own; {} is every namespace.
                           properties:
                             matchExpressions:
                               description: Requirements that must all hold.
@@ -329,14 +398,14 @@ spec:
                 maxLength: 253
                 type: string
               whenUnavailable:
-                default: Drop
+                default: DropFromCreation
                 description: >-
-                  What happens to traffic while no replica serves. Drop drops it once a replica
-                  has served. DropFromCreation drops it before that too. Bypass leaves it to the
-                  next gateway, or the usual way out.
+                  What happens to traffic while no replica serves. DropFromCreation drops it, but
+                  leaves it to any other gateway until a replica has served. Drop drops it only
+                  once one has. Bypass leaves it to the next gateway, or the usual way out.
                 enum:
-                - Drop
                 - DropFromCreation
+                - Drop
                 - Bypass
                 type: string
               workload:
@@ -636,7 +705,9 @@ spec:
                 format: int64
                 type: integer
               served:
-                description: "True once a replica has carried traffic, or the gateway has dropped it. From then on `whenUnavailable: Drop` drops."
+                description: >-
+                  True once a replica has carried traffic. From then on the gateway's drop
+                  outranks the gateways that lose to it.
                 type: boolean
               workload:
                 description: The Deployment that runs the gateway.
@@ -1237,7 +1308,9 @@ spec:
                 format: int64
                 type: integer
               served:
-                description: "True once a replica has carried traffic, or the gateway has dropped it. From then on `whenUnavailable: Drop` drops."
+                description: >-
+                  True once a replica has carried traffic. From then on the gateway's drop
+                  outranks the gateways that lose to it.
                 type: boolean
               workload:
                 description: The Deployment that runs the gateway.

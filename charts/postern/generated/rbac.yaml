@@ -15,6 +15,17 @@ certificates.injectCABundle:
   - apiGroups:
     - admissionregistration.k8s.io
     resourceNames:
+    - $release-pods
+    resources:
+    - mutatingwebhookconfigurations
+    verbs:
+    - get
+    - list
+    - watch
+    - patch
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resourceNames:
     - $release
     resources:
     - validatingwebhookconfigurations
@@ -341,6 +352,22 @@ egress.manage:
   - apiGroups:
     - ""
     resources:
+    - pods
+    verbs:
+    - create
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resourceNames:
+    - $release-pods
+    resources:
+    - mutatingwebhookconfigurations
+    verbs:
+    - list
+    - watch
+    - patch
+  - apiGroups:
+    - ""
+    resources:
     - pods/status
     verbs:
     - patch
@@ -357,6 +384,16 @@ egress.manage:
     - events
     verbs:
     - list
+  Role:
+  - apiGroups:
+    - ""
+    resourceNames:
+    - $release-removal
+    resources:
+    - configmaps
+    verbs:
+    - create
+    - patch
 egress.observe:
   ClusterRole:
   - apiGroups:

@@ -9,6 +9,7 @@
   "log-level" .Values.log.level
   "inject-ca-bundle" .Values.certificates.injectCABundle
   "cluster-router" .Values.ovn.clusterRouter
+  "non-primary-cni" .Values.ovn.nonPrimaryCNI
   "cluster-cidrs" (join "," .Values.clusterCIDRs)
   "privileged-namespaces" (join "," .Values.tenancy.privilegedNamespaces)
   "open-to-custom-vpcs" (join "," .Values.tenancy.openToCustomVPCs)

@@ -32,6 +32,19 @@ namespace: {{ .Release.Namespace | quote }}
 {{ if has .Values.modules.egress.mode (list "observe" "manage") }}true{{ end }}
 {{- end }}
 
+{{/* Not empty if new pods are held. With --reuse-values the value may be absent. */}}
+{{- define "postern.holdsPods" -}}
+{{ if and (eq .Values.modules.egress.mode "manage") (ne (toString .Values.modules.egress.holdPods) "false") }}true{{ end }}
+{{- end }}
+
+{{/* CEL: whether a request gives a pod a route that outranks gateways, or relabels a pod that has one. */}}
+{{- define "postern.setsOwnRoute" -}}
+['north_gateway', 'eip', 'snat'].map(name, 'ovn.kubernetes.io/' + name).exists(key,
+{{- " " }}object.metadata.?annotations[?key].hasValue() && (request.operation == 'CREATE' ||
+{{- " " }}object.metadata.?labels != oldObject.metadata.?labels ||
+{{- " " }}object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
+{{- end }}
+
 {{/* The name of a module that talks to OVN in its mode, if there is one. */}}
 {{- define "postern.ovnUser" -}}
 {{- $users := list }}

@@ -1,4 +1,4 @@
-{{- $modules := .Files.Get "files/webhooks.yaml" | fromYaml }}
+{{- $modules := .Files.Get "files/webhooks.yaml" | replace "$setsOwnRoute" (include "postern.setsOwnRoute" .) | fromYaml }}
 {{- range $verb, $kind := dict "mutate" "Mutating" "validate" "Validating" }}
 {{- $webhooks := list }}
 {{- range $module, $settings := $.Values.modules }}
@@ -40,8 +40,12 @@ webhooks:
       - apiGroups: [{{ quote .group }}]
         apiVersions: {{ toJson .versions }}
         resources: [{{ .resource }}{{ if and .scale (eq $verb "validate") }}, {{ .resource }}/scale{{ end }}]
-        operations: [CREATE, UPDATE]
+        operations: {{ .operations | default (list "CREATE" "UPDATE") | toJson }}
         scope: {{ .scope | default "Namespaced" }}
+    {{- with .label }}
+    objectSelector:
+      matchExpressions: [{key: {{ . }}, operator: Exists}]
+    {{- end }}
     matchConditions:
       - name: needs-review
         expression: {{ .condition | default "request.operation != 'UPDATE' || object.?spec != oldObject.?spec" | quote }}

@@ -1,6 +1,6 @@
 //! Conversion between v1 and v2. It never validates and needs no cache. Both versions have the same status.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     CONVERSION, V1, V2,
@@ -13,12 +13,13 @@ pub struct UnknownVersion(String);
 
 /// Returns a gateway as `api_version`, which may be the version that it has.
 pub fn convert(mut gateway: Value, api_version: &str) -> Result<Value, UnknownVersion> {
-    let translate = match (gateway["apiVersion"].as_str().unwrap_or_default(), api_version) {
-        (V1, V1) | (V2, V2) => return Ok(gateway),
-        (V1, V2) => v1::up,
-        (V2, V1) => v1::down,
-        (V1 | V2, unknown) | (unknown, _) => return Err(UnknownVersion(unknown.into())),
-    };
+    let translate: fn(Object, Object) -> (Object, Object) =
+        match (gateway["apiVersion"].as_str().unwrap_or_default(), api_version) {
+            (V1, V1) | (V2, V2) => return Ok(gateway),
+            (V1, V2) => up,
+            (V2, V1) => down,
+            (V1 | V2, unknown) | (unknown, _) => return Err(UnknownVersion(unknown.into())),
+        };
     gateway["apiVersion"] = api_version.into();
     // One object with a damaged note must not fail every list that holds it.
     let note = note(&gateway).unwrap_or_default();
@@ -28,6 +29,49 @@ pub fn convert(mut gateway: Value, api_version: &str) -> Result<Value, UnknownVe
         set_note(&mut gateway, left);
     }
     Ok(gateway)
+}
+
+const NAMESPACES: &str = "namespaceSelector";
+/// In a note: which of v1's selectors have `namespaceSelector: {}` written out.
+const WRITTEN_OUT: &str = "emptyNamespaceSelectors";
+
+fn pod_sources(v2: &mut Object) -> impl Iterator<Item = &mut Object> {
+    let sources = v2.get_mut("sources").and_then(Value::as_array_mut).into_iter().flatten();
+    sources.filter_map(|source| source.get_mut("pods")?.as_object_mut())
+}
+
+fn selectors(v1: &mut Object) -> impl Iterator<Item = &mut Object> {
+    v1.get_mut("selectors").and_then(Value::as_array_mut).into_iter().flatten().filter_map(Value::as_object_mut)
+}
+
+/// Returns whether there was one.
+fn remove_empty_selector(pods: &mut Object) -> bool {
+    pods.get(NAMESPACES) == Some(&json!({})) && pods.remove(NAMESPACES).is_some()
+}
+
+/// Every namespace is no selector in v1, and an empty one in v2, where defaulting would narrow an absent one.
+pub fn up(mut v1: Object, note: Object) -> (Object, Object) {
+    let written: Vec<usize> =
+        selectors(&mut v1).enumerate().filter_map(|(at, pods)| remove_empty_selector(pods).then_some(at)).collect();
+    let (mut v2, mut left) = v1::up(v1, note);
+    for pods in pod_sources(&mut v2) {
+        pods.entry(NAMESPACES).or_insert_with(|| json!({}));
+    }
+    left.extend((!written.is_empty()).then(|| (WRITTEN_OUT.into(), written.into())));
+    (v2, left)
+}
+
+fn down(mut v2: Object, mut note: Object) -> (Object, Object) {
+    for pods in pod_sources(&mut v2) {
+        remove_empty_selector(pods);
+    }
+    let written: Vec<usize> =
+        note.remove(WRITTEN_OUT).and_then(|it| serde_json::from_value(it).ok()).unwrap_or_default();
+    let (mut v1, left) = v1::down(v2, note);
+    for (_, pods) in selectors(&mut v1).enumerate().filter(|(at, _)| written.contains(at)) {
+        pods.entry(NAMESPACES).or_insert_with(|| json!({}));
+    }
+    (v1, left)
 }
 
 /// What a gateway's conversion annotation holds. Empty if it has none.

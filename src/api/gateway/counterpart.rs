@@ -29,6 +29,7 @@ pub fn advice(name: &str, known: &[&str]) -> Option<String> {
             format!("{} or {last}", others.join(", "))
         }
         "cidrs" if beside("ipBlocks") => "ipBlocks".into(),
+        "except" if beside("ipBlocks") => return Some(format!("only {V2} has it")),
         "pods" if beside("ipBlocks") => "spec.selectors".into(),
         _ => return None,
     };

@@ -5,6 +5,8 @@ pub const REPLICAS: u8 = 10;
 pub const ADDRESSES: usize = 256;
 /// Source entries.
 pub const SOURCES: usize = 1_000;
+/// Entries in one source's `except`.
+pub const EXCEPTIONS: usize = 16;
 /// Subnets and CIDRs of all source entries together.
 pub const RANGES: usize = 20_000;
 /// Those with `snat: false`, which reach the agent in a pod annotation.

@@ -19,3 +19,9 @@ pub const SETTINGS: &str = "postern.dev/settings";
 pub const AGENT_CONTAINER: &str = "agent";
 /// On a gateway's Deployment: the image that was applied.
 pub const AGENT_IMAGE: &str = "postern.dev/agent-image";
+/// On a gateway's Deployment: the installation's settings for gateway pods that were applied, as JSON.
+pub const AGENT_CONFIG: &str = "postern.dev/agent-config";
+/// When Postern asked its webhook to write `namespaceSelector: {}` into a gateway that was stored without one.
+pub const SELECTORS_MIGRATED: &str = "postern.dev/selectors-migrated";
+/// The scheduling gate that holds a selected pod until its traffic is routed.
+pub const ROUTED: &str = "postern.dev/routed";

@@ -26,7 +26,7 @@ pub struct Status {
     pub external_ips: Vec<String>,
     /// The number of pods that `pods` sources select.
     pub selected_pods: i64,
-    /// True once a replica has carried traffic, or the gateway has dropped it. From then on `whenUnavailable: Drop` drops.
+    /// True once a replica has carried traffic. From then on the gateway's drop outranks the gateways that lose to it.
     pub served: bool,
     /// One entry for each gateway pod.
     pub members: Vec<Member>,

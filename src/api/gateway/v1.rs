@@ -36,12 +36,16 @@ pub const ADDED: [&str; 4] = ["destinations", "precedence", "balancing", "whenUn
 /// stands beside `pods`.
 const ORDER: &str = "order";
 
+/// In a note: each `except` list, with its source entry and that entry's place. What [`up`] leaves under this name
+/// belongs to an entry that has been edited through v1.
+pub const EXCEPT: &str = "except";
+
 /// For a field of [`ADDED`]: what a v1 gateway means, and v2's default.
 fn implied(field: &str) -> Option<(Value, Value)> {
     match field {
         "precedence" => Some((json!(0), json!(0))),
         "balancing" => Some((json!("ECMP"), json!("PerSource"))),
-        "whenUnavailable" => Some((json!("Drop"), json!("Drop"))),
+        "whenUnavailable" => Some((json!("DropFromCreation"), json!("DropFromCreation"))),
         _ => None,
     }
 }
@@ -112,8 +116,20 @@ pub fn up(mut v1: Object, mut note: Object) -> (Object, Object) {
         .collect();
     sources.extend(selectors.map(|pods| from_selector(pods, beside_pods())));
     sources.extend(policies.map(from_policy));
+    let orphans = restore_exceptions(&mut sources, list(note.remove(EXCEPT)));
+    left.extend((!orphans.is_empty()).then(|| (EXCEPT.into(), orphans.into())));
     v2.insert("sources".into(), sources.into());
     (v2, left)
+}
+
+/// Gives each list to the entry that it was taken from, wherever that is now. Returns those that have none.
+fn restore_exceptions(sources: &mut [Value], mut noted: Vec<Value>) -> Vec<Value> {
+    noted.retain(|item| {
+        let before = item["at"].as_u64().and_then(|at| usize::try_from(at).ok());
+        let place = before.into_iter().chain(0..sources.len()).find(|at| sources.get(*at) == Some(&item["source"]));
+        place.map(|at| sources[at][EXCEPT] = item[EXCEPT].clone()).is_none()
+    });
+    noted
 }
 
 /// Turns a v2 spec, and the note that came with it, into a v1 spec and its note.
@@ -137,10 +153,14 @@ pub fn down(mut v2: Object, mut note: Object) -> (Object, Object) {
     }
 
     let (mut selectors, mut policies, mut order) = (Vec::new(), Vec::new(), Vec::new());
-    for entry in list(v2.remove("sources")) {
+    let mut exceptions = Vec::new();
+    for (at, entry) in list(v2.remove("sources")).into_iter().enumerate() {
         let mut entry = object(entry);
+        entry.entry("snat").or_insert(true.into());
+        if let Some(except) = entry.remove(EXCEPT) {
+            exceptions.push(json!({"at": at, "source": entry, EXCEPT: except}));
+        }
         if let Some(pods) = entry.remove("pods") {
-            entry.entry("snat").or_insert(true.into());
             selectors.push(pods);
             order.push(entry.into());
         } else {
@@ -148,6 +168,7 @@ pub fn down(mut v2: Object, mut note: Object) -> (Object, Object) {
             order.push(Value::Null);
         }
     }
+    left.extend((!exceptions.is_empty()).then(|| (EXCEPT.into(), exceptions.into())));
     if order.iter().take(selectors.len()).any(|beside| *beside != beside_pods()) {
         left.insert(ORDER.into(), order.into());
     }

@@ -27,6 +27,11 @@ pub fn is_paused(metadata: &ObjectMeta) -> bool {
     metadata.annotations.as_ref().and_then(|all| all.get(PAUSED)).is_some_and(|value| value != "false")
 }
 
+/// Whether its deletion goes ahead, which that of a paused gateway does not.
+pub fn is_being_deleted(metadata: &ObjectMeta) -> bool {
+    metadata.deletion_timestamp.is_some() && !is_paused(metadata)
+}
+
 /// Drops the two parts of metadata that are large and that nothing here reads.
 fn slim<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
     let mut metadata = ObjectMeta::deserialize(deserializer)?;
@@ -54,6 +59,13 @@ pub struct Spec {
     pub workload: Workload,
 }
 
+impl Spec {
+    /// Whether a `pods` source has no `namespaceSelector`, as only one that passed no defaulting can.
+    pub fn lacks_namespace_selector(&self) -> bool {
+        self.sources.iter().flat_map(|source| &source.pods).any(|pods| pods.namespace_selector.is_none())
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Side {
@@ -69,11 +81,15 @@ pub struct Source {
     pub subnets: Vec<String>,
     pub cidrs: Vec<String>,
     pub snat: Option<bool>,
+    // Left out when empty, so that the hash of a stored spec stays as it is.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub except: Vec<Pods>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Pods {
+    /// Every namespace, if it is absent. Defaulting puts the gateway's own into a new source.
     pub namespace_selector: Option<LabelSelector>,
     pub pod_selector: Option<LabelSelector>,
 }
@@ -103,8 +119,8 @@ pub enum TrafficPolicy {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub enum WhenUnavailable {
     #[default]
-    Drop,
     DropFromCreation,
+    Drop,
     Bypass,
 }
 

@@ -3,16 +3,18 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use k8s_openapi::api::core::v1::Taint;
+use k8s_openapi::{api::core::v1::Taint, jiff::Timestamp};
 use serde::Deserialize;
 
 use super::{Candidacy, Condition, condition, nullable};
-use crate::api::{Labels, Meta};
+use crate::api::{Labels, Meta, NAMESPACE_NAME};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(from = "RawNamespace")]
 pub struct Namespace {
     pub labels: Labels,
+    /// When its deletion was asked for.
+    pub deleted: Option<Timestamp>,
 }
 
 #[derive(Deserialize)]
@@ -23,9 +25,9 @@ struct RawNamespace {
 impl From<RawNamespace> for Namespace {
     fn from(RawNamespace { metadata }: RawNamespace) -> Self {
         // The API server adds this label, so a namespace read from a file lacks it.
-        const NAME: &str = "kubernetes.io/metadata.name";
-        let others = metadata.labels.iter().filter(|(key, _)| *key != NAME);
-        Self { labels: others.chain([(NAME, metadata.name.as_str())]).collect() }
+        let others = metadata.labels.iter().filter(|(key, _)| *key != NAMESPACE_NAME);
+        let deleted = metadata.deletion_timestamp.as_ref().and_then(|text| text.parse().ok());
+        Self { labels: others.chain([(NAMESPACE_NAME, metadata.name.as_str())]).collect(), deleted }
     }
 }
 

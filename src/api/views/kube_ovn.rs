@@ -3,12 +3,12 @@
 use std::{fmt, net::IpAddr};
 
 use ipnet::{IpNet, Ipv4Subnets, Ipv6Subnets};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
 use serde::Deserialize;
 
 use super::{Condition, comma_list, condition, nullable};
 use crate::api::{
-    Key,
+    Key, Selector,
     gateway::{v1, v2},
     net::{Family, NetSet},
 };
@@ -22,6 +22,8 @@ pub struct Vpc {
     pub bfd_port: Option<BfdPort>,
     /// Whether the spec asks for a BFD port, which kube-ovn may not have made yet.
     pub wants_bfd_port: bool,
+    /// The namespaces whose pods go into its default subnet.
+    pub namespaces: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +49,8 @@ struct VpcPart {
     default_logical_switch: String,
     #[serde(deserialize_with = "nullable")]
     bfd_port: RawBfdPort,
+    #[serde(deserialize_with = "nullable")]
+    namespaces: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -90,6 +94,7 @@ impl From<RawVpc> for Vpc {
                 .find(|name| !name.is_empty()),
             bfd_port: has_port.then_some(BfdPort { name, addresses, nodes }),
             wants_bfd_port: spec.bfd_port.enabled,
+            namespaces: spec.namespaces,
         }
     }
 }
@@ -116,6 +121,8 @@ pub struct Subnet {
     pub load_balanced: bool,
     /// Its `excludeIps`, which kube-ovn gives only to a pod that asks for one by address.
     pub excluded: NetSet,
+    /// The namespaces whose pods go here unless they ask for another subnet. Any one selector is enough.
+    pub namespaces: Vec<Selector>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -176,6 +183,10 @@ struct SubnetSpec {
     enable_lb: Option<bool>,
     #[serde(deserialize_with = "nullable")]
     exclude_ips: Vec<String>,
+    #[serde(deserialize_with = "nullable")]
+    namespaces: Vec<String>,
+    #[serde(deserialize_with = "nullable")]
+    namespace_selectors: Vec<LabelSelector>,
 }
 
 #[derive(Default, Deserialize)]
@@ -196,7 +207,10 @@ impl From<RawSubnet> for Subnet {
             Block { network: network.trunc(), gateway: stated.unwrap_or(first) }
         };
         let allowed = || spec.allow_subnets.iter().filter_map(|entry| network(entry)).collect();
+        let named =
+            (!spec.namespaces.is_empty()).then(|| Selector::of_namespaces(spec.namespaces.into_iter().collect()));
         Self {
+            namespaces: named.into_iter().chain(spec.namespace_selectors.iter().map(Selector::from)).collect(),
             routed: is_ovn(&spec.provider)
                 && (spec.vlan.is_empty() || spec.logical_gateway || spec.u2o_interconnection),
             interconnection: if spec.u2o_interconnection { comma_list(&status.interconnection) } else { Vec::new() },

@@ -10,7 +10,9 @@ mod kubeslice;
 mod network_policy;
 pub mod ovn4nfv;
 mod pod;
+mod pod_annotations;
 mod service;
+mod webhooks;
 mod workload;
 
 pub use core::{Namespace, Node, ServiceCidr};
@@ -27,6 +29,8 @@ pub use kubeslice::{
 };
 pub use network_policy::{NetworkPolicy, PolicyEffect};
 pub use ovn4nfv::Network;
-pub use pod::{GatewayPod, Pod, SERVING};
+pub use pod::{GatewayPod, HeldPod, Pod, SERVING};
+pub use pod_annotations::OWN_ROUTES;
 pub use service::{EndpointSlice, Protocol, Service, ServicePort};
-pub use workload::{Budget, Deployment, ReplicaSet};
+pub use webhooks::MutatingWebhooks;
+pub use workload::{AgentConfig, Budget, Deployment, ReplicaSet};

@@ -2,12 +2,19 @@
 
 use std::net::IpAddr;
 
+use k8s_openapi::{
+    api::core::v1::PodSchedulingGate,
+    jiff::{SignedDuration, Timestamp},
+};
 use serde::Deserialize;
 
-use super::{Condition, comma_list, condition};
+use super::{
+    Condition, comma_list, condition,
+    pod_annotations::{Annotations, attachments},
+};
 use crate::api::{
-    Labels, OwnerRef,
-    gateway::{self, AGENT_CONTAINER},
+    Key, Labels, OwnerRef,
+    gateway::{self, AGENT_CONTAINER, ROUTED},
 };
 
 /// The type of a gateway pod's readiness gate.
@@ -21,10 +28,50 @@ pub struct Pod {
     pub live: bool,
     /// Its address, while it is running, Ready and not terminating.
     pub endpoint: Option<IpAddr>,
-    /// The KubeVirt machine after which the pod's port is named.
-    pub machine: Option<Box<str>>,
+    rare: Option<Box<Rare>>,
     /// Present when the pod wears the gateway label. Only its owner proves that it is a gateway's.
     pub gateway: Option<Box<GatewayPod>>,
+}
+
+/// What few pods have, kept apart so that the others stay small.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Rare {
+    machine: Option<Box<str>>,
+    held: Option<HeldPod>,
+    deleted: Option<Timestamp>,
+    own_route: Option<&'static str>,
+}
+
+/// A pod that has Postern's scheduling gate.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HeldPod {
+    pub uid: String,
+    /// Whether kube-ovn has made its ports.
+    pub allocated: bool,
+    /// False if an attachment takes the place of the pod network.
+    pub on_pod_network: bool,
+    pub attachments: Vec<Key>,
+}
+
+impl Pod {
+    /// The KubeVirt machine after which the pod's port is named.
+    pub fn machine(&self) -> Option<&str> {
+        self.rare.as_ref()?.machine.as_deref()
+    }
+
+    pub fn held(&self) -> Option<&HeldPod> {
+        self.rare.as_ref()?.held.as_ref()
+    }
+
+    /// When its deletion was asked for.
+    pub fn deleted(&self) -> Option<Timestamp> {
+        self.rare.as_ref()?.deleted
+    }
+
+    /// The one of [`OWN_ROUTES`](super::OWN_ROUTES) that it has.
+    pub fn own_route(&self) -> Option<&'static str> {
+        self.rare.as_ref()?.own_route
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -65,24 +112,14 @@ struct RawPod {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct RawMeta {
+    namespace: String,
     uid: String,
     labels: Labels,
     annotations: Annotations,
     owner_references: Vec<OwnerRef>,
-    deletion_timestamp: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Annotations {
-    #[serde(rename = "ovn.kubernetes.io/ip_address")]
-    addresses: String,
-    #[serde(rename = "ovn.kubernetes.io/virtualmachine")]
-    machine: Option<Box<str>>,
-    #[serde(rename = "k8s.v1.cni.cncf.io/network-status")]
-    network_status: String,
-    #[serde(rename = "postern.dev/settings")]
-    settings: String,
+    /// The end of the grace period.
+    deletion_timestamp: Option<Timestamp>,
+    deletion_grace_period_seconds: i64,
 }
 
 #[derive(Default, Deserialize)]
@@ -90,6 +127,7 @@ struct Annotations {
 struct RawSpec {
     host_network: bool,
     node_name: String,
+    scheduling_gates: Vec<PodSchedulingGate>,
 }
 
 #[derive(Default, Deserialize)]
@@ -158,7 +196,21 @@ impl RawStatus {
 
 impl From<RawPod> for Pod {
     fn from(RawPod { metadata, spec, status }: RawPod) -> Self {
-        let RawMeta { uid, labels, annotations, owner_references, deletion_timestamp } = metadata;
+        let RawMeta { namespace, uid, labels, annotations, owner_references, deletion_timestamp, .. } = metadata;
+        let is_held = deletion_timestamp.is_none() && spec.scheduling_gates.iter().any(|gate| gate.name == ROUTED);
+        let networks = [&annotations.default_network, &annotations.networks];
+        let grace = SignedDuration::from_secs(metadata.deletion_grace_period_seconds);
+        let rare = Rare {
+            machine: annotations.machine,
+            held: is_held.then(|| HeldPod {
+                uid: uid.clone(),
+                allocated: annotations.allocated,
+                on_pod_network: annotations.default_network.is_empty(),
+                attachments: networks.into_iter().flat_map(|text| attachments(text, &namespace)).collect(),
+            }),
+            deleted: deletion_timestamp.map(|end| end.checked_sub(grace).unwrap_or(end)),
+            own_route: annotations.own_route,
+        };
         let finished = matches!(status.phase.as_str(), "Succeeded" | "Failed");
         let gateway = labels.get(gateway::LABEL).map(|_| {
             let networks: Vec<NetworkStatus> = serde_json::from_str(&annotations.network_status).unwrap_or_default();
@@ -182,7 +234,8 @@ impl From<RawPod> for Pod {
         });
         let ready = status.phase == "Running" && condition(&status.conditions, "Ready", "True").is_some();
         let endpoint = status.pod_ip.parse().ok().filter(|_| ready && deletion_timestamp.is_none());
-        Self { labels, live: !spec.host_network && !finished, endpoint, machine: annotations.machine, gateway }
+        let rare = (rare != Rare::default()).then(|| Box::new(rare));
+        Self { labels, live: !spec.host_network && !finished, endpoint, rare, gateway }
     }
 }
 

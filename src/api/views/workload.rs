@@ -2,21 +2,46 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::apps::v1::DeploymentSpec;
-use serde::Deserialize;
+use k8s_openapi::api::{apps::v1::DeploymentSpec, core::v1::PodTemplateSpec};
+use serde::{Deserialize, Serialize};
 
 use super::{Condition, condition};
 use crate::api::{
     Meta,
-    gateway::{AGENT_CONTAINER, AGENT_IMAGE},
+    gateway::{AGENT_CONFIG, AGENT_CONTAINER, AGENT_IMAGE, LABEL},
 };
+
+/// What all gateway pods have in common.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AgentConfig {
+    pub image: String,
+    pub pull_secrets: Vec<String>,
+    pub priority_class: Option<String>,
+    pub labels: BTreeMap<String, String>,
+}
+
+impl From<PodTemplateSpec> for AgentConfig {
+    fn from(template: PodTemplateSpec) -> Self {
+        let (mut labels, pod) =
+            (template.metadata.and_then(|it| it.labels).unwrap_or_default(), template.spec.unwrap_or_default());
+        labels.remove(LABEL);
+        let agent = pod.containers.into_iter().find(|container| container.name == AGENT_CONTAINER);
+        Self {
+            image: agent.and_then(|container| container.image).unwrap_or_default(),
+            pull_secrets: pod.image_pull_secrets.into_iter().flatten().map(|secret| secret.name).collect(),
+            priority_class: pod.priority_class_name,
+            labels,
+        }
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "RawDeployment")]
 pub struct Deployment {
     pub metadata: Meta,
-    /// The image as it was applied, before any mutating webhook changed it.
-    pub agent_image: Option<String>,
+    /// As it was applied, before any mutating webhook changed the template.
+    pub agent: AgentConfig,
     status: DeploymentStatus,
 }
 
@@ -38,9 +63,11 @@ struct RawMeta {
 
 impl From<RawDeployment> for Deployment {
     fn from(RawDeployment { mut metadata, spec, status }: RawDeployment) -> Self {
-        let containers = spec.template.spec.unwrap_or_default().containers;
-        let running = || containers.into_iter().find(|container| container.name == AGENT_CONTAINER)?.image;
-        Self { agent_image: metadata.annotations.remove(AGENT_IMAGE).or_else(running), metadata: metadata.rest, status }
+        // A Deployment of format 1 has only the image in an annotation, and may lack even that.
+        let noted = metadata.annotations.get(AGENT_CONFIG).and_then(|text| serde_json::from_str(text).ok());
+        let mut agent: AgentConfig = noted.unwrap_or_else(|| spec.template.into());
+        agent.image = metadata.annotations.remove(AGENT_IMAGE).unwrap_or(agent.image);
+        Self { agent, metadata: metadata.rest, status }
     }
 }
 

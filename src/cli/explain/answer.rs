@@ -15,6 +15,9 @@ const NAMED: usize = 10;
 pub struct Answer {
     pub pod: String,
     pub node: String,
+    /// Why the pod has not been allowed to start. The paths are then those that it will have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<String>,
     pub paths: Vec<Path>,
     /// The gateways that select the pod and get none of this traffic.
     pub lost: Vec<Reason>,
@@ -82,8 +85,11 @@ impl Path {
 
 impl fmt::Display for Answer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(why) = &self.held {
+            writeln!(f, "{} is held until it is routed: {why}", self.pod)?;
+        }
         for (index, path) in self.paths.iter().enumerate() {
-            let gap = if index == 0 { "" } else { "\n" };
+            let gap = if index == 0 && self.held.is_none() { "" } else { "\n" };
             writeln!(f, "{gap}{} ({} on node {}) to {}", self.pod, path.from, self.node, path.to)?;
             let steps = path.steps();
             for (index, (label, text)) in steps.iter().enumerate() {

@@ -91,7 +91,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     cluster.insert_manifest(&pod)?;
     inferred.see(&pod);
     inferred.add_gateways(&cluster);
-    let config = args.settings.resolve(Controller::find(&client).await.unwrap_or_default().as_ref());
+    let controllers = Controller::all(&client).await.ok();
+    let config = args.settings.resolve(controllers.iter().flatten().next());
     let ovn = args.ovn.read().await?;
     let northbound = ovn.as_ref().map(Ovn::read);
     let query = PathQuery {
@@ -106,6 +107,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     };
     let mut answer = query.answer()?;
     answer.notes.extend(unread);
+    if let Some(cause) = controllers.as_deref().and_then(Controller::absence).filter(|_| !cluster.gateways.is_empty()) {
+        let doubt = "so OVN may not route this pod as shown, and a pod that started since leaves by its node";
+        let effect = if answer.held.is_some() { "so the pod stays held" } else { doubt };
+        answer.notes.insert(0, format!("no controller runs the gateways, as {cause}, {effect}"));
+    }
     args.output.print(&answer, || answer.to_string())
 }
 

@@ -54,7 +54,12 @@ impl PathQuery<'_> {
             return Ok(answer);
         }
         ensure!(self.cluster.pods.get(&key).is_some_and(|pod| pod.live), "{key} has finished, and sends nothing");
+        let plan = ClusterPlan::for_some_pods(self.config.clone(), self.cluster, self.view());
+        answer.held = plan.held(&key, self.cluster, self.view());
         let port = self.inferred.port_of(&key).filter(|(_, port)| !port.addresses.is_empty());
+        if answer.held.is_some() && port.is_none() {
+            return Ok(answer);
+        }
         let (port_name, port) =
             port.with_context(|| format!("kube-ovn has given {key} no address; see `kubectl describe pod`"))?;
         ensure!(port.addresses.iter().any(wanted), "{key} has no address of the family of {target}");
@@ -62,7 +67,6 @@ impl PathQuery<'_> {
         let subnet = subnet.with_context(|| format!("the pod's Subnet {} does not exist", port.switch))?;
         let vpc = subnet.vpc_or(&self.config.admit.cluster_router);
 
-        let plan = ClusterPlan::for_some_pods(self.config.clone(), self.cluster, self.view());
         for address in port.addresses.iter().copied().filter(wanted) {
             let sender = Sender { pod: &key, address, port: port_name, subnet: &port.switch, node, vpc };
             let endpoints = self.outside_endpoints(&plan, vpc);

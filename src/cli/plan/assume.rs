@@ -25,7 +25,7 @@ const DUAL_STACK_BFD_PORT: &str = "10.255.255.255,fd00:ffff::ffff";
 pub fn complete(
     cluster: &mut Cluster,
     inferred: &mut InferredOvn,
-    config: &mut Config,
+    config: &Config,
     documents: &[Document],
     namespace: &str,
 ) -> anyhow::Result<Vec<String>> {
@@ -75,9 +75,10 @@ pub fn complete(
         }
         cluster.subnets.insert(key, Subnet { validated: true, ..subnet });
     }
-    if cluster.service_cidrs.is_empty() && config.cluster_cidrs.is_empty() {
+    if cluster.service_cidrs.is_empty() {
         guesses.push(format!("Services are in {SERVICES}"));
-        config.cluster_cidrs = [SERVICES.parse()?].into_iter().collect();
+        let range = serde_json::from_value(json!({"spec": {"cidrs": [SERVICES]}}))?;
+        cluster.service_cidrs.insert(Key::global("kubernetes"), range);
     }
     for pod in documents.iter().filter(|document| document.kind() == "Pod" && document.group().is_empty()) {
         let key = input::key(&pod.value);

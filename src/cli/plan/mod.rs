@@ -102,7 +102,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     let keys = |kind| outcome.judged.iter().filter(move |(of, _)| *of == kind).map(|(_, object)| input::key(object));
     let named = Vec::from_iter(keys(Gateway::KIND).collect::<std::collections::BTreeSet<_>>());
     if client.is_none() && !named.is_empty() {
-        let guesses = assume::complete(&mut cluster, &mut inferred, &mut config, &documents, namespace)?;
+        let guesses = assume::complete(&mut cluster, &mut inferred, &config, &documents, namespace)?;
         notes.extend(guesses.into_iter().map(|guess| format!("assumed that {guess}")));
     }
     if named.iter().any(|key| cluster.gateways.get(key).is_some_and(|gateway| gateway.status.is_none())) {

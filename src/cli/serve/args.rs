@@ -10,6 +10,7 @@ use webhook_certs::{Certificates, SelfManaged, Targets};
 use crate::{
     api::{Key, View, gateway::v2::Gateway},
     cli::options,
+    egress::hold_webhooks,
     runtime::Module,
 };
 
@@ -49,11 +50,12 @@ impl Modules {
     }
 
     pub fn checked(self, process: &Process) -> anyhow::Result<Vec<Box<dyn Module>>> {
+        let release = Key::new(&process.namespace, &process.name);
         Ok(vec![
-            Box::new(self.egress.module(self.ovn.clone())?),
+            Box::new(self.egress.module(self.ovn.clone(), release.clone())?),
             Box::new(self.cloud_routes.module()?),
             Box::new(self.networks.module(self.ovn.clone())?),
-            Box::new(self.gateway_node.module(Key::new(&process.namespace, &process.name))),
+            Box::new(self.gateway_node.module(release)),
             Box::new(self.exports.module()?),
         ])
     }
@@ -64,7 +66,7 @@ pub struct Process {
     /// The namespace of the Service, the Lease and the CA's Secret
     #[arg(long, env = "POSTERN_NAMESPACE", default_value = "postern-system")]
     pub namespace: String,
-    /// The name of the Service, the service account, the Lease and both webhook configurations
+    /// The name of the Service, the service account, the Lease and the webhook configurations
     #[arg(long, env = "POSTERN_NAME", default_value = "postern")]
     pub name: String,
     /// This replica's name in the Lease and in events [default: a random one]
@@ -125,7 +127,7 @@ impl Tls {
     pub fn certificates(self, client: Client, Process { namespace, name, .. }: &Process) -> Certificates {
         let ours = || Targets {
             validating: vec![name.clone()],
-            mutating: vec![name.clone()],
+            mutating: vec![name.clone(), hold_webhooks::name(name)],
             crds: vec![Gateway::KIND.resource()],
             service: Some((namespace.clone(), name.clone())),
         };

@@ -5,8 +5,9 @@ use clap::ArgAction;
 use ipnet::IpNet;
 
 use crate::{
+    api::{Key, views::AgentConfig},
     cli::options::{self, network},
-    egress::{self, AgentConfig, Tenancy, admit},
+    egress::{self, Tenancy, admit, hold_webhooks},
     runtime::step::Mode,
 };
 
@@ -16,6 +17,12 @@ pub struct Egress {
     /// How much the egress module does
     #[arg(long = "egress-mode", env = "POSTERN_EGRESS_MODE", value_enum, default_value_t = Mode::Manage)]
     mode: Mode,
+    /// Whether a new pod that a gateway selects waits until its traffic is routed
+    #[arg(long = "egress-hold-pods", env = "POSTERN_EGRESS_HOLD_PODS", default_value_t = true, action = ArgAction::Set)]
+    hold_pods: bool,
+    /// Whether kube-ovn runs with --non-primary-cni-mode, and so serves only attachments
+    #[arg(long, env = "POSTERN_NON_PRIMARY_CNI", default_value_t = false, action = ArgAction::Set)]
+    non_primary_cni: bool,
     /// The name of kube-ovn's default VPC
     #[arg(long, env = "POSTERN_CLUSTER_ROUTER", default_value = "ovn-cluster", value_name = "VPC")]
     cluster_router: String,
@@ -54,7 +61,7 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Egress {
-    pub fn module(self, ovn: options::Ovn) -> anyhow::Result<egress::Module> {
+    pub fn module(self, ovn: options::Ovn, release: Key) -> anyhow::Result<egress::Module> {
         let reconciles = self.mode >= Mode::Observe;
         let image = self.agent_image.unwrap_or_default();
         ensure!(!reconciles || !image.is_empty(), "--agent-image is needed, unless --egress-mode is off or admit");
@@ -71,7 +78,11 @@ impl Egress {
                 cluster_cidrs: self.cluster_cidrs.into_iter().collect(),
                 open_to_custom_vpcs: self.open_to_custom_vpcs.into_iter().collect(),
                 agent,
+                hold_webhooks: (self.hold_pods && self.mode == Mode::Manage)
+                    .then(|| hold_webhooks::name(&release.name)),
+                non_primary_cni: self.non_primary_cni,
             },
+            release,
             tenancy: Tenancy {
                 privileged_namespaces: self.privileged_namespaces,
                 enforce_on_kube_ovn: self.enforce_kube_ovn_tenancy,

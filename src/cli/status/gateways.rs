@@ -28,7 +28,7 @@ pub struct Row {
 }
 
 /// A gateway's row, and what is wrong with it.
-pub fn read(object: &Value) -> (Row, Option<Problem>) {
+pub fn read(object: &Value) -> (Row, Vec<Problem>) {
     let Key { namespace, name } = input::key(object);
     let gateway = Gateway::deserialize(object).unwrap_or_default();
     let (status, replicas) = (gateway.status.unwrap_or_default(), gateway.spec.replicas.unwrap_or(1));
@@ -44,12 +44,25 @@ pub fn read(object: &Value) -> (Row, Option<Problem>) {
         let fix = "if this lasts, see that the controller runs with modules.egress.mode: manage";
         Some(("has a spec that the controller has not acted on".into(), fix.into()))
     } else {
-        let condition = unmet("Validated").or(unmet("Ready").filter(|_| replicas > 0));
+        let condition =
+            unmet("Validated").or(unmet("Ready").filter(|it| !["ScaledToZero", "Shadowed"].contains(&&*it.reason)));
+        let condition =
+            condition.filter(|it| gateway.metadata.deletion_timestamp.is_none() || it.reason != "Processing");
         condition.map(|it| (format!("is not {}: {}", it.kind, it.message), format!("see `{}`", kubectl("describe"))))
     };
-    let problem = problem.map(|(what, fix): (String, String)| Problem::new(format!("{namespace}/{name} {what}"), fix));
+    // A gateway that asks to lose is a fallback, and does as it should.
+    let shadowed = status
+        .conditions
+        .iter()
+        .find(|it| it.kind == "Shadowed" && it.status == "True" && gateway.spec.precedence >= 0);
+    let fix = "if it is meant to lose, give it a precedence below 0";
+    let shadowed = shadowed.map(|it| (format!("is shadowed: {}", it.message), fix.to_owned()));
+    let refused = unmet("AgentCurrent")
+        .map(|it| (format!("keeps its pods: {}", it.message), "correct the chart's agent values".into()));
+    let problems = [problem, shadowed, refused].into_iter().flatten();
+    let problems = problems.map(|(what, fix)| Problem::new(format!("{namespace}/{name} {what}"), fix)).collect();
     let (ready, selected_pods, members) = (status.ready, status.selected_pods, status.members);
-    (Row { namespace, name, ready, replicas, selected_pods, members }, problem)
+    (Row { namespace, name, ready, replicas, selected_pods, members }, problems)
 }
 
 pub fn table(rows: &[Row]) -> String {

@@ -7,23 +7,20 @@ use x509_parser::pem::Pem;
 
 use super::StatusReport;
 use crate::{
-    api::{Kind, View, gateway::v2::Gateway},
+    api::{Kind, View, gateway::v2::Gateway, views::MutatingWebhooks},
     cli::{
         kube_ovn::{self, KubeOvn},
         live::{self, Listed},
         settings::Controller,
     },
-    runtime,
+    egress, runtime,
 };
 
-const fn webhooks(name: &'static str, plural: &'static str) -> Kind {
-    Kind { group: "admissionregistration.k8s.io", version: "v1", name, plural }
-}
-
-const CONFIGURATIONS: [Kind; 2] = [
-    webhooks("ValidatingWebhookConfiguration", "validatingwebhookconfigurations"),
-    webhooks("MutatingWebhookConfiguration", "mutatingwebhookconfigurations"),
-];
+const VALIDATING: Kind = Kind {
+    name: "ValidatingWebhookConfiguration",
+    plural: "validatingwebhookconfigurations",
+    ..MutatingWebhooks::KIND
+};
 const CRD: Kind = Kind {
     group: "apiextensions.k8s.io",
     version: "v1",
@@ -63,10 +60,13 @@ impl Installation<'_> {
             bundles.push((CRD.name, crd["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"].clone()));
         }
         let name = &self.controller.key.name;
-        for kind in CONFIGURATIONS {
+        let holding = self.controller.settings::<egress::Config>("egress").and_then(|config| config.hold_webhooks);
+        let holding = holding.iter().map(|name| (MutatingWebhooks::KIND, name, "no pod is held"));
+        let checking = [VALIDATING, MutatingWebhooks::KIND].map(|kind| (kind, name, "nothing is checked"));
+        for (kind, name, effect) in checking.into_iter().chain(holding) {
             let Some(configuration) = live::named(self.client, kind, name).await? else {
                 if self.controller.mode("egress").is_some() {
-                    report.problem(format!("the {} {name} is missing, so nothing is checked", kind.name), REINSTALL);
+                    report.problem(format!("the {} {name} is missing, so {effect}", kind.name), REINSTALL);
                 }
                 continue;
             };
@@ -96,7 +96,11 @@ impl Installation<'_> {
             // A webhook that answers refuses the empty gateway. One that cannot be called is an error of the server's.
             Err(kube::Error::Api(status)) if status.code == 500 => {
                 let port = self.controller.published.as_ref().map_or(0, |published| published.webhook_port);
-                let fix = format!("let the API server reach port {port} of the controller's pods, and {}", self.logs());
+                let fix = if self.controller.has_ready_replica() {
+                    format!("let the API server reach port {port} of the controller's pods, and {}", self.logs())
+                } else {
+                    "bring back a replica of the controller".into()
+                };
                 report.problem(format!("no gateway can be changed: {}", status.message), fix);
             }
             Err(kube::Error::Api(status)) if status.code == 403 && status.details.is_some() => {

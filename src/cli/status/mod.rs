@@ -3,6 +3,7 @@
 mod backends;
 mod cloud_routes;
 mod gateways;
+mod held_pods;
 mod installation;
 mod report;
 
@@ -56,7 +57,8 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<bool> {
     let client = args.kube.client().await?;
     let mut report = StatusReport::default();
-    match report.allowed(Controller::all(&client).await)?.as_deref() {
+    let controllers = report.allowed(Controller::all(&client).await)?;
+    match controllers.as_deref() {
         Some([oldest, others @ ..]) => {
             inspect(&mut report, &client, oldest).await?;
             for controller in others {
@@ -77,10 +79,17 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         }
         objects => objects?,
     };
-    for (row, problem) in objects.iter().map(gateways::read) {
-        report.gateways.push(row);
-        report.problems.extend(problem);
+    if let Some(cause) = controllers.as_deref().and_then(Controller::absence).filter(|_| !objects.is_empty()) {
+        let what =
+            format!("no controller runs the gateways, as {cause}: their status is stale, and no new pod is routed");
+        report.problem(what, "bring back a controller in mode manage, or delete the gateways");
     }
+    for (row, problems) in objects.iter().map(gateways::read) {
+        report.gateways.push(row);
+        report.problems.extend(problems);
+    }
+    // A tenant may not list every pod, and has been told what it cannot see.
+    report.problems.extend(held_pods::problem(&client, namespace).await.unwrap_or_default());
     args.output.print(&report, || report.to_string())?;
     Ok(report.problems.is_empty())
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Config, default_subnet, shape};
+use super::{Config, default_subnet, namespace_selectors, shape};
 use crate::api::{
     Cluster,
     gateway::{KUBE_OVN, V1, V2, schema},
@@ -10,12 +10,17 @@ use crate::api::{
 
 /// Fills in what the author left out. Unknown fields stay, and a second call changes nothing.
 pub fn defaults(object: &mut Value, old: Option<&Value>, cluster: &Cluster, config: &Config) {
-    // Otherwise removing a finalizer could turn into a change of the spec.
-    if old.is_some_and(|old| old["spec"] == object["spec"]) {
+    let [version, namespace] =
+        [&object["apiVersion"], &object["metadata"]["namespace"]].map(|it| it.as_str().unwrap_or_default().to_owned());
+    let Some(spec) = object.get_mut("spec").filter(|spec| spec.is_object()) else { return };
+    let stored = old.map(|old| &old["spec"]);
+    if version == V2 {
+        namespace_selectors::fill(spec, stored, &namespace);
+    }
+    // Otherwise removing a finalizer could turn into a change of what the spec means.
+    if stored.is_some_and(|stored| namespace_selectors::mean_the_same(stored, spec)) {
         return;
     }
-    let version = object["apiVersion"].as_str().unwrap_or_default().to_owned();
-    let Some(spec) = object.get_mut("spec").filter(|spec| spec.is_object()) else { return };
     let set = |parent: &mut Value, field: &str, value: &str| {
         if parent.is_object() && !value.is_empty() && (parent[field].is_null() || parent[field] == "") {
             parent[field] = json!(value);

@@ -94,8 +94,10 @@ pub fn source() -> BoxedStrategy<Value> {
     let pods = object([("namespaceSelector", maybe(selector())), ("podSelector", maybe(selector()))]);
     let cidrs = |least| vec(cidr("10.16.8", "fd00:10:16"), least..4);
     let subnets = || vec(Just("ovn-default"), 1..2);
+    let except = || vec(Just(json!({"podSelector": {"matchLabels": {"app": "dns"}}})), 0..3);
     prop_oneof![
-        object([("pods", always(pods)), ("cidrs", maybe(Just(json!([]))))]),
+        object([("pods", always(pods)), ("cidrs", maybe(Just(json!([])))), ("except", maybe(except()))]),
+        object([("subnets", always(subnets())), ("except", always(except()))]),
         object([("cidrs", always(cidrs(1))), ("subnets", maybe(subnets())), ("snat", maybe(any::<bool>()))]),
         object([("cidrs", maybe(cidrs(0))), ("subnets", always(subnets())), ("snat", maybe(any::<bool>()))]),
     ]

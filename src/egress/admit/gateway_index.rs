@@ -87,11 +87,15 @@ impl GatewayIndex {
         for (_, address) in sides(gateway.spec()).into_iter().flat_map(|(_, side)| listed(side)) {
             self.by_address.set(address, key.clone(), present);
         }
-        self.by_namespace_label.set(required(traffic, |source| &source.namespaces), key, present);
-        self.by_pod_label.set(required(traffic, |source| &source.pods), key, present);
+        self.by_namespace_label.set(required(traffic, |source| &source.selector.namespaces), key, present);
+        self.by_pod_label.set(required(traffic, |source| &source.selector.pods), key, present);
         if !traffic.untranslated.is_empty() {
             self.untranslated.set(gateway.spec().external.subnet.clone(), key.clone(), present);
         }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Listing> {
+        self.listings.values()
     }
 
     /// The gateways that list any of `addresses`, in whichever subnet.
@@ -106,8 +110,9 @@ impl GatewayIndex {
 
     /// The gateways whose sources may overlap those of `spec`.
     pub fn near(&self, spec: &Spec) -> Vec<&Listing> {
-        let by_namespace = || Some(self.by_namespace_label.compatible(required(spec, |source| &source.namespaces)?));
-        let by_pod = || Some(self.by_pod_label.compatible(required(spec, |source| &source.pods)?));
+        let by_namespace =
+            || Some(self.by_namespace_label.compatible(required(spec, |source| &source.selector.namespaces)?));
+        let by_pod = || Some(self.by_pod_label.compatible(required(spec, |source| &source.selector.pods)?));
         // Counting the two in step stops at the end of the shorter.
         let fewer_by_pod =
             by_pod().zip(by_namespace()).is_some_and(|(pods, namespaces)| pods.map(drop).lt(namespaces.map(drop)));

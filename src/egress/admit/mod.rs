@@ -10,10 +10,11 @@ mod defaults;
 #[cfg(test)]
 pub(crate) mod fixtures;
 mod gateway_index;
+pub(crate) mod namespace_selectors;
 mod neighbours;
 mod parse;
 mod placement;
-pub(crate) mod pods;
+pub mod pods;
 mod pools;
 mod read;
 mod report;
@@ -21,6 +22,7 @@ mod review;
 mod routing;
 mod selectors;
 mod shape;
+mod shared_addresses;
 mod sides;
 mod subject;
 pub(crate) mod syntax;
@@ -40,7 +42,8 @@ pub use self::{
 };
 pub(super) use self::{
     pools::unusable_pool,
-    review::{Proposal, accepted, stored},
+    review::{Proposal, accepted, sources_only, stored},
+    shared_addresses::AddressSharing,
     sides::listed,
     subject::internal_subnet,
     tenancy::RequiredRights,

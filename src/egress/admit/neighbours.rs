@@ -1,6 +1,6 @@
-//! The rules that compare a gateway with the others of both groups: shared addresses and overlapping sources.
+//! The other gateways of both groups, and the warning for those whose sources overlap.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use k8s_openapi::{
@@ -12,13 +12,12 @@ use super::{
     Subject,
     gateway_index::{GatewayIndex, Listing},
     read::Group,
-    report::{FindingsBuilder, sides},
-    sides::listed,
-    syntax,
+    report::FindingsBuilder,
+    syntax, traffic,
 };
 use crate::{
     api::{
-        Key, Labels, Operator, Selector, Severity,
+        Key, Labels, Operator, Selector,
         gateway::v2,
         net::{Family, NetSet},
     },
@@ -31,11 +30,11 @@ const NAMED: usize = 8;
 const COMPARISONS: usize = 500_000;
 
 pub(super) struct Other<'a> {
-    key: &'a Key,
+    pub key: &'a Key,
     pub spec: &'a v2::Spec,
     pub traffic: &'a Spec,
     /// None for one of kube-ovn's.
-    metadata: Option<&'a ObjectMeta>,
+    pub metadata: Option<&'a ObjectMeta>,
 }
 
 impl Other<'_> {
@@ -83,36 +82,6 @@ pub(super) fn others<'a>(
         .filter(|other| *other.key != subject.key || other.group() != subject.group)
 }
 
-/// With `elder_keeps`, a clash with a younger gateway is only a warning, so that a newcomer breaks nothing that works.
-pub(super) fn check_addresses(subject: &Subject, elder_keeps: bool, report: &mut FindingsBuilder) {
-    let subnets = [subject.internal_subnet(), &subject.spec.external.subnet];
-    let own: BTreeMap<(&str, IpAddr), (&str, usize)> = (subnets.into_iter().zip(sides(subject.spec)))
-        .filter(|(subnet, _)| !subnet.is_empty())
-        .flat_map(|(subnet, (path, side))| listed(side).map(move |(index, address)| ((subnet, address), (path, index))))
-        .collect();
-    if own.is_empty() {
-        return;
-    }
-    let indexes = indexes(subject);
-    for other in others(subject, indexes.iter().flat_map(|it| it.listing(own.keys().map(|(_, address)| *address)))) {
-        let internal = super::internal_subnet(other.spec, subject.cluster, subject.config);
-        for (subnet, side) in [(internal, &other.spec.internal), (&other.spec.external.subnet, &other.spec.external)] {
-            for (_, address) in listed(side).take_while(|_| subnets.contains(&subnet)) {
-                let Some((path, index)) = own.get(&(subnet, address)) else { continue };
-                let (severity, advice) = if other.group() != subject.group {
-                    (Severity::Warning, "only one pod can hold it, so the later one waits until the other lets go")
-                } else if elder_keeps && other.is_younger_than(subject) {
-                    (Severity::Warning, "this gateway is older and keeps it")
-                } else {
-                    (Severity::Error, "choose another, or remove it there first")
-                };
-                let message = format!("{address} is also listed by {}; {advice}", other.title(subject));
-                report.add(severity, format_args!("{path}.ips[{index}]"), message);
-            }
-        }
-    }
-}
-
 pub(super) fn check_overlaps(subject: &Subject, spec: &Spec, report: &mut FindingsBuilder) {
     let mut own = Footprint::new(subject, spec);
     let mut named = 0;
@@ -157,7 +126,7 @@ struct Footprint<'a> {
     subject: &'a Subject<'a>,
     networks: NetSet,
     spec: &'a Spec,
-    /// Each `pods` entry with its index.
+    /// Each entry that is followed pod by pod, with its index.
     selectors: Vec<(usize, &'a PodSource)>,
     /// Found when first needed.
     selected: Option<Selected<'a>>,
@@ -178,6 +147,14 @@ pub(super) fn all_networks(subject: &Subject, ranges: &Ranges) -> NetSet {
     subnets.chain(ranges.cidrs.networks().iter().copied()).collect()
 }
 
+/// Pods' addresses are not known here, so they are taken to be in the default subnet.
+fn reaches_default_subnet(subject: &Subject, source: &PodSource) -> bool {
+    source.within.as_ref().is_none_or(|ranges| {
+        let networks = all_networks(subject, ranges);
+        networks_of(subject, super::default_subnet(subject.vpc(), subject.cluster)).any(|net| networks.covers(net))
+    })
+}
+
 /// Whether everything that one selector matches, the other does too.
 fn nested(a: &Selector, b: &Selector, budget: &mut usize) -> bool {
     let mut within = |a: &Selector, b: &Selector| a.0.iter().all(|it| b.0.iter().any(|own| spend(budget) && own == it));
@@ -196,12 +173,15 @@ fn apart(a: &Selector, b: &Selector, budget: &mut usize) -> bool {
 fn selected<'a>(subject: &'a Subject, selectors: &[(usize, &PodSource)]) -> Selected<'a> {
     let (mut selected, mut budget) = (Vec::new(), COMPARISONS);
     for (key, namespace) in subject.cluster.namespaces.iter() {
-        let here: Vec<_> =
-            selectors.iter().filter(|(_, it)| spend(&mut budget) && it.namespaces.matches(&namespace.labels)).collect();
+        let here: Vec<_> = selectors
+            .iter()
+            .filter(|(_, it)| spend(&mut budget) && it.selector.namespaces.matches(&namespace.labels))
+            .collect();
         let pods: Vec<_> = (subject.cluster.pods.in_namespace(&key.name).take_while(|_| !here.is_empty()))
             .filter(|(_, pod)| pod.live && pod.gateway.is_none())
             .filter_map(|(key, pod)| {
-                let (index, _) = here.iter().find(|(_, it)| spend(&mut budget) && it.pods.matches(&pod.labels))?;
+                let (index, _) =
+                    here.iter().find(|(_, it)| spend(&mut budget) && it.matches(&namespace.labels, &pod.labels))?;
                 Some((*index, key, &pod.labels))
             })
             .collect();
@@ -214,8 +194,9 @@ fn selected<'a>(subject: &'a Subject, selectors: &[(usize, &PodSource)]) -> Sele
 
 impl<'a> Footprint<'a> {
     fn new(subject: &'a Subject, spec: &'a Spec) -> Self {
-        let indexes = subject.spec.sources.iter().enumerate().filter(|(_, source)| source.pods.is_some());
-        let selectors: Vec<_> = indexes.map(|(index, _)| index).zip(&spec.pods).collect();
+        let indexes = subject.spec.sources.iter().enumerate().filter(|(_, it)| traffic::pod_source(it).is_some());
+        let selectors = indexes.map(|(index, _)| index).zip(&spec.pods);
+        let selectors: Vec<_> = selectors.filter(|(_, source)| reaches_default_subnet(subject, source)).collect();
         Self {
             subject,
             networks: all_networks(subject, &spec.ranges),
@@ -236,19 +217,24 @@ impl<'a> Footprint<'a> {
         if let Some((field, shared)) = networks.networks().iter().find_map(|net| self.range_touching(*net)) {
             return Some((field, shared.to_string()));
         }
-        if let Some((index, shared)) = theirs.pods.iter().find_map(|source| self.shared_pods(source)) {
-            return Some((format!("spec.sources[{index}].pods"), shared));
+        let sources = || theirs.pods.iter().filter(|source| reaches_default_subnet(subject, source));
+        if let Some((index, shared)) = sources().find_map(|source| self.shared_pods(source)) {
+            return Some((self.selector_field(index), shared));
         }
         // Pods' addresses are not known here, but a pod is in the default subnet unless it asks for another.
         let default = subject.cluster.vpcs.named(&self.spec.vpc)?.default_subnet.as_deref()?;
         let field = networks_of(subject, default).find_map(|net| match self.selectors.first() {
             Some((index, _)) if networks.touching(net).iter().any(|range| range.contains(&net)) => {
-                Some(format!("spec.sources[{index}].pods"))
+                Some(self.selector_field(*index))
             }
-            _ if theirs.pods.is_empty() => None,
+            _ if sources().next().is_none() => None,
             _ => self.range_touching(net).filter(|(_, shared)| *shared == net).map(|(field, _)| field),
         })?;
         Some((field, format!("any selected pod of subnet {default}")))
+    }
+
+    fn selector_field(&self, index: usize) -> String {
+        format!("spec.sources[{index}]{}", if self.subject.spec.sources[index].pods.is_some() { ".pods" } else { "" })
     }
 
     fn range_touching(&self, net: IpNet) -> Option<(String, IpNet)> {
@@ -272,23 +258,26 @@ impl<'a> Footprint<'a> {
     fn shared_pods(&mut self, theirs: &PodSource) -> Option<(usize, String)> {
         let budget = &mut self.budget;
         let mut own = self.selectors.iter().map(|(_, own)| own);
-        if own.all(|own| spend(budget) && apart(&own.pods, &theirs.pods, budget)) {
+        if own.all(|own| spend(budget) && apart(&own.selector.pods, &theirs.selector.pods, budget)) {
             return None;
         }
         for (namespace, pods) in self.selected.get_or_insert_with(|| selected(self.subject, &self.selectors)) {
             if !spend(budget) {
                 return None;
             }
-            if theirs.namespaces.matches(namespace)
-                && let Some((index, key, _)) = pods.iter().find(|(.., it)| spend(budget) && theirs.pods.matches(it))
+            if theirs.selector.namespaces.matches(namespace)
+                && let Some((index, key, _)) =
+                    pods.iter().find(|(.., it)| spend(budget) && theirs.matches(namespace, it))
             {
                 return Some((*index, format!("pod {key}")));
             }
         }
         let (index, _) = self.selectors.iter().find(|(_, own)| {
             spend(budget)
-                && nested(&own.namespaces, &theirs.namespaces, budget)
-                && nested(&own.pods, &theirs.pods, budget)
+                && own.except.is_empty()
+                && theirs.except.is_empty()
+                && nested(&own.selector.namespaces, &theirs.selector.namespaces, budget)
+                && nested(&own.selector.pods, &theirs.selector.pods, budget)
         })?;
         Some((*index, "the pods that both select".into()))
     }

@@ -61,7 +61,12 @@ impl Manifest {
                 if ours {
                     unsupported(&spec, |field| format!("spec.{field}"), &mut report);
                 }
-                let spec = Value::from(v1::up(spec, note).0);
+                let (spec, left) = if ours { gateway::up(spec, note) } else { v1::up(spec, note) };
+                if left.contains_key(v1::EXCEPT) {
+                    let message = format!("holds the except list of a source that this edit changes; edit it as {V2}");
+                    report.error(annotation(), message);
+                }
+                let spec = Value::from(spec);
                 let sources = spec["sources"].as_array().into_iter().flatten();
                 report.layout = Layout::v1(sources.map(|source| source.get("pods").is_some()));
                 // What the annotation added has passed no schema yet.

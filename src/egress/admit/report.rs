@@ -45,6 +45,7 @@ impl Layout {
             return match (entry.starts_with("spec.selectors"), rest.strip_prefix(".pods")) {
                 (true, Some(rest)) => Some(format!("{entry}{rest}")),
                 (true, None) => None,
+                (false, _) if rest.starts_with(".except") => None,
                 (false, _) => Some(format!("{entry}{}", rest.replacen(".cidrs", ".ipBlocks", 1))),
             };
         }

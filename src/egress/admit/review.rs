@@ -5,24 +5,27 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{
-    Config, RequiredRights, Subject, balancing, neighbours,
+    Config, RequiredRights, Subject, balancing, namespace_selectors, neighbours,
     parse::parse,
     placement, pools,
     read::{self, Group, Manifest},
     report::{self, FindingsBuilder},
-    routing, sides, tenancy, untranslated, update,
+    routing, shared_addresses, sides, syntax, tenancy, traffic, untranslated, update,
 };
 use crate::{
     api::{
         Cluster, Findings, Severity,
-        gateway::{CONVERSION, V1, v2::Gateway},
+        gateway::{
+            CONVERSION, V1,
+            v2::{Gateway, Source},
+        },
     },
     egress::spec::Spec,
 };
 
 /// Judges a stored gateway, and returns its parsed spec if it has no error.
 ///
-/// Of two gateways that clash, only the younger gets the error. A subnet that is not routed and a pool with no usable
+/// Of two gateways whose untranslated sources clash, only the younger gets the error. A subnet that is not routed and a pool with no usable
 /// address are only warned of: an invalid gateway stops following its pods, so new ones would leave by their nodes.
 /// The checks that can only advise the author are left to [`review`].
 pub(crate) fn stored(gateway: &Gateway, cluster: &Cluster, config: &Config) -> (Option<Spec>, Findings) {
@@ -34,7 +37,6 @@ pub(crate) fn stored(gateway: &Gateway, cluster: &Cluster, config: &Config) -> (
     let spec = parse(&subject, &mut report);
     routing::check_routed(&subject, &spec, Severity::Warning, &mut report);
     pools::check(&subject, &spec, Severity::Warning, &mut report);
-    neighbours::check_addresses(&subject, true, &mut report);
     untranslated::check(&subject, &spec, true, &mut report);
     ((!report.findings.has_errors()).then_some(spec), report.findings)
 }
@@ -44,6 +46,20 @@ pub(in crate::egress) fn accepted(gateway: &Gateway, config: &Config) -> Option<
     let (nothing, mut report) = (Cluster::default(), FindingsBuilder::default());
     let spec = parse(&Subject::new(gateway, Group::Postern, &nothing, config), &mut report);
     (!report.findings.has_errors()).then_some(spec)
+}
+
+/// The traffic that an invalid gateway asks for, as far as it can be read, and no replicas.
+pub(in crate::egress) fn sources_only(gateway: &Gateway, config: &Config) -> Spec {
+    let is_readable = |source: &Source| {
+        let selectors =
+            source.pods.iter().chain(&source.except).flat_map(|it| [&it.namespace_selector, &it.pod_selector]);
+        let mut is_valid = true;
+        selectors.flatten().for_each(|it| syntax::check_label_selector(it, "", &mut |_, _| is_valid = false));
+        is_valid
+    };
+    let mut spec = gateway.spec.clone();
+    spec.sources.retain(is_readable);
+    Spec { vpc: super::vpc(&spec, config).into(), when_unavailable: spec.when_unavailable, ..traffic::parse(&spec) }
 }
 
 /// Judges the creation of a gateway of any API version or, given the `old` one in the same version, an update.
@@ -102,7 +118,7 @@ pub fn schema_errors(object: &Value) -> Findings {
 /// Whether two manifests of one version hold the same spec, counting what rides in the conversion annotation.
 fn same_spec(a: &Value, b: &Value) -> bool {
     let note = |object: &Value| object["metadata"]["annotations"][CONVERSION].clone();
-    a["spec"] == b["spec"] && (a["apiVersion"] != V1 || note(a) == note(b))
+    namespace_selectors::mean_the_same(&a["spec"], &b["spec"]) && (a["apiVersion"] != V1 || note(a) == note(b))
 }
 
 fn validate(manifest: &Manifest, old: Option<&Manifest>, advise: bool, cluster: &Cluster, config: &Config) -> Findings {
@@ -112,13 +128,18 @@ fn validate(manifest: &Manifest, old: Option<&Manifest>, advise: bool, cluster: 
     }
     let subject = Subject::new(&manifest.gateway, manifest.group, cluster, config);
     let mut report = FindingsBuilder::new(manifest.layout.clone());
-    if let Some(old) = old.filter(|old| old.readable && subject.is_ours()) {
-        update::check_immutable(&subject, &Subject::new(&old.gateway, old.group, cluster, config), &mut report);
+    let old = old.filter(|old| old.readable && subject.is_ours());
+    let old = old.map(|old| Subject::new(&old.gateway, old.group, cluster, config));
+    if let Some(old) = &old {
+        update::check_immutable(&subject, old, &mut report);
+        if !report.is_v1() {
+            namespace_selectors::check_narrowing(&subject, old, &mut report);
+        }
     }
     let spec = parse(&subject, &mut report);
     routing::check_routed(&subject, &spec, Severity::Error, &mut report);
     pools::check(&subject, &spec, Severity::Error, &mut report);
-    neighbours::check_addresses(&subject, false, &mut report);
+    shared_addresses::check(&subject, old.as_ref(), &mut report);
     untranslated::check(&subject, &spec, false, &mut report);
     if advise {
         routing::check_private(&subject, &spec, &mut report);

@@ -23,7 +23,7 @@ pub(super) fn check_routed(subject: &Subject, spec: &Spec, severity: Severity, r
         report.add(severity, field, format_args!("subnet {name} {}", unrouted(subnet, PASSES_BY)));
     }
     // Otherwise a routed subnet that makes a CIDR right may be missing from the table.
-    if subject.cluster.subnets.synced && !spec.ranges.cidrs.is_empty() {
+    if subject.cluster.subnets.synced && subject.spec.sources.iter().any(|source| !source.cidrs.is_empty()) {
         check_cidrs(subject, spec, severity, report);
     }
 }
@@ -33,8 +33,10 @@ fn check_cidrs(subject: &Subject, spec: &Spec, severity: Severity, report: &mut 
         let subnets = subject.cluster.subnets.iter();
         subnets.flat_map(|(key, subnet)| subnet.blocks.iter().map(move |block| (block.network, key, subnet.as_ref())))
     };
+    let all = || spec.pods.iter().flat_map(|source| &source.within).chain([&spec.ranges]);
+    let is_listed = |net: IpNet| all().any(|ranges| !ranges.cidrs.touching(net).is_empty());
     let suspects: Vec<(IpNet, &Key, &Subnet)> =
-        blocks().filter(|(net, _, subnet)| !subnet.routed && !spec.ranges.cidrs.touching(*net).is_empty()).collect();
+        blocks().filter(|(net, _, subnet)| !subnet.routed && is_listed(*net)).collect();
     if suspects.is_empty() {
         return;
     }

@@ -21,7 +21,7 @@ pub(super) fn required_rights(manifest: &Manifest, cluster: &Cluster, config: &C
         return RequiredRights { powers: report.findings, subnets: Vec::new() };
     }
     for (index, source) in spec.sources.iter().enumerate() {
-        if source.pods.as_ref().is_some_and(|pods| !traffic::pod_source(pods).is_confined_to(namespace)) {
+        if source.pods.as_ref().is_some_and(|pods| !traffic::pod_selector(pods).is_confined_to(namespace)) {
             let message = format!(
                 "can select other namespaces' pods unless it has matchLabels {{kubernetes.io/metadata.name: {namespace}}}"
             );

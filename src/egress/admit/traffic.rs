@@ -11,12 +11,21 @@ use crate::{
         gateway::{limits, v2},
         net::{Family, NetSet},
     },
-    egress::spec::{PodSource, Ranges, Spec},
+    egress::spec::{PodSelector, PodSource, Ranges, Spec},
 };
 
-pub(super) fn pod_source(pods: &v2::Pods) -> PodSource {
+pub(super) fn pod_selector(pods: &v2::Pods) -> PodSelector {
     let parse = |selector: &Option<_>| selector.as_ref().map(Selector::from).unwrap_or_default();
-    PodSource { namespaces: parse(&pods.namespace_selector), pods: parse(&pods.pod_selector) }
+    PodSelector { namespaces: parse(&pods.namespace_selector), pods: parse(&pods.pod_selector) }
+}
+
+/// `None` for an entry that is taken whole, by its addresses.
+pub(super) fn pod_source(source: &v2::Source) -> Option<PodSource> {
+    (source.pods.is_some() || !source.except.is_empty()).then(|| PodSource {
+        selector: source.pods.as_ref().map(pod_selector).unwrap_or_default(),
+        except: source.except.iter().map(pod_selector).collect(),
+        within: source.pods.is_none().then(|| ranges([source].into_iter())),
+    })
 }
 
 fn ranges<'a>(sources: impl Iterator<Item = &'a v2::Source> + Clone) -> Ranges {
@@ -35,8 +44,8 @@ pub(super) fn parse(spec: &v2::Spec) -> Spec {
     let set = |list: &[String]| syntax::networks(list).take(limits::DESTINATIONS).collect::<NetSet>();
     let v2::Destinations { include, exclude } = &spec.destinations;
     Spec {
-        pods: spec.sources.iter().filter_map(|source| source.pods.as_ref()).map(pod_source).collect(),
-        ranges: ranges(spec.sources.iter()),
+        pods: spec.sources.iter().filter_map(pod_source).collect(),
+        ranges: ranges(spec.sources.iter().filter(|source| source.except.is_empty())),
         untranslated: ranges(untranslated(spec)),
         destinations: if include.is_empty() { NetSet::everything() } else { set(include) }.without(&set(exclude)),
         precedence: spec.precedence,
@@ -91,7 +100,7 @@ impl Rules<'_, '_> {
                 let message = "pods are always translated; to keep their addresses, list their subnets or cidrs";
                 self.report.error(format_args!("{path}.snat"), message);
             }
-            self.pods(pods, path);
+            self.pods(pods, &format!("{path}.pods"));
             // Selected pods may be in any subnet of the VPC, and most are in the default one.
             let default = super::default_subnet(self.subject.vpc(), self.subject.cluster);
             for block in self.subject.cluster.subnets.named(default).into_iter().flat_map(|subnet| &subnet.blocks) {
@@ -109,11 +118,29 @@ impl Rules<'_, '_> {
             }
         }
         self.cidrs(&source.cidrs, &format!("{path}.cidrs"), true);
+        self.exceptions(source, &format!("{path}.except"));
+    }
+
+    fn exceptions(&mut self, source: &v2::Source, path: &str) {
+        self.report.at_most(path, source.except.len(), limits::EXCEPTIONS, "exceptions in one entry");
+        if !source.except.is_empty() && source.pods.is_none() && source.snat == Some(false) {
+            self.report.error(path, "cannot be set with snat: false; list narrower cidrs instead");
+        }
+        for (index, pods) in source.except.iter().enumerate() {
+            let path = format!("{path}[{index}]");
+            if pod_selector(pods) == PodSelector::default() {
+                self.report.error(
+                    &path,
+                    "leaves out every pod; give it a namespaceSelector or a podSelector that is not empty",
+                );
+            }
+            self.pods(pods, &path);
+        }
     }
 
     fn pods(&mut self, pods: &v2::Pods, path: &str) {
         for (name, selector) in [("namespaceSelector", &pods.namespace_selector), ("podSelector", &pods.pod_selector)] {
-            let (Some(selector), path) = (selector, format!("{path}.pods.{name}")) else { continue };
+            let (Some(selector), path) = (selector, format!("{path}.{name}")) else { continue };
             selectors::check_label_selector(selector, &path, self.report);
             if !self.subject.is_ours() && selector.match_labels.is_none() && selector.match_expressions.is_none() {
                 self.report.error(path, "kube-ovn takes no empty selector; omit it to select everything");

@@ -2,14 +2,16 @@
 
 use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
+use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
     api::{Changes, Cluster, Key},
     egress::{
+        admit::pods::title,
         index::{BANDS, ClusterIndex},
         problem::Reason,
-        render::{GatewayWrite, Generations, OvnResult, Plan, WorkloadBuilder, pod_writes},
+        render::{GatewayWrite, Generations, Hold, OvnResult, Plan, WorkloadBuilder, pod_writes},
         resolve::{Config, Lifecycle, ResolvedGateway, ResolvedTraffic, Topology},
     },
     ovn::{self, OvnView, Rows},
@@ -48,7 +50,8 @@ impl ClusterPlan {
     }
 
     fn from_index(mut index: ClusterIndex, cluster: &Cluster, ovn: &dyn OvnView) -> Self {
-        index.apply_changes((&Changes::default(), cluster), (&ovn::Changes::everything(), ovn), 0);
+        // A deleted gateway is shown as it soon will be, with only its terminating pods.
+        index.apply_changes((&Changes::default(), cluster), (&ovn::Changes::everything(), ovn), Timestamp::MAX);
         let (mut plans, mut rows) = (BTreeMap::new(), BTreeMap::new());
         for (key, gateway) in &index.gateways {
             // A pod that is still a next hop has not been unready for long, or the controller would have removed it.
@@ -107,11 +110,13 @@ impl ClusterPlan {
         let mut all: Vec<String> = problems.into_iter().flatten().map(|problem| problem.message.clone()).collect();
         all.dedup();
         if gateway.invalid.is_some() && gateway.active_traffic().is_some() {
-            all.push("it follows its last valid spec".into());
+            let has_spec = gateway.spec().is_some();
+            all.push(if has_spec { "it follows its last valid spec" } else { "it only drops" }.into());
         }
+        all.extend(gateway.address_in_use().map(|problem| problem.message));
         all.extend(gateway.traffic.iter().flat_map(|traffic| traffic.unresolved.iter().cloned()));
         all.extend(self.plans.get(key).and_then(|plan| plan.obstacle(&self.index)).map(|problem| problem.message));
-        if gateway.version.lifecycle == Lifecycle::Paused {
+        if gateway.lifecycle == Lifecycle::Paused {
             all.push(
                 "it is paused, so its rows may not follow its spec or its pods; only --ovn-northbound can tell".into(),
             );
@@ -124,18 +129,29 @@ impl ClusterPlan {
 
     /// The gateways of a VPC whose rows in OVN may be older than those of this plan, and so may hold any pod.
     pub fn outdated(&self, vpc: &str, cluster: &Cluster, ovn: &dyn OvnView) -> Vec<&Key> {
-        let failures = [Reason::ReconcileOVNRoutesFailed, Reason::OVNNotApplying].map(|reason| format!("{reason:?}"));
-        let is_failing = |key: &Key| {
-            let status = cluster.gateways.get(key).and_then(|gateway| gateway.status.as_ref());
-            status.is_some_and(|status| status.conditions.iter().any(|it| failures.contains(&it.reason)))
-        };
         let gateways = self.index.gateways.values().filter(|it| it.spec().is_none_or(|spec| spec.vpc == vpc));
-        let outdated = gateways.filter(|gateway| match gateway.version.lifecycle {
-            Lifecycle::Deleting => true,
+        let outdated = gateways.filter(|gateway| match gateway.lifecycle {
+            Lifecycle::Terminating | Lifecycle::Deleting => true,
             Lifecycle::Paused => !ovn.shows_rows(),
-            Lifecycle::Active => is_failing(&gateway.key),
+            Lifecycle::Active => ovn_failure(&gateway.key, cluster).is_some(),
         });
         outdated.map(|gateway| &gateway.key).collect()
+    }
+
+    /// Why a pod still has Postern's scheduling gate, if it has.
+    pub fn held(&self, key: &Key, cluster: &Cluster, ovn: &dyn OvnView) -> Option<String> {
+        let pod = cluster.pods.get(key).filter(|pod| pod.held().is_some())?;
+        let selecting = match Hold::of(key, pod, &self.index, cluster, ovn) {
+            Hold::Blocked(why, _) => return Some(why),
+            Hold::NoPort => return Some(Hold::NO_PORT.into()),
+            Hold::Rows(selecting) if !selecting.is_empty() => selecting,
+            Hold::Rows(_) | Hold::Needless => {
+                return Some("no gateway selects it, and no controller has let it go yet".into());
+            }
+        };
+        let failing = selecting.iter().find_map(|(gateway, _)| Some((gateway, ovn_failure(gateway, cluster)?)));
+        let (gateway, why) = failing.unwrap_or((&selecting[0].0, "no controller has routed it yet"));
+        Some(format!("{} selects it, and {why}", title(gateway, &key.namespace)))
     }
 
     pub(crate) fn topology(&self) -> &Topology {
@@ -159,9 +175,16 @@ impl ClusterPlan {
                 let in_range = gateway.spec().is_some_and(|spec| spec.vpc == sender.vpc)
                     && traffic.ranges.contains(sender.address);
                 (in_range || self.index.selected.of(key).has_pod(sender.pod))
-                    && gateway.version.lifecycle != Lifecycle::Deleting
+                    && gateway.lifecycle != Lifecycle::Deleting
             };
             (gateway, gateway.traffic.as_ref().ok().filter(selects))
         })
     }
+}
+
+/// What a gateway's status says of rows that OVN does not take.
+fn ovn_failure<'a>(key: &Key, cluster: &'a Cluster) -> Option<&'a str> {
+    let failures = [Reason::ReconcileOVNRoutesFailed, Reason::OVNNotApplying].map(|reason| format!("{reason:?}"));
+    let conditions = &cluster.gateways.get(key)?.status.as_ref()?.conditions;
+    conditions.iter().find(|it| failures.contains(&it.reason)).map(|it| it.message.as_str())
 }

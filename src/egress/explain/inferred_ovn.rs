@@ -126,8 +126,12 @@ impl OvnView for InferredOvn {
         None
     }
 
-    fn actions(&self, gateway: &Key) -> Vec<Action> {
+    fn actions(&self, gateway: &Key, _: u16) -> Vec<Action> {
         self.actions.get(gateway).cloned().unwrap_or_default()
+    }
+
+    fn north_gateway_sources(&self) -> Vec<IpAddr> {
+        Vec::new()
     }
 
     fn shows_rows(&self) -> bool {

@@ -8,7 +8,7 @@ use super::{ClusterPlan, Sender};
 use crate::{
     api::{
         Key,
-        gateway::{status::BfdState, v2::WhenUnavailable},
+        gateway::status::BfdState,
         net::{Family, NetSet},
     },
     egress::{
@@ -45,10 +45,13 @@ impl ClusterPlan {
     /// Which gateway takes which of `destinations` once all replicas run, and by which addresses, in words.
     pub fn intentions(&self, sender: &Sender, destinations: &NetSet) -> Vec<(String, NetSet)> {
         let (mut rest, mut shares) = (destinations.clone(), Vec::new());
-        for (gateway, traffic) in self.by_rank(sender) {
+        let mut ranked: Vec<_> = self.by_rank(sender).collect();
+        // One that will never serve drops only what no other takes.
+        ranked.sort_by_key(|(it, traffic)| traffic.is_some_and(|it| it.replicas == 0) && !self.plans[&it.key].served);
+        for (gateway, traffic) in ranked {
             let (Some(traffic), Some(spec)) = (traffic, gateway.spec()) else { continue };
             let share = rest.intersection(&traffic.destinations);
-            if share.is_empty() || spec.replicas == 0 && traffic.when_unavailable == WhenUnavailable::Bypass {
+            if share.is_empty() || spec.replicas == 0 && !self.plans[&gateway.key].drops(traffic) {
                 continue;
             }
             let by = match &spec.external.addresses {

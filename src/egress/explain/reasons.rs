@@ -11,7 +11,7 @@ use crate::{
     },
     egress::{
         resolve::{Lifecycle, ResolvedGateway},
-        spec::PodSource,
+        spec::{PodSelector, PodSource},
     },
 };
 
@@ -36,6 +36,7 @@ pub fn loss(
             Some(WhenUnavailable::Drop) if !plan.plans[&gateway.key].served => {
                 format!("{no_replica}, and Drop begins only once one has")
             }
+            _ if winner.is_some() => format!("{no_replica}, and until one has, its drop yields to other gateways"),
             _ => "its rows do not hold the pod".into(),
         },
     }
@@ -46,23 +47,26 @@ pub fn mismatch(plan: &ClusterPlan, gateway: &ResolvedGateway, sender: &Sender, 
     let (Some(spec), Ok(traffic)) = (gateway.spec(), &gateway.traffic) else {
         return format!("it is not in effect: {}", plan.obstacles(&gateway.key).join("; "));
     };
-    if gateway.version.lifecycle == Lifecycle::Deleting {
+    if matches!(gateway.lifecycle, Lifecycle::Terminating | Lifecycle::Deleting) {
         return "it is being deleted".into();
     }
     if spec.vpc != sender.vpc {
         return format!("it serves VPC {}, and the pod is in {}", spec.vpc, sender.vpc);
     }
-    if spec.pods.iter().any(|source| selects(source, sender, cluster)) {
-        let paused = if gateway.version.lifecycle == Lifecycle::Paused { "it is paused, and " } else { "" };
+    if traffic.pods.iter().any(|source| selects(source, sender, cluster)) {
+        let paused = if gateway.lifecycle == Lifecycle::Paused { "it is paused, and " } else { "" };
         return format!("its spec selects the pod, but {paused}its rows do not hold it");
     }
     let mut reasons = Vec::new();
-    if spec.pods.iter().any(|source| covers_namespace(source, sender, cluster)) {
+    let by_labels = || spec.pods.iter().filter(|source| source.within.is_none());
+    if traffic.pods.iter().any(|it| selects(&PodSource { except: Vec::new(), ..it.clone() }, sender, cluster)) {
+        return "its source leaves the pod out with except".into();
+    } else if by_labels().any(|source| covers_namespace(source, sender, cluster)) {
         reasons.push("no podSelector matches the pod's labels".into());
-    } else if !spec.pods.is_empty() {
+    } else if by_labels().next().is_some() {
         reasons.push(format!("no namespaceSelector matches the namespace {}", sender.pod.namespace));
     }
-    if !spec.ranges.is_empty() {
+    if !spec.ranges.is_empty() || by_labels().count() < spec.pods.len() {
         reasons.push(format!("{} is in none of its subnets and CIDRs", sender.address));
     }
     reasons.extend(traffic.unresolved.iter().cloned());
@@ -73,12 +77,12 @@ pub fn mismatch(plan: &ClusterPlan, gateway: &ResolvedGateway, sender: &Sender, 
 }
 
 fn covers_namespace(source: &PodSource, sender: &Sender, cluster: &Cluster) -> bool {
-    cluster.namespaces.named(&sender.pod.namespace).is_some_and(|it| source.namespaces.matches(&it.labels))
+    cluster.namespaces.named(&sender.pod.namespace).is_some_and(|it| source.selector.namespaces.matches(&it.labels))
 }
 
 fn selects(source: &PodSource, sender: &Sender, cluster: &Cluster) -> bool {
     let labels = cluster.pods.get(sender.pod).map(|pod| pod.labels.clone()).unwrap_or_default();
-    covers_namespace(source, sender, cluster) && source.pods.matches(&labels)
+    source.matches(&cluster.namespace_labels(&sender.pod.namespace), &labels) && source.covers(&[sender.address])
 }
 
 /// Names the source of a gateway that selects the sender.
@@ -87,8 +91,8 @@ pub fn source(gateway: &ResolvedGateway, sender: &Sender, cluster: &Cluster) -> 
         return "the sources that it has in OVN".into();
     };
     let untranslated = traffic.untranslated.contains(sender.address);
-    let chosen = spec.pods.iter().find(|source| !untranslated && selects(source, sender, cluster));
-    if let Some(PodSource { namespaces, pods }) = chosen {
+    let chosen = traffic.pods.iter().find(|source| !untranslated && selects(source, sender, cluster));
+    if let Some(PodSource { selector: PodSelector { namespaces, pods }, within: None, .. }) = chosen {
         let pods = if pods.0.is_empty() { "all pods".into() } else { format!("pods with {pods}") };
         return if namespaces.0.is_empty() {
             format!("{pods} in every namespace")
@@ -100,7 +104,8 @@ pub fn source(gateway: &ResolvedGateway, sender: &Sender, cluster: &Cluster) -> 
         let mut blocks = cluster.subnets.named(name).into_iter().flat_map(|subnet| &subnet.blocks);
         blocks.any(|block| block.network.contains(&sender.address))
     };
-    let ranges = if untranslated { &spec.untranslated } else { &spec.ranges };
+    let whole = if untranslated { &spec.untranslated } else { &spec.ranges };
+    let ranges = chosen.and_then(|source| source.within.as_ref()).unwrap_or(whole);
     let subnet = ranges.subnets.iter().find(holds).map(|name| format!("subnet {name}"));
     let cidr = || ranges.cidrs.touching(IpNet::from(sender.address)).first().map(|cidr| format!("CIDR {cidr}"));
     subnet.or_else(cidr).unwrap_or("its pod selectors".into()) + if untranslated { ", with snat: false" } else { "" }

@@ -24,8 +24,9 @@ proptest! {
         let key = Key::new("admission", gateway["metadata"]["name"].as_str().unwrap());
         fixtures::add(&mut cluster, [gateway]);
 
-        let cluster_cidrs = ["10.96.0.0/12".parse().unwrap()].into_iter().collect();
-        let plan = ClusterPlan::new(Config { cluster_cidrs, ..Config::default() }, &cluster, &Northbound::default());
+        let services = serde_json::from_value(json!({"spec": {"cidrs": ["10.96.0.0/12"]}})).unwrap();
+        cluster.service_cidrs.insert(Key::global("kubernetes"), services);
+        let plan = ClusterPlan::new(Config::default(), &cluster, &Northbound::default());
         let rows = plan.wanted_rows(&key).unwrap();
         let drops = rows.policies.iter().filter(|policy| policy.action == ovn::Action::Drop).count();
         prop_assert_eq!(drops, rows.address_sets.keys().filter(|name| name.contains(".destinations.")).count());

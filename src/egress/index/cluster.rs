@@ -7,13 +7,16 @@ use std::{
 
 use agent::settings::Departure;
 use ipnet::IpNet;
+use k8s_openapi::jiff::Timestamp;
 
 use super::{
-    Affected,
+    Affected, claims,
+    deletions::DeletionIndex,
     departures::Departures,
-    matchers::PodMatcher,
-    overlaps::{Claim, OverlapIndex, band_at},
-    pod_ports::MachineIndex,
+    held::HeldIndex,
+    overlaps::OverlapIndex,
+    own_routes::OwnRouteIndex,
+    pod_ports::{MachineIndex, ports_of},
     replicas::ReplicaIndex,
     selection::{Difference, SelectionIndex, SelectionInput},
     upgrades::UpgradeIndex,
@@ -21,13 +24,13 @@ use super::{
 use crate::{
     api::{
         Changes, Cluster, Key, MultiMap, View,
-        gateway::v2::Gateway,
+        gateway::v2::{Gateway, is_being_deleted},
         net::NetSet,
         views::{Attachment, Budget, Deployment, Namespace, Node, Pod, Pool, ReplicaSet, ServiceCidr, Subnet, Vpc},
     },
     egress::{
         names::RowNames,
-        resolve::{Config, Lifecycle, Reference, ResolvedGateway, Topology, Version},
+        resolve::{Config, Reference, ResolvedGateway, Topology, Version},
     },
     ovn::{self, OvnView},
 };
@@ -43,6 +46,11 @@ pub struct ClusterIndex {
     pub in_cidrs: SelectionIndex,
     pub overlaps: OverlapIndex,
     pub upgrades: UpgradeIndex,
+    pub held: HeldIndex,
+    pub deletions: DeletionIndex,
+    pub own_routes: OwnRouteIndex,
+    /// The gateways whose status says that they have served.
+    pub served: BTreeSet<Key>,
     /// Set where not every pod is known. Overlaps are then missed, so no gateway rises above its stored band.
     pub lacks_pods: bool,
     referrers: MultiMap<Reference, Key>,
@@ -57,8 +65,7 @@ struct Batch<'a> {
     ovn_changes: &'a ovn::Changes,
     cluster: &'a Cluster,
     ovn: &'a dyn OvnView,
-    /// Milliseconds since the Unix epoch.
-    date: u64,
+    date: Timestamp,
     affected: Affected,
 }
 
@@ -74,7 +81,7 @@ impl ClusterIndex {
     /// Knows nothing until it has been told that [everything](ovn::Changes::everything) changed.
     pub fn new(config: Config) -> Self {
         Self {
-            upgrades: UpgradeIndex::new(&config.agent.image),
+            upgrades: UpgradeIndex::new(config.agent.clone()),
             config,
             topology: Topology::default(),
             gateways: BTreeMap::new(),
@@ -82,6 +89,10 @@ impl ClusterIndex {
             selected: SelectionIndex::default(),
             in_cidrs: SelectionIndex::default(),
             overlaps: OverlapIndex::default(),
+            held: HeldIndex::default(),
+            deletions: DeletionIndex::default(),
+            own_routes: OwnRouteIndex::default(),
+            served: BTreeSet::new(),
             lacks_pods: false,
             referrers: MultiMap::default(),
             by_workload: MultiMap::default(),
@@ -90,13 +101,12 @@ impl ClusterIndex {
         }
     }
 
-    /// Call only after every watch has synced. A missing gateway's rows are deleted. `date` is in milliseconds since the
-    /// Unix epoch.
+    /// Call only after every watch has synced. A missing gateway's rows are deleted.
     pub fn apply_changes(
         &mut self,
         (changes, cluster): (&Changes, &Cluster),
         (ovn_changes, ovn): (&ovn::Changes, &dyn OvnView),
-        date: u64,
+        date: Timestamp,
     ) -> Affected {
         let mut batch = Batch { changes, ovn_changes, cluster, ovn, date, affected: Affected::default() };
         for key in changes.of::<Gateway>() {
@@ -115,6 +125,11 @@ impl ClusterIndex {
         let resolved = self.resolve(routers, &mut batch);
         self.follow_workloads(&resolved, &mut pods, &mut batch);
         self.follow_sources(&resolved, &pods, &mut batch);
+        self.follow_deletions(&pods, &mut batch);
+        self.follow_status_inputs(!resolved.is_empty(), &pods, &mut batch);
+        for pod in &pods {
+            self.held.review(pod, cluster);
+        }
         batch.affected
     }
 
@@ -149,6 +164,7 @@ impl ClusterIndex {
         routers.extend(ovn_changes.routers.iter().cloned());
 
         let mut pods: BTreeSet<Key> = batch.keys::<Pod>().cloned().collect();
+        pods.extend(self.selected.pods().take_while(|_| ovn_changes.everything).cloned());
         for pod in &pods {
             self.machines.update(pod, cluster);
         }
@@ -191,10 +207,14 @@ impl ClusterIndex {
     /// Returns the references, old and new, that it may share with other gateways.
     fn resolve_one(&mut self, key: &Key, batch: &mut Batch) -> Vec<Reference> {
         let old = self.gateways.remove(key);
+        let metadata = batch.cluster.gateways.get(key).map(|it| &it.metadata).filter(|it| is_being_deleted(it));
+        let deleted = metadata.and_then(|it| Some((it.uid.as_deref()?, it.deletion_timestamp.as_ref()?.0)));
+        let deletion = self.deletions.update(key, deleted, batch.date);
         let new = Version::of(key, batch.cluster).map(|version| {
             let shared = (&self.config, &self.topology);
-            Arc::new(ResolvedGateway::new(key, version, old.as_deref(), batch.cluster, batch.ovn, shared))
+            Arc::new(ResolvedGateway::new(key, (version, deletion), old.as_deref(), batch.cluster, batch.ovn, shared))
         });
+        self.held.set_sources(key, new.as_ref().map_or(&[], |gateway| &gateway.held));
         let mut shared = Vec::new();
         for (gateway, present) in [(&old, false), (&new, true)] {
             let Some(gateway) = gateway else { continue };
@@ -227,11 +247,11 @@ impl ClusterIndex {
             let gateway = self.gateways.get(key);
             let deployment = gateway.and_then(|gateway| gateway.deployment(cluster));
             pods.extend(self.replicas.refresh(key, deployment.map(|it| it.metadata.uid.as_str()), cluster));
-            self.upgrades.update(key, deployment.filter(|_| gateway.is_some_and(|it| it.active_spec().is_some())));
+            self.upgrades.update(key, gateway.and_then(|it| it.active_spec()).map(|(spec, _)| spec).zip(deployment));
             batch.affected.of(key);
         }
-        if let Some(key) = self.upgrades.next_upgrade() {
-            batch.affected.of(key).workload = true;
+        for key in self.upgrades.advance() {
+            batch.affected.of(&key).workload = true;
         }
         let on_nodes = changes.of::<Node>().flat_map(|node| self.replicas.gateways_on(&node.name));
         for key in pods.iter().filter_map(|pod| self.replicas.gateway_of(pod)).chain(on_nodes) {
@@ -241,7 +261,12 @@ impl ClusterIndex {
 
     fn follow_sources(&mut self, resolved: &BTreeSet<Key>, pods: &BTreeSet<Key>, batch: &mut Batch) {
         let Batch { ovn_changes, cluster, ovn, .. } = *batch;
-        let (by_labels, by_address) = resolved.iter().map(|key| self.matchers(key, ovn)).unzip();
+        let matchers = |key: &Key| {
+            let both = self.gateways.get(key).map(|gateway| claims::matchers(gateway, &self.topology, ovn));
+            let ([by_labels, by_address], key) = (both.unwrap_or_default(), Arc::new(key.clone()));
+            ((key.clone(), by_labels), (key, by_address))
+        };
+        let (by_labels, by_address) = resolved.iter().map(matchers).unzip();
         let input = SelectionInput { cluster, ovn, replicas: &self.replicas, topology: &self.topology };
         let selected = self.selected.apply_changes(by_labels, pods, &input);
         let in_cidrs = self.in_cidrs.apply_changes(by_address, pods, &input);
@@ -269,7 +294,9 @@ impl ClusterIndex {
         let with_new_rows = ovn_changes.owners.iter().chain(ovn_changes.members.keys());
         let kept = with_new_rows.filter(|key| self.gateways.get(key).is_some_and(|it| it.keeps_rows()));
         for key in resolved.iter().chain(kept).cloned().collect::<BTreeSet<_>>() {
-            let (claim, key) = (self.claim(&key, cluster, ovn), Arc::new(key));
+            let status = cluster.gateways.get(&key).and_then(|gateway| gateway.status.as_ref());
+            let claim = self.gateways.get(&key).and_then(|it| claims::claim(it, status, self.lacks_pods, ovn));
+            let key = Arc::new(key);
             dropped.entry(key.clone()).or_default().extend(self.overlaps.claim(&key, claim));
         }
         for (key, has_moved) in self.overlaps.settle() {
@@ -281,7 +308,7 @@ impl ClusterIndex {
     }
 
     /// Notes those of a gateway's former sources that no other source of its holds.
-    fn note_dropped(&mut self, key: &Key, sources: Vec<IpNet>, date: u64) {
+    fn note_dropped(&mut self, key: &Key, sources: Vec<IpNet>, date: Timestamp) {
         let Some(traffic) = self.gateways.get(key).and_then(|gateway| gateway.active_traffic()) else { return };
         let held: NetSet =
             sources.iter().flat_map(|it| self.overlaps.sources.listed_by(key, &traffic.router, *it)).collect();
@@ -290,56 +317,62 @@ impl ClusterIndex {
         }
     }
 
-    /// Whether a gateway's sources follow from its spec. For rows that stay, they do only where the rows cannot be read.
-    fn follows_spec(gateway: &ResolvedGateway, ovn: &dyn OvnView) -> bool {
-        gateway.version.lifecycle != Lifecycle::Deleting && !(gateway.keeps_rows() && ovn.shows_rows())
+    /// The gateways that have any address of a pod among their sources, behind `router`.
+    fn gateways_of(&self, key: &Key, router: &str, cluster: &Cluster, ovn: &dyn OvnView) -> BTreeSet<Key> {
+        let pod = cluster.pods.get(key).filter(|pod| pod.live && self.replicas.gateway_of(key).is_none());
+        let ports = pod.map(|pod| ports_of(key, pod, &router.into(), &self.topology, ovn)).unwrap_or_default();
+        let addresses = ports.iter().flat_map(|port| &port.addresses);
+        addresses
+            .flat_map(|it| self.overlaps.sources.touching(router, (*it).into()))
+            .map(|(_, key)| key.clone())
+            .collect()
     }
 
-    /// Its matcher by labels, and its matcher by addresses.
-    #[expect(clippy::type_complexity, reason = "a pair for each of two indexes")]
-    fn matchers(
-        &self,
-        key: &Key,
-        ovn: &dyn OvnView,
-    ) -> ((Arc<Key>, Option<PodMatcher>), (Arc<Key>, Option<PodMatcher>)) {
-        let gateway = self.gateways.get(key).filter(|gateway| Self::follows_spec(gateway, ovn));
-        let both =
-            gateway.and_then(|gateway| gateway.spec().zip(gateway.traffic.as_ref().ok())).map(|(spec, traffic)| {
-                let (router, ranges) =
-                    (Arc::<str>::from(&*traffic.router), traffic.partial_ranges(self.topology.vpc(&traffic.router)));
-                let by_labels = (!spec.pods.is_empty())
-                    .then(|| PodMatcher::Labels { router: router.clone(), sources: spec.pods.clone() });
-                (by_labels, (!ranges.is_empty()).then_some(PodMatcher::Addresses { router, ranges }))
-            });
-        let ((by_labels, by_address), key) = (both.unwrap_or_default(), Arc::new(key.clone()));
-        ((key.clone(), by_labels), (key, by_address))
-    }
-
-    fn claim(&self, key: &Key, cluster: &Cluster, ovn: &dyn OvnView) -> Option<Claim> {
-        let gateway = self.gateways.get(key)?;
-        let (rank, is_pinned) = (gateway.rank.clone(), gateway.keeps_rows());
-        if Self::follows_spec(gateway, ovn) {
-            let traffic = gateway.traffic.as_ref().ok()?;
-            let status =
-                cluster.gateways.get(key).and_then(|it| it.status.as_ref()).filter(|_| is_pinned || self.lacks_pods);
-            let highest = status.and_then(|status| status.last_applied.band.try_into().ok()).unwrap_or_default();
-            let (sources, destinations) =
-                (traffic.ranges.networks().iter().copied().collect(), traffic.destinations.clone());
-            return Some(Claim {
-                router: traffic.router.as_str().into(),
-                sources,
-                destinations,
-                rank,
-                highest,
-                is_pinned,
-            });
+    /// Takes the deleted gateways as far as they can go, given the `pods` that have changed.
+    fn follow_deletions(&mut self, pods: &BTreeSet<Key>, batch: &mut Batch) {
+        let Batch { cluster, ovn, date, .. } = *batch;
+        if self.deletions.is_empty() {
+            return;
         }
-        // Others must keep out of the priorities that these rows have, for the packets that they match.
-        let rows = ovn.rows(key).filter(|_| is_pinned)?.footprint()?;
-        let of_ports =
-            rows.ports.iter().filter_map(|port| ovn.port(port)).flat_map(|port| port.addresses).map(IpNet::from);
-        let sources = rows.ranges.networks().iter().copied().chain(of_ports).collect();
-        let highest = band_at(rows.priority);
-        Some(Claim { router: rows.router.into(), sources, destinations: rows.destinations, rank, highest, is_pinned })
+        for (pod, time) in pods.iter().filter_map(|pod| Some((pod, cluster.pod_deleted(pod)?))) {
+            let gateways = self.topology.vpcs.keys().flat_map(|router| self.gateways_of(pod, router, cluster, ovn));
+            for gateway in gateways.collect::<Vec<_>>() {
+                self.deletions.note_deleted_source(&gateway, time.min(date));
+            }
+        }
+        loop {
+            let moved = BTreeSet::from_iter(self.deletions.advance(date, |key| self.selected.of(key).count() > 0));
+            if moved.is_empty() {
+                return;
+            }
+            for key in &moved {
+                self.resolve_one(key, batch);
+            }
+            self.follow_sources(&moved, &BTreeSet::new(), batch);
+        }
+    }
+
+    /// What only statuses depend on: the pods with routes of their own, and the gateways that have served.
+    fn follow_status_inputs(&mut self, is_any_resolved: bool, pods: &BTreeSet<Key>, batch: &mut Batch) {
+        let Batch { cluster, ovn, .. } = *batch;
+        let router = cluster.vpcs.named(&self.config.admit.cluster_router).map_or("", |vpc| &vpc.router);
+        let mut own_routes = std::mem::take(&mut self.own_routes);
+        if batch.ovn_changes.everything {
+            own_routes.forget_policies();
+        }
+        for key in own_routes
+            .update((pods, is_any_resolved), (cluster, ovn), |pod| self.gateways_of(pod, router, cluster, ovn))
+        {
+            batch.affected.of(&key);
+        }
+        self.own_routes = own_routes;
+        for key in batch.keys::<Gateway>().cloned().collect::<Vec<_>>() {
+            let served = cluster.gateways.get(&key).and_then(|it| it.status.as_ref()).is_some_and(|it| it.served);
+            if if served { self.served.insert(key.clone()) } else { self.served.remove(&key) } {
+                for (other, _) in self.overlaps.sources.neighbours(&key) {
+                    batch.affected.of(other);
+                }
+            }
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use ipnet::IpNet;
+use k8s_openapi::jiff::Timestamp;
 
 use agent::settings::Departure;
 
@@ -16,8 +17,8 @@ const MOST: usize = 1000;
 pub struct Departures(VecDeque<Departure>);
 
 impl Departures {
-    /// `at` is in milliseconds since the Unix epoch.
-    pub fn add(&mut self, source: IpNet, at: u64) {
+    pub fn add(&mut self, source: IpNet, date: Timestamp) {
+        let at = date.as_millisecond().unsigned_abs();
         self.0.retain(|old| old.source != source && old.at + KEPT_FOR >= at);
         if self.0.len() == MOST {
             self.0.pop_front();

@@ -7,19 +7,26 @@ use std::{
 };
 
 use ipnet::IpNet;
+use k8s_openapi::jiff::Timestamp;
 
 use crate::{
-    api::{Key, Labels, MultiMap, Operator, Selector, net::NetSet},
+    api::{Key, Labels, MultiMap, NAMESPACE_NAME, Operator, Selector, net::NetSet},
     egress::spec::PodSource,
 };
-
-pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 
 /// Chooses pods behind a router.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PodMatcher {
-    Labels { router: Arc<str>, sources: Vec<PodSource> },
-    Addresses { router: Arc<str>, ranges: NetSet },
+    /// With `deleted_by`, only pods that were deleted by then.
+    Labels {
+        router: Arc<str>,
+        sources: Vec<PodSource>,
+        deleted_by: Option<Timestamp>,
+    },
+    Addresses {
+        router: Arc<str>,
+        ranges: NetSet,
+    },
 }
 
 /// Something that every pod which a source matches must have.
@@ -30,7 +37,7 @@ enum Needed {
     Nothing,
 }
 
-fn needed(source: &PodSource) -> Vec<Needed> {
+fn needed(PodSource { selector: source, .. }: &PodSource) -> Vec<Needed> {
     let each = |selector: &Selector, label: Option<&str>, make: fn(String, String) -> Needed| {
         selector.0.iter().filter(|it| label.is_none_or(|label| it.key == label)).find_map(|it| match &it.operator {
             Operator::In(values) => Some(values.iter().map(|value| make(it.key.clone(), value.clone())).collect()),
@@ -99,8 +106,13 @@ impl MatcherIndex {
         names.collect::<Option<_>>().filter(|_| self.by_network.is_empty())
     }
 
-    /// The gateways whose selectors match a pod, each with its router.
-    pub fn by_labels(&self, namespace: &Labels, pod: &Labels) -> BTreeMap<&Arc<Key>, &Arc<str>> {
+    /// The gateways with sources that match a pod, each with its router and those sources.
+    pub fn by_labels(
+        &self,
+        namespace: &Labels,
+        pod: &Labels,
+        deleted: Option<Timestamp>,
+    ) -> BTreeMap<&Arc<Key>, (&Arc<str>, Vec<&PodSource>)> {
         if self.by_label.is_empty() {
             return BTreeMap::new();
         }
@@ -108,11 +120,10 @@ impl MatcherIndex {
         let of_pod = pod.iter().map(|(label, value)| Needed::PodLabel(label.into(), value.into()));
         let listed = of_namespace.chain(of_pod).chain([Needed::Nothing]).flat_map(|it| self.by_label.get(&it));
         let matching = listed.filter_map(|gateway| {
-            let PodMatcher::Labels { router, sources } = self.matchers.get(gateway)? else { return None };
-            sources
-                .iter()
-                .any(|it| it.namespaces.matches(namespace) && it.pods.matches(pod))
-                .then_some((gateway, router))
+            let PodMatcher::Labels { router, sources, deleted_by } = self.matchers.get(gateway)? else { return None };
+            let is_due = deleted_by.is_none_or(|latest| deleted.is_some_and(|deleted| deleted <= latest));
+            let sources: Vec<_> = sources.iter().filter(|it| is_due && it.matches(namespace, pod)).collect();
+            (!sources.is_empty()).then_some((gateway, (router, sources)))
         });
         matching.collect()
     }

@@ -1,10 +1,14 @@
 //! What is known across gateways, kept current so that a change costs what it touches. A new index gives the same.
 
 mod affected;
+mod claims;
 mod cluster;
+mod deletions;
 mod departures;
+mod held;
 mod matchers;
 mod overlaps;
+mod own_routes;
 mod pod_ports;
 mod replicas;
 mod selection;
@@ -14,6 +18,6 @@ mod upgrades;
 pub use affected::{Affected, Effect};
 pub use cluster::ClusterIndex;
 pub use overlaps::{BANDS, LOWEST, band_at, top_priority};
-pub use pod_ports::SelectedPod;
+pub use pod_ports::{SelectedPod, port_on, ports_of};
 pub use selection::Selected;
-pub use upgrades::Image;
+pub use upgrades::AgentChoice;

@@ -9,7 +9,7 @@ use std::{
 use crate::{
     api::{Cluster, Key, MultiMap, views::Pod},
     egress::{names, resolve::Topology},
-    ovn::OvnView,
+    ovn::{OvnView, Port},
 };
 
 /// A port of a selected pod.
@@ -19,6 +19,17 @@ pub struct SelectedPod {
     pub router: Arc<str>,
     pub subnet: String,
     pub addresses: Box<[IpAddr]>,
+}
+
+/// The port of a pod or its machine on an attachment, or on the pod network, with its name.
+pub fn port_on(attachment: Option<&str>, key: &Key, pod: &Pod, ovn: &dyn OvnView) -> Option<(String, Port)> {
+    [key.name.as_str()].into_iter().chain(pod.machine()).find_map(|holder| {
+        let name = match attachment {
+            Some(attachment) => names::attached_port(&Key::new(&key.namespace, holder), attachment),
+            None => names::port(holder, &key.namespace),
+        };
+        ovn.port(&name).map(|port| (name, port))
+    })
 }
 
 /// The pod's ports behind `router`, on the pod network and on attachments. They exist before its containers do.
@@ -31,14 +42,7 @@ pub fn ports_of(
 ) -> Vec<Arc<SelectedPod>> {
     let vpc = topology.vpc(router);
     let on = |attachment: Option<&String>| {
-        let mut holders = [key.name.as_str()].into_iter().chain(pod.machine.as_deref());
-        let (name, port) = holders.find_map(|holder| {
-            let name = match attachment {
-                Some(attachment) => names::attached_port(&Key::new(&key.namespace, holder), attachment),
-                None => names::port(holder, &key.namespace),
-            };
-            ovn.port(&name).map(|port| (name, port))
-        })?;
+        let (name, port) = port_on(attachment.map(String::as_str), key, pod, ovn)?;
         // The machine's name is an annotation, which must not reach another namespace's port.
         let owner = port.pod.as_deref().and_then(|pod| pod.split_once('/'));
         let usable = owner.is_none_or(|(of, _)| of == key.namespace) && vpc.subnets.contains_key(&port.switch);
@@ -60,7 +64,7 @@ impl MachineIndex {
         if let Some(machine) = self.machine_of.remove(pod) {
             self.pods_of.set(machine, pod.clone(), false);
         }
-        if let Some(name) = cluster.pods.get(pod).and_then(|pod| pod.machine.as_deref()) {
+        if let Some(name) = cluster.pods.get(pod).and_then(|pod| pod.machine()) {
             self.pods_of.set(Key::new(&pod.namespace, name), pod.clone(), true);
             self.machine_of.insert(pod.clone(), Key::new(&pod.namespace, name));
         }

@@ -1,13 +1,12 @@
 //! Which pods each gateway's matcher chooses.
 
 use std::{
-    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use super::{
-    matchers::{MatcherIndex, NAMESPACE_NAME, PodMatcher},
+    matchers::{MatcherIndex, PodMatcher},
     pod_ports::{SelectedPod, ports_of},
     replicas::ReplicaIndex,
 };
@@ -29,20 +28,15 @@ pub struct SelectionInput<'a> {
 type Choice = (Arc<Key>, Arc<SelectedPod>);
 
 impl SelectionInput<'_> {
-    fn namespace_labels(&self, name: &str) -> Cow<'_, Labels> {
-        // A pod's event can overtake its namespace's.
-        let unseen = || Cow::Owned([(NAMESPACE_NAME, name)].into_iter().collect());
-        self.cluster.namespaces.named(name).map_or_else(unseen, |namespace| Cow::Borrowed(&namespace.labels))
-    }
-
     /// In the order of gateways.
     fn choices(&self, key: &Key, namespace: &Labels, matchers: &MatcherIndex) -> Box<[Choice]> {
         let pod = self.cluster.pods.get(key).filter(|pod| pod.live && self.replicas.gateway_of(key).is_none());
         let (Some(pod), mut choices) = (pod, Vec::new()) else { return Box::default() };
         let mut ports = BTreeMap::new();
-        for (gateway, router) in matchers.by_labels(namespace, &pod.labels) {
+        for (gateway, (router, sources)) in matchers.by_labels(namespace, &pod.labels, self.cluster.pod_deleted(key)) {
             let ports = ports.entry(router).or_insert_with(|| ports_of(key, pod, router, self.topology, self.ovn));
-            choices.extend(ports.iter().map(|port| (gateway.clone(), port.clone())));
+            let covered = ports.iter().filter(|port| sources.iter().any(|source| source.covers(&port.addresses)));
+            choices.extend(covered.map(|port| (gateway.clone(), port.clone())));
         }
         for port in matchers.routers().flat_map(|router| ports_of(key, pod, router, self.topology, self.ovn)) {
             let gateways: BTreeSet<_> =
@@ -131,6 +125,11 @@ impl SelectionIndex {
         self.matchers.get(gateway).is_some()
     }
 
+    /// Those that are gone count too, while they have a port.
+    pub fn pods(&self) -> impl Iterator<Item = &Key> {
+        self.by_pod.keys().map(AsRef::as_ref)
+    }
+
     /// The gateways that choose a pod, each with a port.
     pub fn choices_of(&self, pod: &Key) -> &[Choice] {
         self.by_pod.get(pod).map_or(&[], AsRef::as_ref)
@@ -153,7 +152,7 @@ impl SelectionIndex {
         }
         let table = &input.cluster.pods;
         for namespace in new.namespaces().unwrap_or_else(|| table.namespaces().collect()) {
-            let labels = input.namespace_labels(namespace);
+            let labels = input.cluster.namespace_labels(namespace);
             let chosen = table.in_namespace(namespace).filter(|(key, _)| !input.choices(key, &labels, &new).is_empty());
             concerned.extend(chosen.filter_map(|(key, _)| table.entry(key)).map(|(key, _)| key.clone()));
         }
@@ -167,8 +166,20 @@ impl SelectionIndex {
         differences
     }
 
+    /// A pod that is deleted by force runs on for a moment, so its ports stay chosen for as long as they exist.
+    fn remaining_choices(&self, pod: &Key, input: &SelectionInput) -> Box<[Choice]> {
+        let stays = |(gateway, port): &&Choice| {
+            matches!(self.matchers.get(gateway), Some(PodMatcher::Labels { deleted_by: None, .. }))
+                && input.ovn.port(&port.port).is_some_and(|now| *now.addresses == *port.addresses)
+        };
+        self.choices_of(pod).iter().filter(stays).cloned().collect()
+    }
+
     fn review(&mut self, pod: &Key, input: &SelectionInput, differences: &mut Vec<Difference>) {
-        let now = input.choices(pod, &input.namespace_labels(&pod.namespace), &self.matchers);
+        let now = match input.cluster.pods.get(pod) {
+            Some(_) => input.choices(pod, &input.cluster.namespace_labels(&pod.namespace), &self.matchers),
+            None => self.remaining_choices(pod, input),
+        };
         if *now == *self.choices_of(pod) {
             return;
         }

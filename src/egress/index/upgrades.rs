@@ -1,102 +1,168 @@
-//! Rolls a new agent image out to one gateway at a time, and stops at the first that does not recover.
+//! Rolls a change of the chart's `agent` values out to one gateway at a time. Each is first tried as a dry run, and the
+//! rollout stops at the first gateway that refuses it or does not recover.
 //!
-//! The state is in two labels of each Deployment, so a new leader goes on where the old one stopped.
+//! The state is on each Deployment, so a new leader goes on where the old one stopped.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    api::{self, Key, views::Deployment},
-    egress::resolve::ResolvedGateway,
+    api::{
+        Key,
+        views::{AgentConfig, Deployment},
+    },
+    egress::spec::Spec,
 };
 
-/// `own` for an image from the gateway's spec, `rolling` while the chart's image is on trial, and otherwise `chart`.
+/// `rolling` while a change is on trial. Otherwise `own` for an image from the gateway's spec, or `chart`.
 const STATE: &str = "postern.dev/image";
-const HASH: &str = "postern.dev/image-hash";
 const OWN: &str = "own";
 const CHART: &str = "chart";
 const ROLLING: &str = "rolling";
 
+/// What a gateway's Deployment is to have.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Image {
-    pub name: String,
+pub struct AgentChoice {
+    pub config: AgentConfig,
     state: &'static str,
 }
 
-impl Image {
-    /// The labels that a Deployment with this image has.
-    pub fn labels(&self) -> [(String, String); 2] {
-        [(STATE.into(), self.state.into()), (HASH.into(), hash(&self.name))]
+impl AgentChoice {
+    pub fn label(&self) -> (String, String) {
+        (STATE.into(), self.state.into())
     }
-}
-
-fn hash(image: &str) -> String {
-    api::hash(image, 8)
 }
 
 fn state(deployment: &Deployment) -> Option<&str> {
     deployment.metadata.labels.get(STATE)
 }
 
-fn is_behind(deployment: &Deployment, hash: &str) -> bool {
-    state(deployment) == Some(CHART) && deployment.metadata.labels.get(HASH) != Some(hash)
+/// The order in which gateways take a change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Health {
+    /// It was trying an earlier change.
+    Rolling,
+    Well,
+    /// It would stop the rollout, whatever the change.
+    Unwell,
+    Down,
 }
 
 /// Only gateways whose Deployment follows their spec count. A paused one would hold up the others for ever.
 #[derive(Debug)]
 pub struct UpgradeIndex {
-    chart: String,
-    hash: String,
+    chart: AgentConfig,
+    /// Unset for a plan, which makes no dry run and takes each for passed.
+    pub makes_dry_runs: bool,
     rolling: BTreeSet<Key>,
-    /// Each with whether it is unwell. Those go last, as they would stop the rollout whatever the image.
-    behind: BTreeSet<(bool, Key)>,
+    behind: BTreeSet<(Health, Key)>,
+    health: BTreeMap<Key, Health>,
+    /// Those that work with the chart's present values.
+    proven: BTreeSet<Key>,
+    was_proven: bool,
     next: Option<Key>,
+    /// The result of the dry run for `next`.
+    dry_run: Option<Result<(), String>>,
 }
 
 impl UpgradeIndex {
-    pub fn new(chart: &str) -> Self {
-        Self { chart: chart.into(), hash: hash(chart), rolling: BTreeSet::new(), behind: BTreeSet::new(), next: None }
+    pub fn new(chart: AgentConfig) -> Self {
+        Self {
+            chart,
+            makes_dry_runs: false,
+            rolling: BTreeSet::new(),
+            behind: BTreeSet::new(),
+            health: BTreeMap::new(),
+            proven: BTreeSet::new(),
+            was_proven: false,
+            next: None,
+            dry_run: None,
+        }
     }
 
-    pub fn update(&mut self, key: &Key, active: Option<&Deployment>) {
+    pub fn wanted(&self, spec: &Spec) -> AgentConfig {
+        AgentConfig { image: spec.workload.image.as_ref().unwrap_or(&self.chart.image).clone(), ..self.chart.clone() }
+    }
+
+    /// What the Deployment has of the chart's values. An edit of the gateway's own image does not wait its turn.
+    fn kept(&self, spec: &Spec, deployment: &Deployment) -> AgentConfig {
+        match state(deployment) {
+            None => self.wanted(spec),
+            Some(state) if state == OWN || spec.workload.image.is_some() => {
+                AgentConfig { image: self.wanted(spec).image, ..deployment.agent.clone() }
+            }
+            Some(_) => deployment.agent.clone(),
+        }
+    }
+
+    pub fn update(&mut self, key: &Key, active: Option<(&Spec, &Deployment)>) {
         self.rolling.remove(key);
-        for unwell in [false, true] {
-            self.behind.remove(&(unwell, key.clone()));
-        }
-        if active.is_some_and(|it| state(it) == Some(ROLLING)) {
-            self.rolling.insert(key.clone());
-        } else if let Some(deployment) = active.filter(|it| is_behind(it, &self.hash)) {
-            self.behind.insert((!deployment.rolled_out(), key.clone()));
+        self.proven.remove(key);
+        self.health.remove(key).map(|health| self.behind.remove(&(health, key.clone())));
+        let Some((spec, deployment)) = active else { return };
+        let health = match (state(deployment), deployment.rolled_out(), deployment.available()) {
+            (Some(ROLLING), ..) => Health::Rolling,
+            (_, true, _) => Health::Well,
+            (_, false, true) => Health::Unwell,
+            (_, false, false) => Health::Down,
+        };
+        self.rolling.extend((health == Health::Rolling).then(|| key.clone()));
+        if self.kept(spec, deployment) != self.wanted(spec) {
+            self.behind.insert((health, key.clone()));
+            self.health.insert(key.clone(), health);
+        } else if health == Health::Well && deployment.available() && deployment.agent == self.chart {
+            self.proven.insert(key.clone());
         }
     }
 
-    /// Picks the gateway that may take the chart's image now, and returns it if it is another than before. One keeps its
-    /// turn until its Deployment shows that it took it.
-    pub fn next_upgrade(&mut self) -> Option<&Key> {
-        let kept = self.next.as_ref().filter(|key| self.is_waiting(key));
-        let next = kept.or(self.behind.first().map(|(_, key)| key)).filter(|_| self.rolling.is_empty()).cloned();
-        let differs = std::mem::replace(&mut self.next, next) != self.next;
-        self.next.as_ref().filter(|_| differs)
+    /// Picks the gateway whose turn it is, which it keeps until its Deployment shows that it took the change. Returns
+    /// those whose [`choice`](Self::choice) or status may have changed.
+    pub fn advance(&mut self) -> Vec<Key> {
+        let may_go = |key: &&Key| self.is_waiting(key) && (self.rolling.is_empty() || self.rolling.contains(*key));
+        let first = self.behind.first().map(|(_, key)| key);
+        let next = self.next.as_ref().filter(may_go).or(first.filter(may_go)).cloned();
+        let mut changed = Vec::new();
+        if next != self.next {
+            self.dry_run = None;
+            changed.extend(std::mem::replace(&mut self.next, next).into_iter().chain(self.next.clone()));
+        }
+        if std::mem::replace(&mut self.was_proven, !self.proven.is_empty()) != self.was_proven {
+            changed.extend(self.behind.range((Health::Down, Key::default())..).map(|(_, key)| key.clone()));
+        }
+        changed
     }
 
-    /// Whether a gateway still has an older image of the chart's.
+    /// The gateway whose turn it is, until a dry run for it has passed.
+    pub fn untried(&self) -> Option<&Key> {
+        self.next.as_ref().filter(|_| self.makes_dry_runs && self.dry_run != Some(Ok(())))
+    }
+
+    pub fn finish_dry_run(&mut self, key: &Key, result: Result<(), String>) {
+        if self.next.as_ref() == Some(key) {
+            self.dry_run = Some(result);
+        }
+    }
+
+    /// Why the API server would refuse this gateway's pods with the change.
+    pub fn refusal(&self, key: &Key) -> Option<&String> {
+        self.dry_run.as_ref().filter(|_| self.next.as_ref() == Some(key))?.as_ref().err()
+    }
+
+    /// Whether a gateway still has older values of the chart's.
     pub fn is_waiting(&self, key: &Key) -> bool {
-        [false, true].into_iter().any(|unwell| self.behind.contains(&(unwell, key.clone())))
+        self.health.contains_key(key)
     }
 
-    pub fn image(&self, gateway: &ResolvedGateway, deployment: Option<&Deployment>) -> Image {
-        let (Self { chart, hash, next, .. }, image) = (self, |name: &str, state| Image { name: name.into(), state });
-        match (gateway.spec().and_then(|spec| spec.workload.image.as_deref()), deployment) {
-            (Some(own), _) => image(own, OWN),
-            (None, Some(deployment)) if state(deployment) == Some(ROLLING) => {
-                let proven = deployment.metadata.labels.get(HASH) == Some(hash) && deployment.rolled_out();
-                image(chart, if proven { CHART } else { ROLLING })
-            }
-            (None, Some(it)) if is_behind(it, hash) && next.as_ref() == Some(&gateway.key) => image(chart, ROLLING),
-            // One with no working pod has nothing to lose, and may be waiting for just this image.
-            (None, Some(it)) if is_behind(it, hash) && it.available() => {
-                image(it.agent_image.as_ref().unwrap_or(chart), CHART)
-            }
-            (None, _) => image(chart, CHART),
-        }
+    pub fn choice(&self, key: &Key, spec: &Spec, deployment: Option<&Deployment>) -> AgentChoice {
+        let (wanted, settled) = (self.wanted(spec), if spec.workload.image.is_some() { OWN } else { CHART });
+        let Some(deployment) = deployment else { return AgentChoice { config: wanted, state: settled } };
+        let is_rolling = state(deployment) == Some(ROLLING);
+        let (config, is_rolling) = match self.health.get(key) {
+            None => (wanted, is_rolling && !deployment.rolled_out()),
+            // One with no working pod has nothing to lose, and may be waiting for just this change.
+            Some(Health::Down) if self.was_proven => (wanted, false),
+            Some(_) if self.next.as_ref() == Some(key) && self.untried().is_none() => (wanted, true),
+            Some(_) => (self.kept(spec, deployment), is_rolling),
+        };
+        AgentChoice { config, state: if is_rolling { ROLLING } else { settled } }
     }
 }

@@ -1,30 +1,46 @@
-//! Connects the step to OVN, and to the events of gateway pods.
+//! Connects the step to OVN, and asks the API server what no watch tells.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use k8s_openapi::api::core::v1::Event;
-use kube::{Api, api::ListParams};
+use k8s_openapi::api::core::v1::{ConfigMap, Event};
+use kube::{
+    Api, ResourceExt,
+    api::{ListParams, Patch, PatchParams, PostParams},
+};
 use prometheus_client::metrics::gauge::Gauge;
+use serde_json::{Value, json};
 
 use crate::{
-    api::KindLoader,
+    api::{
+        Filter, Key, KindLoader, View,
+        views::{MutatingWebhooks, Pod},
+    },
     egress::{
         reconcile::{EgressReconciler, EgressReply, EgressRequest},
+        render::hold_webhooks::{PROBE, PROBE_LABEL},
         resolve::{ADMISSION_INPUTS, Config, PLANNING_INPUTS},
     },
     ovn::Northbound,
     runtime::{
-        Backend, OvnBackend,
+        self, Backend, OvnBackend, describe_error, published,
         step::{Mode, OvnSeen},
     },
 };
 
-const LIST_TIMEOUT: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
+/// The API server takes a moment to load a changed list of webhooks.
+const PROBES: usize = 40;
+const PROBE_INTERVAL: Duration = Duration::from_millis(25);
 
 pub struct EgressBackend {
     pub ovn: OvnBackend<Northbound>,
     pub config: Config,
+    /// The release's namespace and name.
+    pub release: Key,
+    /// That of the configuration which holds pods, if holding is on.
+    pub hold_input: Option<KindLoader>,
     pub stalled: Gauge,
+    pub held: Gauge,
 }
 
 impl EgressBackend {
@@ -38,6 +54,40 @@ impl EgressBackend {
         }
         Ok(warnings)
     }
+
+    /// A failure to call the webhook proves its use too, and then no selected pod is created at all.
+    async fn probe_webhooks(&self, revision: &str) -> Result<(), String> {
+        let api = Api::<ConfigMap>::namespaced(self.ovn.runtime.client.clone(), &self.release.namespace);
+        let patch = Patch::Merge(json!({"metadata": {"labels": {PROBE_LABEL: revision}}}));
+        for _ in 0..PROBES {
+            match api.patch(&published::name(&self.release.name), &PatchParams::default().dry_run(), &patch).await {
+                Ok(answer) if answer.annotations().contains_key(PROBE_LABEL) => return Ok(()),
+                Ok(_) => tokio::time::sleep(PROBE_INTERVAL).await,
+                Err(kube::Error::Api(status)) if status.message.contains(PROBE) => return Ok(()),
+                Err(error) => return Err(describe_error(error)),
+            }
+        }
+        Err("see that its admission plugin MutatingAdmissionWebhook is on".into())
+    }
+
+    async fn try_pod(&self, namespace: &str, pod: Value) -> Result<(), String> {
+        let api = runtime::api(&self.ovn.runtime.client, Pod::KIND, Some(namespace));
+        let pod = serde_json::from_value(pod).map_err(|error| error.to_string())?;
+        match api.create(&PostParams { dry_run: true, ..PostParams::default() }, &pod).await {
+            // A rollout frees a pod's share of the quota before it creates the next.
+            Err(kube::Error::Api(status)) if status.message.contains("exceeded quota") => Ok(()),
+            result => result.map(drop).map_err(describe_error),
+        }
+    }
+}
+
+/// The watch is limited to the one object, as the module's rights are. Its name lives as long as the process.
+pub fn hold_input(name: String) -> KindLoader {
+    KindLoader::of::<MutatingWebhooks>().only(Filter::Named(("", name.leak())))
+}
+
+async fn in_time(call: impl Future<Output = Result<(), String>>) -> Result<(), String> {
+    tokio::time::timeout(TIMEOUT, call).await.unwrap_or_else(|_| Err("the API server did not answer".into()))
 }
 
 impl Backend for EgressBackend {
@@ -45,7 +95,7 @@ impl Backend for EgressBackend {
     type Reconciler = EgressReconciler;
 
     fn inputs(&self) -> Vec<KindLoader> {
-        [ADMISSION_INPUTS, PLANNING_INPUTS].concat()
+        [ADMISSION_INPUTS, PLANNING_INPUTS, self.hold_input.as_slice()].concat()
     }
 
     fn reconciler(&self, mode: Mode, seed: u64) -> EgressReconciler {
@@ -63,8 +113,15 @@ impl Backend for EgressBackend {
     async fn send(&self, request: EgressRequest) -> EgressReply {
         match request {
             EgressRequest::Ovn(request) => EgressReply::Ovn(self.ovn.send(request).await),
+            EgressRequest::ProbeWebhooks(revision) => {
+                EgressReply::WebhooksProbed(in_time(self.probe_webhooks(&revision)).await)
+            }
+            EgressRequest::TryPod(gateway, pod) => {
+                let result = in_time(self.try_pod(&gateway.namespace, pod)).await;
+                EgressReply::PodTried(gateway, result)
+            }
             EgressRequest::ListWarnings(gateway, pods) => {
-                let warnings = tokio::time::timeout(LIST_TIMEOUT, self.warnings(&gateway.namespace, pods)).await;
+                let warnings = tokio::time::timeout(TIMEOUT, self.warnings(&gateway.namespace, pods)).await;
                 EgressReply::Warnings(gateway, warnings.ok().and_then(Result::ok))
             }
         }
@@ -72,5 +129,6 @@ impl Backend for EgressBackend {
 
     fn set_gauges(&self, reconciler: Option<&EgressReconciler>) {
         self.stalled.set(reconciler.is_some_and(EgressReconciler::is_ovn_stalled).into());
+        self.held.set(reconciler.map_or(0, EgressReconciler::held_pods).try_into().unwrap_or(i64::MAX));
     }
 }

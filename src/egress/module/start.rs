@@ -3,8 +3,14 @@
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use serde_json::{Value, json};
 
-use super::{Admitter, Tenancy, backend::EgressBackend, pods::PodAdmitter};
+use super::{
+    Admitter, Tenancy,
+    backend::{EgressBackend, hold_input},
+    pods::{PodAdmitter, PodHolder},
+    removal::{RemovalGuard, create_marker},
+};
 use crate::{
+    api::Key,
     egress::resolve::{ADMISSION_INPUTS, Config},
     ovn::{self, Link, Ovn},
     runtime::{self, Backend, Host, OvnBackend, Runtime, metrics, step::Mode},
@@ -14,6 +20,8 @@ pub struct Module {
     pub mode: Mode,
     pub config: Config,
     pub tenancy: Tenancy,
+    /// The release's namespace and name.
+    pub release: Key,
     /// Needed from `observe` up.
     pub ovn: Option<ovn::Config>,
 }
@@ -32,7 +40,7 @@ impl runtime::Module for Module {
     }
 
     fn start(self: Box<Self>, host: &mut Host) {
-        let (Self { mode, config, tenancy, ovn }, runtime) = (*self, host.runtime.clone());
+        let (Self { mode, config, tenancy, release, ovn }, runtime) = (*self, host.runtime.clone());
         runtime.watches.watch(ADMISSION_INPUTS);
         let cluster = &runtime.store.cluster;
         host.admit(
@@ -40,16 +48,26 @@ impl runtime::Module for Module {
             Admitter::new(cluster.clone(), runtime.client.clone(), config.admit.clone(), tenancy),
         );
         host.admit(PodAdmitter::ROUTE, PodAdmitter::new(cluster.clone(), config.admit.clone()));
+        host.admit(PodHolder::ROUTE, PodHolder { cluster: cluster.clone(), config: config.admit.clone() });
+        host.admit(RemovalGuard::ROUTE, RemovalGuard { runtime: runtime.clone(), release: release.clone() });
+        if mode == Mode::Manage {
+            tokio::spawn(create_marker(runtime.client.clone(), release.clone()));
+        }
 
         let Some(ovn) = ovn.filter(|_| mode >= Mode::Observe).map(|config| host.connect_ovn(config)) else { return };
-        let stalled = Gauge::default();
+        let (stalled, held) = (Gauge::default(), Gauge::default());
         host.registry.register(
             "postern_ovn_stalled",
             "Whether ovn-northd has stopped passing changes on",
             stalled.clone(),
         );
+        host.registry.register("postern_held_pods", "Pods that wait to be routed before they start", held.clone());
         register(host.registry, runtime.clone(), ovn.clone());
-        host.control(mode, EgressBackend { ovn: OvnBackend { ovn, runtime }, config, stalled });
+        let hold_input = config.hold_webhooks.clone().map(hold_input);
+        host.control(
+            mode,
+            EgressBackend { ovn: OvnBackend { ovn, runtime }, config, release, hold_input, stalled, held },
+        );
     }
 }
 

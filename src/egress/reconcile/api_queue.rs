@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::{
     inputs::Inputs,
-    write_state::{OvnFacts, WriteState},
+    write_state::{Facts, WriteState},
 };
 use crate::{
     api::{ApiWrite, Event, Key, Notice, Verb, View, WriteError, WriteResult, gateway::v2::Gateway},
@@ -88,19 +88,19 @@ impl ApiQueue {
         self.retries.next_due().into_iter().chain(self.reminders.next_due()).min()
     }
 
-    pub fn advance(&mut self, ovn: impl Fn(&Key) -> OvnFacts, inputs: &Inputs) -> Vec<ApiAction> {
+    pub fn advance(&mut self, facts: impl Fn(&Key) -> Facts, inputs: &Inputs) -> Vec<ApiAction> {
         for key in self.retries.take_due(inputs.now).into_iter().chain(self.reminders.take_due(inputs.now)) {
             self.add(key);
         }
         for _ in 0..PER_STEP {
             let Some(key) = self.has_work().then(|| self.order.pop_front()).flatten() else { break };
             self.queued.remove(&key);
-            self.start(&key, &ovn(&key), inputs);
+            self.start(&key, &facts(&key), inputs);
         }
         std::mem::take(&mut self.actions)
     }
 
-    fn start(&mut self, key: &Key, ovn: &OvnFacts, inputs: &Inputs) {
+    fn start(&mut self, key: &Key, facts: &Facts, inputs: &Inputs) {
         let Some(gateway) = inputs.cluster.gateways.get(key) else {
             self.states.remove(key);
             return self.retries.succeeded(key);
@@ -114,13 +114,13 @@ impl ApiQueue {
             state.failure = None;
             self.retries.succeeded(key);
         }
-        let due = state.due(&inputs.plan(key), gateway, ovn, !self.retries.is_waiting(key), inputs);
+        let due = state.due(&inputs.plan(key), gateway, facts, !self.retries.is_waiting(key), inputs);
         self.wants_probe |= due.wants_probe;
         if let Some(time) = due.look_again {
             self.reminders.at(key, time);
         }
         let unanswered = due.writes.len() + usize::from(!due.stuck.is_empty());
-        let is_well = !matches!(ovn.rows, OvnResult::Failed(_) | OvnResult::Unreachable(_) | OvnResult::Stalled);
+        let is_well = !matches!(facts.rows, OvnResult::Failed(_) | OvnResult::Unreachable(_) | OvnResult::Stalled);
         let job = Job { unanswered, failed: !is_well, ..Job::default() };
         if unanswered == 0 {
             return self.end(key, &job, inputs.now);

@@ -15,7 +15,7 @@ use crate::{
         gateway::v2::WhenUnavailable,
         net::{Family, NetSet},
     },
-    egress::index::band_at,
+    egress::index::{LOWEST, band_at},
     ovn::{Action, Footprint, OvnView},
 };
 
@@ -57,7 +57,7 @@ pub fn coupling(key: &Key, cause: &Cause, inputs: &Inputs) -> Option<Coupling> {
     let addresses = |port: &String| northbound.port(port).into_iter().flat_map(|port| port.addresses).map(IpNet::from);
     if let Some(traffic) = traffic.filter(|_| !cause.rows) {
         let released = cause.ports.iter().filter(|port| selected.port(port).is_none()).flat_map(addresses).collect();
-        let is_alone = cause.ports.is_empty() && !northbound.actions(key).is_empty();
+        let is_alone = cause.ports.is_empty() && !northbound.actions(key, LOWEST).is_empty();
         return (!is_alone).then(|| Coupling { released, router: traffic.router.clone(), destinations: NetSet::EMPTY });
     }
     let Some(Footprint { router, priority, ranges, ports, destinations }) =
@@ -76,7 +76,7 @@ pub fn coupling(key: &Key, cause: &Cause, inputs: &Inputs) -> Option<Coupling> {
         Family::ALL.into_iter().filter(|it| traffic.captures(*it)).flat_map(|it| set.of_family(it)).copied().collect()
     };
     let stops_dropping =
-        traffic.when_unavailable == WhenUnavailable::Bypass && northbound.actions(key).contains(&Action::Drop);
+        traffic.when_unavailable == WhenUnavailable::Bypass && northbound.actions(key, 0).contains(&Action::Drop);
     let is_unchanged = !stops_dropping
         && band_at(priority) == index.overlaps.band(key)
         && (&ranges, &destinations) == (&captured(&traffic.ranges), &captured(&traffic.destinations))

@@ -9,7 +9,7 @@ use super::inputs::Inputs;
 use crate::{
     api::{Key, net::Family},
     egress::{
-        index::{SelectedPod, band_at},
+        index::{LOWEST, SelectedPod, band_at},
         names::RowNames,
         render::Plan,
     },
@@ -22,7 +22,8 @@ pub fn joining_members(plan: &Plan, group: &[&Key], inputs: &Inputs) -> Members 
     let present = |key: &Key| northbound.rows(key)?.footprint();
     let Some(own) = present(key) else { return Members::new() };
     let is_level = |rows: &Footprint| {
-        (&rows.router, band_at(rows.priority)) == (&own.router, band_at(own.priority))
+        rows.priority > LOWEST
+            && (&rows.router, band_at(rows.priority)) == (&own.router, band_at(own.priority))
             && Family::ALL.into_iter().any(|family| rows.destinations.intersects(&own.destinations, family))
     };
     let others = index.overlaps.sources.neighbours(key).map(|(other, _)| other).chain(group.iter().copied());

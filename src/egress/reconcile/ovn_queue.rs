@@ -168,7 +168,8 @@ impl OvnQueue {
     }
 
     /// The next batch. With `probe`, `nb_cfg` is raised even if nothing differs, to learn whether every chassis lives.
-    pub fn next_transaction(&mut self, probe: bool, inputs: &Inputs) -> Option<Transaction> {
+    /// With `for_pods` it is raised at once.
+    pub fn next_transaction(&mut self, probe: bool, for_pods: bool, inputs: &Inputs) -> Option<Transaction> {
         let groups = self.take_groups(inputs);
         let mut groups: Vec<Vec<(Plan, Wanted)>> =
             groups.iter().map(|group| group.iter().map(|key| self.render(key, inputs)).collect()).collect();
@@ -205,7 +206,8 @@ impl OvnQueue {
             }
         }
         let is_due = self.progress_requested.is_none_or(|last| inputs.now >= last + PROGRESS_INTERVAL);
-        if self.committing.values().any(|is_structural| *is_structural)
+        if for_pods
+            || self.committing.values().any(|is_structural| *is_structural)
             || is_due && (probe || self.progress_due.is_some() || !transaction.is_empty())
         {
             transaction.request_progress(inputs.northbound);

@@ -59,6 +59,11 @@ impl Progress {
         self.seen.requested
     }
 
+    /// What ovn-northd has passed on. A node installs that before it lets a new pod start.
+    pub fn southbound(&self) -> i64 {
+        self.seen.southbound
+    }
+
     pub fn applied(&self) -> i64 {
         self.applied
     }

@@ -1,45 +1,31 @@
 //! The `egress` module's step.
 
-use std::collections::BTreeMap;
+use k8s_openapi::jiff::Timestamp;
 
 use super::{
+    EgressReply, EgressRequest,
+    agent_dry_runs::AgentDryRuns,
     api_queue::{ApiAction, ApiQueue},
     coupling::Cause,
+    held_pods::HeldPods,
+    hold_configuration::{HoldAction, HoldConfiguration},
     inputs::Inputs,
     ovn_queue::OvnQueue,
     pod_timers::UnreadyPods,
-    write_state::{OvnFacts, WriteState},
+    write_state::{Facts, WriteState},
 };
 use crate::{
-    api::Key,
+    api::{Changes, Cluster, Key, Verb, View, views::MutatingWebhooks},
     egress::{
         index::{Affected, ClusterIndex, Effect},
-        render::OvnResult,
         resolve::Config,
     },
     ovn::{Northbound, Transaction},
-    runtime::step::{
-        Access, Counts, Finished, Mode, Observed, OvnReply, OvnRequest, OvnSeen, OvnSession, Reconciler, Time, Timers,
-        Write,
-    },
+    runtime::step::{Access, Counts, Finished, Mode, Observed, OvnSeen, OvnSession, Reconciler, Time, Timers, Write},
 };
 
 /// Gateways in one transaction. It keeps ovsdb-server busy for milliseconds, so a Raft cluster never misses a heartbeat.
 const BATCH: usize = 32;
-
-#[derive(Debug)]
-pub enum EgressRequest {
-    Ovn(OvnRequest),
-    /// Read the latest warning event of each of a gateway's pods with these UIDs.
-    ListWarnings(Key, Vec<String>),
-}
-
-#[derive(Debug)]
-pub enum EgressReply {
-    Ovn(OvnReply),
-    /// By UID, or `None` if they could not be read.
-    Warnings(Key, Option<BTreeMap<String, String>>),
-}
 
 pub struct EgressReconciler {
     mode: Mode,
@@ -48,9 +34,17 @@ pub struct EgressReconciler {
     unready: UnreadyPods,
     /// When a gateway's next hops may change with time alone.
     graces: Timers,
+    writers: Writers,
+}
+
+/// Each decides when one kind of write is made.
+struct Writers {
     session: OvnSession,
     ovn: OvnQueue,
     api: ApiQueue,
+    held: HeldPods,
+    webhooks: HoldConfiguration,
+    dry_runs: AgentDryRuns,
 }
 
 impl EgressReconciler {
@@ -61,21 +55,53 @@ impl EgressReconciler {
 
     /// With a small `batch`, a few gateways meet all that thousands would.
     pub fn with_batch(config: Config, mode: Mode, seed: u64, batch: usize) -> Self {
-        Self {
-            mode,
-            has_started: false,
-            index: ClusterIndex::new(config),
-            unready: UnreadyPods::default(),
-            graces: Timers::default(),
+        let mut index = ClusterIndex::new(config);
+        index.upgrades.makes_dry_runs = mode == Mode::Manage;
+        let writers = Writers {
             session: OvnSession::new(mode),
             ovn: OvnQueue::new(batch, seed),
             api: ApiQueue::new(seed),
-        }
+            held: HeldPods::new(seed),
+            webhooks: HoldConfiguration::default(),
+            dry_runs: AgentDryRuns::default(),
+        };
+        Self { mode, has_started: false, index, unready: UnreadyPods::default(), graces: Timers::default(), writers }
     }
 
     /// Whether ovn-northd has stopped passing changes on.
     pub fn is_ovn_stalled(&self) -> bool {
-        *self.session.access() == Access::Ready && self.ovn.progress.is_stalled()
+        *self.writers.session.access() == Access::Ready && self.writers.ovn.progress.is_stalled()
+    }
+
+    pub fn held_pods(&self) -> usize {
+        self.writers.held.len()
+    }
+
+    /// Brings the index up to date, and returns the gateways that need another look.
+    fn follow(
+        &mut self,
+        (changes, cluster): (&Changes, &Cluster),
+        ovn: &OvnSeen<Northbound>,
+        results: &[Finished<EgressReply>],
+        (now, date): (Time, Timestamp),
+    ) -> Affected {
+        let Self { index, unready, graces, .. } = self;
+        let mut affected = index.apply_changes((changes, cluster), (&ovn.changes, ovn.cache), date);
+        for finished in results {
+            if let Finished::Backend(EgressReply::PodTried(key, result)) = finished {
+                index.upgrades.finish_dry_run(key, result.clone());
+                affected.of(key).workload = true;
+            }
+        }
+        for key in graces.take_due(now) {
+            affected.of(&key);
+        }
+        for key in affected.0.keys() {
+            if let Some(end) = unready.update(key, index, cluster, now) {
+                graces.at(key, end);
+            }
+        }
+        affected
     }
 }
 
@@ -90,74 +116,132 @@ impl Reconciler for EgressReconciler {
         now: Time,
     ) -> (Vec<Write<EgressRequest>>, Option<Time>) {
         let Observed { cluster, changes, backend: mut seen_ovn, results, date } = seen;
-        let Self { mode, has_started, index, unready, graces, session, ovn, api } = self;
-        seen_ovn.changes.everything |= !std::mem::replace(has_started, true);
-        let (northbound, milliseconds) = (seen_ovn.cache, date.as_millisecond().unsigned_abs());
-        let mut affected = index.apply_changes((changes, cluster), (&seen_ovn.changes, northbound), milliseconds);
-        for key in graces.take_due(now) {
-            affected.of(&key);
-        }
-        for key in affected.0.keys() {
-            if let Some(end) = unready.update(key, index, cluster, now) {
-                graces.at(key, end);
-            }
-        }
+        seen_ovn.changes.everything |= !std::mem::replace(&mut self.has_started, true);
+        let mut affected = self.follow((changes, cluster), &seen_ovn, &results, (now, date));
+        let Self { mode, index, unready, graces, writers, .. } = self;
+        let held = std::mem::take(&mut index.held.changed);
+        let deletion =
+            index.deletions.next_due().map(|due| now + due.duration_since(date).try_into().unwrap_or_default());
+        let due = [graces.next_due(), deletion].into_iter().flatten();
 
-        let inputs = &Inputs { index, cluster, northbound, unready, now, date };
-        let stall_changed = ovn.follow(inputs);
-        for finished in results {
-            match finished {
-                Finished::Api(key, write, result) => api.finish_write(&key, &write, &result, inputs),
-                Finished::Backend(EgressReply::Warnings(key, warnings)) => api.finish_warnings(&key, warnings, now),
-                Finished::Backend(EgressReply::Ovn(reply)) => {
-                    if let Some(result) = session.finish(reply, now) {
-                        ovn.finish(&result, inputs);
-                    }
-                }
-            }
-        }
-        let (access_changed, mut request) = session.update(&seen_ovn, now);
+        let inputs = &Inputs { index, cluster, northbound: seen_ovn.cache, unready, now, date };
+        let stall_changed = writers.ovn.follow(inputs);
+        let mut writes: Vec<_> = results.into_iter().filter_map(|it| writers.finish(it, inputs)).collect();
+        let (access_changed, lock) = writers.session.update(&seen_ovn, now);
         if access_changed || stall_changed {
             for key in index.gateways.keys() {
                 affected.of(key);
             }
         }
         if *mode != Mode::Manage {
-            return (preview(&affected, session.access(), &mut api.counts, inputs), graces.next_due());
+            return (preview(&affected, writers.session.access(), &mut writers.api.counts, inputs), due.min());
         }
+        writers.held.changed.extend(held);
+        if changes.any::<MutatingWebhooks>() {
+            writers.webhooks.object_changed();
+        }
+        writes.extend(lock.map(|request| Write::Backend(EgressRequest::Ovn(request))));
+        writes.extend(writers.advance(affected, inputs));
+        (writes, due.chain(writers.next_due(now)).min())
+    }
 
+    fn take_counts(&mut self) -> Counts {
+        let Writers { ovn, api, .. } = &mut self.writers;
+        Counts { queued: ovn.len().max(api.len()), ..std::mem::take(&mut api.counts) }
+    }
+}
+
+impl From<HoldAction> for Write<EgressRequest> {
+    fn from(action: HoldAction) -> Self {
+        match action {
+            HoldAction::Write(write) => Self::Api(write.key.clone(), write),
+            HoldAction::Probe(revision) => Self::Backend(EgressRequest::ProbeWebhooks(revision)),
+        }
+    }
+}
+
+impl Writers {
+    /// Returns the write that follows from this one, if any does.
+    fn finish(&mut self, finished: Finished<EgressReply>, inputs: &Inputs) -> Option<Write<EgressRequest>> {
+        let now = inputs.now;
+        match finished {
+            Finished::Api(_, write, result) if write.kind == MutatingWebhooks::KIND => {
+                return self.webhooks.finish_write(&result, now).map(Into::into);
+            }
+            Finished::Api(_, write, result) if write.verb == Verb::Ungate => self.held.finish(&write, &result, now),
+            Finished::Api(key, write, result) => self.api.finish_write(&key, &write, &result, inputs),
+            Finished::Backend(EgressReply::Warnings(key, warnings)) => self.api.finish_warnings(&key, warnings, now),
+            Finished::Backend(EgressReply::WebhooksProbed(result)) => self.webhooks.finish_probe(result, now),
+            Finished::Backend(EgressReply::PodTried(key, result)) => self.dry_runs.finish(&key, result.is_ok(), now),
+            Finished::Backend(EgressReply::Ovn(reply)) => self.ovn.finish(&self.session.finish(reply, now)?, inputs),
+        }
+        None
+    }
+
+    fn advance(&mut self, affected: Affected, inputs: &Inputs) -> Vec<Write<EgressRequest>> {
+        let Self { session, ovn, api, held, webhooks, dry_runs } = self;
         let cause = |(key, Effect { rows, ports, workload }): (Key, Effect)| {
             if workload {
                 api.workload_changed(&key);
+                webhooks.update(&key, inputs);
             }
             (key, Cause { rows, ports, next_hops: false })
         };
         ovn.add(affected.0.into_iter().map(cause).collect(), inputs);
+        // Whoever deletes the webhooks, such as Helm, wants no pod held.
+        let is_holding = inputs
+            .index
+            .config
+            .hold_webhooks
+            .as_ref()
+            .is_some_and(|it| inputs.cluster.mutating_webhooks.named(it).is_some());
+        let mut writes = held.advance(is_holding, (ovn, session.access()), inputs);
         if session.is_idle() {
-            request =
-                ovn.next_transaction(std::mem::take(&mut api.wants_probe), inputs).map(|it| session.commit(it, now));
+            let for_pods = held.take_raise(&ovn.progress, inputs);
+            let transaction = ovn.next_transaction(std::mem::take(&mut api.wants_probe), for_pods, inputs);
+            writes.extend(transaction.map(|it| Write::Backend(EgressRequest::Ovn(session.commit(it, inputs.now)))));
         }
         for key in std::mem::take(&mut ovn.decided) {
+            // During an outage each new pod would otherwise have all the held ones looked at.
+            if ovn.result(&key, session.access()).is_committed() {
+                held.gateway_changed(&key);
+            }
             api.add(key);
         }
-        let has_dead_chassis = *session.access() == Access::Ready && ovn.progress.has_dead_chassis();
-        let actions = api.advance(|key| OvnFacts { rows: ovn.result(key, session.access()), has_dead_chassis }, inputs);
+        writes.extend(webhooks.advance(inputs).map(Into::into));
+        writes.extend(dry_runs.take_due(inputs).map(|(key, pod)| Write::Backend(EgressRequest::TryPod(key, pod))));
+        for key in webhooks.take_decided(inputs.now) {
+            api.add(key);
+        }
 
-        let writes = actions.into_iter().map(|action| match action {
+        let has_dead_chassis = *session.access() == Access::Ready && ovn.progress.has_dead_chassis();
+        let facts = |key: &Key| Facts {
+            rows: ovn.result(key, session.access()),
+            has_dead_chassis,
+            holding: webhooks.holding(key),
+        };
+        writes.extend(api.advance(facts, inputs).into_iter().map(|action| match action {
             ApiAction::Write(key, write) => Write::Api(key, write),
             ApiAction::ListWarnings(key, pods) => Write::Backend(EgressRequest::ListWarnings(key, pods)),
             ApiAction::Event(event) => Write::Event(event),
-        });
-        let writes =
-            request.map(|request| Write::Backend(EgressRequest::Ovn(request))).into_iter().chain(writes).collect();
-        let has_work = api.has_work() || session.is_idle() && (ovn.has_work(now) || api.wants_probe);
-        let wake =
-            [has_work.then_some(now), graces.next_due(), session.next_due(now), ovn.next_due(now), api.next_due()];
-        (writes, wake.into_iter().flatten().min())
+        }));
+        writes
     }
 
-    fn take_counts(&mut self) -> Counts {
-        Counts { queued: self.ovn.len().max(self.api.len()), ..std::mem::take(&mut self.api.counts) }
+    fn next_due(&self, now: Time) -> Option<Time> {
+        let Self { session, ovn, api, held, webhooks, dry_runs } = self;
+        let has_work = api.has_work() || session.is_idle() && (ovn.has_work(now) || api.wants_probe);
+        let times = [
+            has_work.then_some(now),
+            session.next_due(now),
+            ovn.next_due(now),
+            api.next_due(),
+            held.next_due(now),
+            held.raise_due(&ovn.progress).filter(|_| session.is_idle()),
+            webhooks.next_due(now),
+            dry_runs.next_due(),
+        ];
+        times.into_iter().flatten().min()
     }
 }
 
@@ -165,9 +249,9 @@ impl Reconciler for EgressReconciler {
 fn preview(affected: &Affected, access: &Access, counts: &mut Counts, inputs: &Inputs) -> Vec<Write<EgressRequest>> {
     let Inputs { index, cluster, northbound, .. } = *inputs;
     let changes = |key: &Key| {
-        let (plan, ovn) = (inputs.plan(key), OvnFacts { rows: OvnResult::Pending, has_dead_chassis: false });
+        let (plan, facts) = (inputs.plan(key), Facts::default());
         let due =
-            cluster.gateways.get(key).map(|gateway| WriteState::default().due(&plan, gateway, &ovn, true, inputs));
+            cluster.gateways.get(key).map(|gateway| WriteState::default().due(&plan, gateway, &facts, true, inputs));
         let mut changes: Vec<String> = due.iter().flat_map(|due| &due.writes).map(ToString::to_string).collect();
         if let Some(rows) = plan.rows(index, northbound).filter(|_| *access == Access::Ready) {
             let mut transaction = Transaction::default();

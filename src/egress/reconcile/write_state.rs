@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{address_requests::AddressRequests, inputs::Inputs};
+use super::{address_requests::AddressRequests, hold_configuration::Holding, inputs::Inputs};
 use crate::{
     api::{
         ApiWrite, Notice, Verb, View, WriteError, WriteResult,
@@ -27,10 +27,15 @@ const DELIVERY: Duration = Duration::from_secs(2);
 /// How often a replica on a NotReady node is looked at while the gateway has no other.
 const STRANDED_INTERVAL: Duration = Duration::from_millis(500);
 
-/// What OVN's side of the step knows of a gateway.
-pub struct OvnFacts {
+/// A replica of an older release answers the webhook without writing the selectors out, so it is asked again.
+const MIGRATION_INTERVAL: Duration = Duration::from_secs(30);
+
+/// What the other parts of the step know of a gateway.
+#[derive(Default)]
+pub struct Facts {
     pub rows: OvnResult,
     pub has_dead_chassis: bool,
+    pub holding: Holding,
 }
 
 /// What to do for a gateway now.
@@ -66,17 +71,18 @@ pub struct WriteState {
     /// When the agents can be taken to have their latest settings.
     delivered_at: Option<Time>,
     address_requests: AddressRequests,
+    migrate_at: Option<Time>,
 }
 
 impl WriteState {
     /// `may_retry` is false while the write that `failure` is about must wait. Reporting a failure wakes the gateway.
-    pub fn due(&mut self, plan: &Plan, gateway: &Gateway, ovn: &OvnFacts, may_retry: bool, inputs: &Inputs) -> Due {
+    pub fn due(&mut self, plan: &Plan, gateway: &Gateway, facts: &Facts, may_retry: bool, inputs: &Inputs) -> Due {
         let mut due = Due::default();
         let Some(resolved) = plan.gateway.as_deref() else { return due };
         let mut finalizers = gateway.metadata.finalizers.clone().unwrap_or_default();
         match (plan.lifecycle(), finalizers.iter().any(|finalizer| finalizer == FINALIZER)) {
-            (Lifecycle::Paused, _) | (Lifecycle::Deleting, false) => return due,
-            (Lifecycle::Deleting, true) if ovn.rows.is_committed() => {
+            (Lifecycle::Paused, _) | (Lifecycle::Terminating | Lifecycle::Deleting, false) => return due,
+            (Lifecycle::Deleting, true) if facts.rows.is_committed() => {
                 finalizers.retain(|finalizer| finalizer != FINALIZER);
                 self.notices = vec![Notice::normal("DeleteSuccess", "the gateway's rows have left OVN")];
                 due.writes.push(GatewayWrite::Finalizers(finalizers));
@@ -86,6 +92,13 @@ impl WriteState {
                 due.writes.push(GatewayWrite::Finalizers([finalizers, vec![FINALIZER.into()]].concat()));
             }
             (_, true) => {}
+        }
+        if resolved.hands_over() && plan.replicas.iter().any(|replica| !replica.pod.terminating) {
+            let stop = |it: &Deployment| GatewayWrite::ScaleToZero {
+                deployment: resolved.workload.clone(),
+                uid: it.metadata.uid.clone(),
+            };
+            due.writes.extend(resolved.deployment(inputs.cluster).map(stop));
         }
         let generations = *self.generations.get_or_insert_with(|| Generations::stored(gateway));
         if let Some(workload) =
@@ -100,16 +113,25 @@ impl WriteState {
         // Its version is unknown after that, so the status waits for the watch.
         let changes_gateway = matches!(due.writes.first(), Some(GatewayWrite::Finalizers(_)));
 
-        self.for_pods(plan, ovn, inputs, &mut due);
-        if !changes_gateway && !matches!(ovn.rows, OvnResult::Pending | OvnResult::Committed) {
-            self.for_status((plan, resolved, gateway), &ovn.rows, inputs, &mut due);
+        self.for_pods(plan, facts, inputs, &mut due);
+        let is_decided =
+            !matches!(facts.rows, OvnResult::Pending | OvnResult::Committed) && facts.holding != Holding::Pending;
+        if !changes_gateway && is_decided {
+            self.for_status((plan, resolved, gateway), facts, inputs, &mut due);
+        }
+        if plan.lifecycle() == Lifecycle::Active && gateway.spec.lacks_namespace_selector() {
+            if due.writes.is_empty() && self.migrate_at.is_none_or(|at| at <= inputs.now) {
+                due.writes.push(GatewayWrite::MigrateSelectors { uid: resolved.version.uid.clone() });
+                self.migrate_at = Some(inputs.now + MIGRATION_INTERVAL);
+            }
+            due.look_again_at(self.migrate_at.filter(|at| *at > inputs.now));
         }
         due
     }
 
-    fn for_pods(&mut self, plan: &Plan, ovn: &OvnFacts, inputs: &Inputs, due: &mut Due) {
+    fn for_pods(&mut self, plan: &Plan, facts: &Facts, inputs: &Inputs, due: &mut Due) {
         let Inputs { index, cluster, now, .. } = *inputs;
-        due.writes.extend(pod_writes(plan, index, &ovn.rows));
+        due.writes.extend(pod_writes(plan, index, &facts.rows));
         let is_material = |write: &GatewayWrite| matches!(write, GatewayWrite::Settings { material: true, .. });
         let is_kubelet_silent =
             plan.replicas.iter().any(|it| it.carries() && index.topology.unready_nodes.contains(&it.pod.node));
@@ -124,9 +146,9 @@ impl WriteState {
         } else {
             Vec::new()
         };
-        due.wants_probe = !stranded.is_empty() && !ovn.has_dead_chassis;
+        due.wants_probe = !stranded.is_empty() && !facts.has_dead_chassis;
         due.look_again_at(due.wants_probe.then(|| now + STRANDED_INTERVAL));
-        for replica in stranded.into_iter().filter(|_| ovn.has_dead_chassis) {
+        for replica in stranded.into_iter().filter(|_| facts.has_dead_chassis) {
             due.writes.push(GatewayWrite::Replace { pod: replica.key.name.clone(), uid: replica.pod.uid.clone() });
         }
 
@@ -149,12 +171,13 @@ impl WriteState {
     fn for_status(
         &mut self,
         (plan, resolved, gateway): (&Plan, &ResolvedGateway, &Gateway),
-        rows: &OvnResult,
+        facts: &Facts,
         inputs: &Inputs,
         due: &mut Due,
     ) {
         let builder = StatusBuilder {
             index: inputs.index,
+            cluster: inputs.cluster,
             deployment: resolved.deployment(inputs.cluster),
             generations: self.generations.unwrap_or_default(),
             is_workload_current: self.is_workload_current,
@@ -164,7 +187,8 @@ impl WriteState {
             gateway,
             resolved,
             plan,
-            rows,
+            rows: &facts.rows,
+            not_held: if let Holding::Failed(cause) = &facts.holding { Some(cause) } else { None },
         };
         let Some(mut write) = builder.write(&inputs.date.strftime("%FT%TZ").to_string()) else { return };
         if let GatewayWrite::Status { minor, notices, .. } = &mut write {

@@ -1,7 +1,11 @@
 //! What should exist for each gateway: OVN rows, the workload, the agents' settings and the status.
 
 mod access;
+mod conditions;
 mod exemptions;
+mod hold;
+mod hold_entries;
+pub mod hold_webhooks;
 mod plan;
 mod pod_template;
 mod policies;
@@ -13,6 +17,8 @@ mod status;
 mod workload;
 mod writes;
 
+pub use hold::Hold;
+pub use hold_entries::HoldEntry;
 pub use plan::{OvnResult, Plan, Routing};
 pub use policies::{LOCAL, OWN};
 pub use settings::pod_writes;

@@ -7,7 +7,7 @@ use crate::{
     api::{Cluster, Key, gateway::v2::WhenUnavailable},
     egress::{
         assign::{Evidence, Hop, InternalPort, Replica, assign},
-        index::ClusterIndex,
+        index::{ClusterIndex, LOWEST, top_priority},
         names::{IN_CIDRS, RowNames},
         problem::Problem,
         resolve::{Lifecycle, ResolvedGateway, ResolvedTraffic},
@@ -62,21 +62,20 @@ impl Plan {
     ) -> Self {
         let mut plan =
             Self { key: key.clone(), gateway: index.gateways.get(key).cloned(), replicas: Vec::new(), served: false };
-        if let Some(gateway) = plan.gateway.as_ref().filter(|it| it.version.lifecycle != Lifecycle::Deleting) {
-            let actions = &ovn.actions(key);
+        if let Some(gateway) = plan.gateway.as_ref().filter(|it| it.lifecycle != Lifecycle::Deleting) {
+            let actions = &ovn.actions(key, LOWEST);
             plan.replicas =
                 assign(gateway, index.replicas.pods_of(key), &Evidence { cluster, ovn, actions, unready_for });
             // The status is written after the rows, so a crash can leave only the drop to tell.
-            let drops_once_served = gateway.spec().is_some_and(|spec| spec.when_unavailable == WhenUnavailable::Drop);
             plan.served = plan.replicas.iter().any(Replica::carries)
                 || cluster.gateways.get(key).and_then(|gateway| gateway.status.as_ref()).is_some_and(|old| old.served)
-                || drops_once_served && actions.contains(&Action::Drop);
+                || actions.contains(&Action::Drop);
         }
         plan
     }
 
     pub fn lifecycle(&self) -> Lifecycle {
-        self.gateway.as_ref().map_or(Lifecycle::Deleting, |gateway| gateway.version.lifecycle)
+        self.gateway.as_ref().map_or(Lifecycle::Deleting, |gateway| gateway.lifecycle)
     }
 
     pub fn owner(&self) -> Owner {
@@ -93,6 +92,15 @@ impl Plan {
         Routing(self.served, placed.map(|it| (it.hops.clone(), it.ports.clone(), group(it))).collect())
     }
 
+    /// Whether it drops what no replica takes.
+    pub fn drops(&self, traffic: &ResolvedTraffic) -> bool {
+        match traffic.when_unavailable {
+            WhenUnavailable::DropFromCreation => true,
+            WhenUnavailable::Drop => self.served,
+            WhenUnavailable::Bypass => false,
+        }
+    }
+
     /// `None` leaves the present rows as they are.
     pub fn rows(&self, index: &ClusterIndex, ovn: &dyn OvnView) -> Option<Rows> {
         match self.lifecycle() {
@@ -103,7 +111,10 @@ impl Plan {
 
     /// The rows for `traffic`, whatever the gateway's lifecycle.
     pub fn render(&self, traffic: &ResolvedTraffic, index: &ClusterIndex, ovn: &dyn OvnView) -> Rows {
-        let key = &self.key;
+        let (key, band) = (&self.key, index.overlaps.band(&self.key));
+        // At the lowest priority a drop closes the node's path, and takes nothing from a gateway that works.
+        let outranks = self.served && !self.gateway.as_ref().is_some_and(|gateway| gateway.hands_over());
+        let drop_priority = top_priority(band).filter(|_| outranks).map_or(LOWEST, |top| top - 3);
         let builder = RowBuilder {
             names: RowNames::of(key),
             pods: index.selected.of(key),
@@ -112,12 +123,8 @@ impl Plan {
             subnets: self.subnets(traffic, index),
             vpc: index.topology.vpc(&traffic.router),
             topology: &index.topology,
-            band: index.overlaps.band(key),
-            drops: match traffic.when_unavailable {
-                WhenUnavailable::Drop => self.served,
-                WhenUnavailable::DropFromCreation => true,
-                WhenUnavailable::Bypass => false,
-            },
+            band,
+            drop_priority: self.drops(traffic).then_some(drop_priority),
             traffic,
             ovn,
         };

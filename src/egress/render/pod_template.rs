@@ -19,10 +19,10 @@ use k8s_openapi::{
 use crate::{
     api::{
         gateway::{AGENT_CONTAINER, SETTINGS, v2::AntiAffinity},
-        views::SERVING,
+        views::{AgentConfig, SERVING},
     },
     egress::{
-        resolve::{AgentConfig, ResolvedNetworks},
+        resolve::ResolvedNetworks,
         spec::{Addresses, Spec},
     },
 };
@@ -31,7 +31,6 @@ pub struct PodTemplate<'a> {
     pub spec: &'a Spec,
     pub networks: &'a ResolvedNetworks,
     pub agent: &'a AgentConfig,
-    pub image: &'a str,
     /// Selects the gateway's pods.
     pub selector: &'a LabelSelector,
 }
@@ -135,7 +134,7 @@ impl PodTemplate<'_> {
         };
         Container {
             name: name.into(),
-            image: Some(self.image.into()),
+            image: Some(self.agent.image.clone()),
             command: Some(words(command)),
             resources: Some(self.spec.workload.resources.clone().unwrap_or_else(modest)),
             security_context: Some(SecurityContext { read_only_root_filesystem: Some(true), ..security }),

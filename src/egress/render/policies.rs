@@ -4,7 +4,7 @@
 //! top of the band   local    sources on a replica's node   ──> that node's replicas
 //! top - 1           own      one replica's share of sources ──> that replica
 //! top - 2           spread   all sources                    ──> ECMP over all replicas
-//! top - 3           drop     all sources
+//! top - 3           drop     all sources; below every band until the gateway has served
 //! ```
 //!
 //! OVN skips a reroute whose BFD sessions are down, so traffic falls down the list with no help from the controller.
@@ -67,7 +67,7 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     fn capture(&mut self) {
-        let Self { builder: RowBuilder { names, traffic, replicas, band, drops, .. }, family, ip, .. } = *self;
+        let Self { builder: RowBuilder { names, traffic, replicas, band, drop_priority, .. }, family, ip, .. } = *self;
         let destinations = traffic.destinations.of_family(family).iter().copied().collect();
         self.rows.address_sets.insert(names.destinations(family), destinations);
         if let ranges @ [_, ..] = traffic.ranges.of_family(family) {
@@ -75,8 +75,7 @@ impl Writer<'_> {
         }
         let sources = Term::Source(family, self.builder.source_sets(family));
 
-        let top = top_priority(*band);
-        if let Some(top) = top {
+        if let Some(top) = top_priority(*band) {
             if traffic.traffic_policy == TrafficPolicy::Local {
                 self.local(top, &sources);
             }
@@ -87,8 +86,8 @@ impl Writer<'_> {
             self.reroute(format!("{SPREAD}.{ip}"), top - 2, vec![sources.clone()], &hops);
         }
         // A gateway past the last band forwards nothing, and still lets nothing leave by a node.
-        if *drops {
-            self.policy(format!("{DROP}.{ip}"), top.map_or(LOWEST, |top| top - 3), vec![sources], Action::Drop);
+        if let Some(priority) = *drop_priority {
+            self.policy(format!("{DROP}.{ip}"), priority, vec![sources], Action::Drop);
         }
     }
 

@@ -26,7 +26,8 @@ pub struct RowBuilder<'a> {
     pub topology: &'a Topology,
     pub ovn: &'a dyn OvnView,
     pub band: usize,
-    pub drops: bool,
+    /// `None` if what no replica takes is left alone.
+    pub drop_priority: Option<u16>,
 }
 
 impl RowBuilder<'_> {

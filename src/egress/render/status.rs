@@ -1,17 +1,20 @@
-//! A gateway's status, and the events that its changes deserve.
+//! A gateway's status.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
 };
 
-use super::{GatewayWrite, Generations, OvnResult, Plan};
+use super::{
+    GatewayWrite, Generations, OvnResult, Plan,
+    conditions::{AGENT_CURRENT, READY, SHADOWED, SOURCES_RESOLVED, condition, notices},
+};
 use crate::{
     api::{
-        Notice, View,
+        Cluster, Key, View,
         gateway::{
             FINALIZER, LABEL,
-            status::{BfdState, Condition, LastApplied, Member, Phase, Status, Workload},
+            status::{BfdState, LastApplied, Member, Phase, Status, Workload},
             v2::Gateway,
         },
         net::Family,
@@ -26,12 +29,9 @@ use crate::{
     },
 };
 
-const SUCCESS: &str = "ReconcileSuccess";
-const READY: &str = "Ready";
-const SOURCES_RESOLVED: &str = "SourcesResolved";
-
 pub struct StatusBuilder<'a> {
     pub index: &'a ClusterIndex,
+    pub cluster: &'a Cluster,
     pub gateway: &'a Gateway,
     pub resolved: &'a ResolvedGateway,
     pub plan: &'a Plan,
@@ -44,6 +44,8 @@ pub struct StatusBuilder<'a> {
     pub are_agents_current: bool,
     /// Why the finalizer or the workload could not be written.
     pub failure: Option<&'a Problem>,
+    /// Why its new pods are not held.
+    pub not_held: Option<&'a str>,
     /// The latest warning event of pods that are slow to start, by their UID.
     pub warnings: &'a BTreeMap<String, String>,
 }
@@ -57,17 +59,7 @@ impl StatusBuilder<'_> {
         if status == *old {
             return None;
         }
-        let is_news = |new: &&Condition| {
-            let old = old.conditions.iter().find(|old| old.kind == new.kind);
-            let told = new.kind == READY || (new.kind == SOURCES_RESOLVED && new.status == "False");
-            told && old.is_none_or(|old| old.reason != new.reason)
-        };
-        let notice = |condition: &Condition| Notice {
-            warning: ![SUCCESS, "Processing", "ScaledToZero"].contains(&condition.reason.as_str()),
-            reason: condition.reason.clone(),
-            message: condition.message.clone(),
-        };
-        let notices = status.conditions.iter().filter(is_news).map(notice).collect();
+        let notices = notices(&status, old);
         let minor = Status { selected_pods: old.selected_pods, ..status.clone() } == *old;
         Some(GatewayWrite::Status { status: Box::new(status), notices, minor })
     }
@@ -114,9 +106,11 @@ impl StatusBuilder<'_> {
             ("Validated", self.validated()),
             ("Init", self.init()),
             (SOURCES_RESOLVED, self.sources()),
+            (SHADOWED, self.unshadowed(|_| true).map(|()| "no other gateway takes any of its traffic".into())),
             (READY, ready),
         ];
-        status.conditions = outcomes.map(|(kind, outcome)| condition(kind, outcome, generation, old, now)).into();
+        let outcomes = outcomes.into_iter().chain(self.agent_refusal().map(|problem| (AGENT_CURRENT, Err(problem))));
+        status.conditions = outcomes.map(|(kind, outcome)| condition(kind, outcome, generation, old, now)).collect();
         status
     }
 
@@ -162,13 +156,60 @@ impl StatusBuilder<'_> {
         }
     }
 
+    /// Fails if a gateway that `counts` wins an overlap, and has served.
+    fn unshadowed(&self, counts: impl Fn(&ResolvedGateway) -> bool) -> Result<(), Problem> {
+        let Self { index, resolved, .. } = self;
+        // One that it is to replace does not count.
+        let holder = resolved.sharing.holder.as_ref().map(|(key, _)| key);
+        let above =
+            index.overlaps.above(&resolved.key).filter(|key| index.served.contains(*key) && Some(*key) != holder);
+        let mut winners = above.filter_map(|key| index.gateways.get(key)).filter(|it| counts(it)).peekable();
+        let Some(first) = winners.peek() else { return Ok(()) };
+        let why = if first.rank < resolved.rank { first.rank.advantage(&resolved.rank) } else { "it is paused" };
+        Err(Reason::Shadowed.because(format!(
+            "traffic of its sources leaves by {}, because {why}; leave them out there with sources[].except, or give the \
+             gateway that should win the higher precedence",
+            first_of(winners.map(|it| &it.key), 3, ", ")
+        )))
+    }
+
+    fn agent_refusal(&self) -> Option<Problem> {
+        let cause = self.index.upgrades.refusal(&self.plan.key)?;
+        Some(Reason::AgentChangeRefused.because(format!(
+            "a pod with the chart's new agent values would be refused, so their rollout stops here: {cause}"
+        )))
+    }
+
+    /// Why some source could leave by another way, however well the replicas do.
+    fn containment(&self) -> Result<(), Problem> {
+        if let Some(cause) = self.not_held {
+            return Err(Reason::PodsNotHeld.because(format!("new pods could start before they are routed: {cause}")));
+        }
+        let routed = self.index.own_routes.pods_of(&self.plan.key);
+        let named = |key: &Key| {
+            Some(format!(
+                "{key} ({})",
+                self.cluster.pods.get(key)?.own_route().unwrap_or("north_gateway, since removed")
+            ))
+        };
+        match first_of(routed.filter_map(named), 3, ", ") {
+            // Its owner chose no such order, and has no way to change it.
+            none if none.is_empty() => self.unshadowed(|winner| self.resolved.rank.yields_by_reach(&winner.rank)),
+            pods => Err(Reason::SourceHasOwnRoute.because(format!(
+                "kube-ovn routes these sources past the gateway: {pods}; recreate them without the annotation, or leave \
+                 them out with sources[].except"
+            ))),
+        }
+    }
+
     fn init(&self) -> Result<String, Problem> {
         self.resolved.traffic.as_ref().and(self.resolved.networks.as_ref()).map_err(Clone::clone)?;
+        self.resolved.address_in_use().map_or(Ok(()), Err)?;
         match (self.failure, self.deployment) {
             (Some(failure), _) => Err(failure.clone()),
             (None, None) => Err(Reason::Processing.because("creating the Deployment")),
             (None, Some(deployment)) if self.index.upgrades.is_waiting(&self.plan.key) => Ok(format!(
-                "Deployment {} exists, and takes the new agent image once the gateways before it have recovered with it",
+                "Deployment {} exists, and takes the new agent values once the gateways before it have recovered with them",
                 deployment.metadata.name
             )),
             (None, Some(deployment)) => Ok(format!("Deployment {} exists", deployment.metadata.name)),
@@ -200,7 +241,7 @@ impl StatusBuilder<'_> {
             }
         };
         Err(match self.plan.lifecycle() {
-            Lifecycle::Deleting => {
+            Lifecycle::Terminating | Lifecycle::Deleting => {
                 Reason::DeleteFailed.because(format!("{cause}; {FINALIZER} holds until the rows are gone"))
             }
             _ => Reason::ReconcileOVNRoutesFailed.because(cause),
@@ -211,6 +252,10 @@ impl StatusBuilder<'_> {
     fn ready(&self) -> Result<String, Problem> {
         if self.plan.lifecycle() == Lifecycle::Deleting {
             self.rows()?;
+        }
+        if self.plan.lifecycle() == Lifecycle::Terminating {
+            self.rows()?;
+            return Err(Reason::Processing.because("being deleted; it stays until its terminating pods are gone"));
         }
         self.validated()?;
         self.init()?;
@@ -247,8 +292,13 @@ impl StatusBuilder<'_> {
                 Reason::Processing.because(format!("{count}; waiting for the agents to get their new settings"))
             );
         }
+        self.containment()?;
         if wanted == 0 {
-            return Err(Reason::ScaledToZero.because("replicas is 0, so the sources follow whenUnavailable"));
+            let drops = self.plan.active_traffic().is_some_and(|traffic| self.plan.drops(traffic));
+            let dropped = drops.then(|| "replicas is 0, so none of its sources leaves by a node".into());
+            return dropped.ok_or_else(|| {
+                Reason::ScaledToZero.because("replicas is 0, and whenUnavailable lets its sources pass")
+            });
         }
         Ok(match self.family_without_bfd() {
             Some(family) => format!(
@@ -278,23 +328,5 @@ impl StatusBuilder<'_> {
             }
             (problem, _) => problem.clone().or_else(|| replica.doubt.clone()),
         }
-    }
-}
-
-fn condition(kind: &str, outcome: Result<String, Problem>, generation: i64, old: &Status, now: &str) -> Condition {
-    let (status, reason, message) = match outcome {
-        Ok(message) => ("True", SUCCESS.into(), message),
-        Err(Problem { reason, message }) => ("False", format!("{reason:?}"), message),
-    };
-    let old = old.conditions.iter().find(|old| old.kind == kind).filter(|old| old.status == status);
-    let same = old.filter(|old| old.reason == reason && old.message == message);
-    Condition {
-        kind: kind.into(),
-        status: status.into(),
-        reason,
-        message,
-        observed_generation: generation,
-        last_update_time: same.map_or(now, |old| &old.last_update_time).into(),
-        last_transition_time: old.map_or(now, |old| &old.last_transition_time).into(),
     }
 }

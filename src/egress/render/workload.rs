@@ -19,14 +19,14 @@ use super::{GatewayWrite, pod_template::PodTemplate};
 use crate::{
     api::{
         Cluster, Kind, Meta, View,
-        gateway::{AGENT_IMAGE, LABEL, v2::Gateway},
+        gateway::{AGENT_CONFIG, AGENT_IMAGE, LABEL, v2::Gateway},
         hash,
-        views::{Budget, Deployment},
+        views::{AgentConfig, Budget, Deployment},
     },
     egress::{
-        index::{ClusterIndex, Image},
+        index::{AgentChoice, ClusterIndex},
         names,
-        resolve::{AgentConfig, ResolvedGateway, ResolvedNetworks},
+        resolve::{ResolvedGateway, ResolvedNetworks},
         spec::Spec,
     },
 };
@@ -53,8 +53,7 @@ pub struct WorkloadBuilder<'a> {
     gateway: &'a ResolvedGateway,
     spec: &'a Spec,
     networks: &'a ResolvedNetworks,
-    agent: &'a AgentConfig,
-    image: Image,
+    agent: AgentChoice,
     selector: LabelSelector,
 }
 
@@ -63,20 +62,23 @@ impl<'a> WorkloadBuilder<'a> {
     pub fn new(gateway: &'a ResolvedGateway, index: &'a ClusterIndex, cluster: &Cluster) -> Option<Self> {
         let (spec, networks) = gateway.active_spec()?;
         let match_labels = Some([(LABEL.into(), names::label(&gateway.key.name))].into());
-        let (image, agent) = (index.upgrades.image(gateway, gateway.deployment(cluster)), &index.config.agent);
-        Some(Self {
-            gateway,
-            spec,
-            networks,
-            agent,
-            image,
-            selector: LabelSelector { match_labels, match_expressions: None },
-        })
+        let agent = index.upgrades.choice(&gateway.key, spec, gateway.deployment(cluster));
+        Some(Self { gateway, spec, networks, agent, selector: LabelSelector { match_labels, match_expressions: None } })
     }
 
     /// The Deployment and the budget.
     pub fn objects(&self) -> [Value; 2] {
         [json!(self.deployment()), json!(self.budget())]
+    }
+
+    /// A pod as the Deployment would make it with `agent`, for a dry run.
+    pub fn pod(&self, agent: &AgentConfig) -> Value {
+        let Self { spec, networks, selector, .. } = self;
+        let template = PodTemplate { spec, networks, agent, selector }.build();
+        // A refusal quotes the name, and a generated one would change the status at every try.
+        let name = Some(format!("{}-dry-run", self.gateway.workload));
+        let metadata = ObjectMeta { name, ..template.metadata.unwrap_or_default() };
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template.spec})
     }
 
     /// An apply for each of the two that is not as wanted.
@@ -93,7 +95,7 @@ impl<'a> WorkloadBuilder<'a> {
     }
 
     fn deployment(&self) -> apps::Deployment {
-        let Self { spec, networks, agent, image, selector, .. } = self;
+        let Self { spec, networks, agent, selector, .. } = self;
         // A surge would need a spare address and a spare node.
         let one_by_one = RollingUpdateDeployment {
             max_surge: Some(IntOrString::Int(0)),
@@ -107,12 +109,15 @@ impl<'a> WorkloadBuilder<'a> {
                 type_: Some("RollingUpdate".into()),
                 rolling_update: Some(one_by_one),
             }),
-            template: PodTemplate { spec, networks, agent, image: &image.name, selector }.build(),
+            template: PodTemplate { spec, networks, agent: &agent.config, selector }.build(),
             ..DeploymentSpec::default()
         };
         let mut metadata = self.metadata(&spec);
-        metadata.labels.get_or_insert_default().extend(image.labels());
-        metadata.annotations = Some([(AGENT_IMAGE.into(), image.name.clone())].into());
+        metadata.labels.get_or_insert_default().extend([agent.label()]);
+        metadata.annotations = Some(BTreeMap::from([
+            (AGENT_IMAGE.into(), agent.config.image.clone()),
+            (AGENT_CONFIG.into(), json!(agent.config).to_string()),
+        ]));
         apps::Deployment { metadata, spec: Some(spec), status: None }
     }
 

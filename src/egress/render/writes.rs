@@ -6,9 +6,9 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::api::{
-    ApiWrite, Key, Kind, Notice, Verb,
-    gateway::{SETTINGS, status::Status, v2::Gateway},
-    views::{Pod, SERVING},
+    ApiWrite, Key, Kind, Notice, Verb, View,
+    gateway::{SELECTORS_MIGRATED, SETTINGS, status::Status, v2::Gateway},
+    views::{Deployment, Pod, SERVING},
 };
 
 /// Any change to a pod makes kube-ovn look at it again. Nothing reads this one.
@@ -23,6 +23,16 @@ pub enum GatewayWrite {
         kind: Kind,
         object: Value,
         known: bool,
+    },
+    /// Stop the replicas of a deleted gateway, whose addresses another one waits for.
+    ScaleToZero {
+        deployment: String,
+        uid: String,
+    },
+    /// Touch the gateway, so that defaulting writes out its namespace selectors. A patch of the spec would take the
+    /// field from whoever applies it.
+    MigrateSelectors {
+        uid: String,
     },
     /// `material` if they change how the agent treats packets.
     Settings {
@@ -66,6 +76,13 @@ impl GatewayWrite {
             Self::Apply { kind, object, known } => {
                 ApiWrite::apply(kind, beside(object["metadata"]["name"].as_str().unwrap_or_default()), object, known)
             }
+            Self::ScaleToZero { deployment, uid } => {
+                let body = json!({"metadata": {"uid": uid}, "spec": {"replicas": 0}});
+                ApiWrite { kind: Deployment::KIND, key: beside(&deployment), verb: Verb::Patch, body }
+            }
+            Self::MigrateSelectors { uid } => {
+                ApiWrite::annotate::<Gateway>(gateway, &uid, SELECTORS_MIGRATED, &date.to_string())
+            }
             Self::Settings { pod, uid, settings, .. } => {
                 ApiWrite::annotate::<Pod>(&beside(&pod), &uid, SETTINGS, &settings)
             }
@@ -91,6 +108,8 @@ impl fmt::Display for GatewayWrite {
                 let name = object["metadata"]["name"].as_str().unwrap_or_default();
                 write!(f, "{} {} {name}", if *known { "update" } else { "create" }, kind.name)
             }
+            Self::ScaleToZero { deployment, .. } => write!(f, "scale Deployment {deployment} to zero"),
+            Self::MigrateSelectors { .. } => f.write_str("write out namespaceSelector: {} where it is implied"),
             Self::Settings { pod, .. } => write!(f, "update the settings of pod {pod}"),
             Self::Gate { pod, serving, .. } => write!(f, "set the readiness gate of pod {pod} to {serving}"),
             Self::RequestAddress { pod, .. } => write!(f, "ask kube-ovn again for the addresses of pod {pod}"),

@@ -1,10 +1,11 @@
 //! The installation's settings for all gateways.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
-use crate::{api::net::NetSet, egress::admit};
+use crate::{
+    api::{net::NetSet, views::AgentConfig},
+    egress::admit,
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -15,14 +16,8 @@ pub struct Config {
     /// Addresses of nodes, the API server and the default VPC that gateways of custom VPCs may carry traffic to.
     pub open_to_custom_vpcs: NetSet,
     pub agent: AgentConfig,
-}
-
-/// What all gateway pods have in common.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct AgentConfig {
-    pub image: String,
-    pub pull_secrets: Vec<String>,
-    pub priority_class: Option<String>,
-    pub labels: BTreeMap<String, String>,
+    /// The name of the `MutatingWebhookConfiguration` that holds new pods, unless holding is off.
+    pub hold_webhooks: Option<String>,
+    /// Whether kube-ovn serves only attachments, so that a pod without one gets no port.
+    pub non_primary_cni: bool,
 }

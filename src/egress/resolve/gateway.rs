@@ -1,87 +1,36 @@
 //! One gateway, validated by the admission rules and looked up.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::{Config, ResolvedNetworks, ResolvedTraffic, Topology, accepted::Accepted};
+use super::{
+    Config, Deletion, Lifecycle, Reference, ResolvedNetworks, ResolvedTraffic, Topology, Version, accepted::Accepted,
+    references::references, traffic::with_blocks,
+};
 use crate::{
     api::{
-        Cluster, Key, Kind, View,
-        gateway::v2::{Gateway, is_paused},
-        views::{Attachment, Deployment, Pool, Provider, Subnet, Vpc},
+        Cluster, Key,
+        gateway::v2::{Gateway, WhenUnavailable},
+        views::Deployment,
     },
     egress::{
-        admit, names,
+        admit::{self, AddressSharing},
+        names,
         problem::{Problem, Reason, first_of},
-        spec::{Addresses, Rank, Spec},
+        spec::{PodSource, Rank, Spec},
     },
-    ovn::OvnView,
+    ovn::{Action, OvnView},
 };
 
 /// How many findings a status quotes.
 const QUOTED: usize = 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lifecycle {
-    Active,
-    /// Also one that was never decoded. Nothing is written, and other gateways keep out of its band.
-    Paused,
-    /// Being deleted, or gone: its rows go.
-    Deleting,
-}
-
-/// The parts of a gateway whose change has it resolved again. A status is not among them.
-#[derive(Clone, Debug)]
-pub struct Version {
-    pub uid: String,
-    stored: Option<Arc<Gateway>>,
-    pub lifecycle: Lifecycle,
-}
-
-impl PartialEq for Version {
-    /// The generation would not do: an edit of the conversion annotation through v1 changes the spec and leaves that.
-    fn eq(&self, other: &Self) -> bool {
-        let [ours, theirs] = [self, other].map(|version| {
-            let stored = version.stored.as_ref().map(|gateway| (&gateway.spec, &gateway.metadata.annotations));
-            (&version.uid, version.lifecycle, stored)
-        });
-        ours == theirs
-    }
-}
-
-impl Version {
-    pub fn of(key: &Key, cluster: &Cluster) -> Option<Self> {
-        let Some(gateway) = cluster.gateways.get(key) else {
-            let unread = Self { uid: String::new(), stored: None, lifecycle: Lifecycle::Paused };
-            return cluster.gateways.undecodable.contains_key(key).then_some(unread);
-        };
-        let ObjectMeta { uid, deletion_timestamp, .. } = &gateway.metadata;
-        let lifecycle = match deletion_timestamp {
-            _ if is_paused(&gateway.metadata) => Lifecycle::Paused,
-            Some(_) => Lifecycle::Deleting,
-            None => Lifecycle::Active,
-        };
-        Some(Self { uid: uid.clone().unwrap_or_default(), stored: Some(gateway.clone()), lifecycle })
-    }
-}
-
-/// Something outside a gateway whose change has it resolved again.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reference {
-    Object(Kind, Key),
-    /// The router of its VPC. With `None`, whichever router changes.
-    Router(Option<String>),
-    /// A static address, which other gateways may list too.
-    Address(IpAddr),
-    /// An external subnet into which it sends untranslated sources, as other gateways may.
-    Untranslated(String),
-}
-
 #[derive(Debug)]
 pub struct ResolvedGateway {
     pub key: Key,
     pub version: Version,
+    pub lifecycle: Lifecycle,
     /// The name of the Deployment and the budget.
     pub workload: String,
     /// Why the present spec is not followed.
@@ -89,15 +38,18 @@ pub struct ResolvedGateway {
     pub accepted: Option<Accepted>,
     pub traffic: Result<ResolvedTraffic, Problem>,
     pub networks: Result<ResolvedNetworks, Problem>,
+    pub sharing: AddressSharing,
+    /// The sources whose new pods are held. They include those that its rows cannot follow yet.
+    pub held: Vec<PodSource>,
     pub rank: Rank,
     pub references: BTreeSet<Reference>,
 }
 
 impl ResolvedGateway {
-    /// `previous` may hold an accepted spec that the status does not have yet.
+    /// `previous` may hold an accepted spec that the status does not have yet. `deletion` counts only if it is deleted.
     pub fn new(
         key: &Key,
-        version: Version,
+        (version, deletion): (Version, Deletion),
         previous: Option<&Self>,
         cluster: &Cluster,
         ovn: &dyn OvnView,
@@ -111,34 +63,66 @@ impl ResolvedGateway {
             })
         });
         let (valid, findings) = admit::stored(&gateway, cluster, &config.admit);
-        let refusal = Reason::InvalidSpec.because(first_of(findings.errors(), QUOTED, "; "));
-        let invalid = valid.is_none().then(|| refusal.clone());
+        let invalid = valid.is_none().then(|| Reason::InvalidSpec.because(first_of(findings.errors(), QUOTED, "; ")));
 
         let present = valid.map(|spec| Accepted::present(spec, &gateway, cluster, &config.admit));
         let stored = || Accepted::stored(&gateway, cluster, &config.admit);
         let remembered = || previous.filter(|it| it.version.uid == version.uid).and_then(|it| it.accepted.clone());
-        let accepted = match version.lifecycle {
+        let is_paused = version.lifecycle == Lifecycle::Paused;
+        let accepted = if is_paused {
             // Its status is not written any more, so the next leader would not know a spec that is only remembered.
-            Lifecycle::Paused => stored().or(present.filter(|_| gateway.status.is_some())),
-            Lifecycle::Active | Lifecycle::Deleting => present.or_else(remembered).or_else(stored),
+            stored().or(present.filter(|_| gateway.status.is_some()))
+        } else {
+            present.or_else(remembered).or_else(stored)
         };
         let spec = accepted.as_ref().map(|accepted| &*accepted.spec).ok_or_else(|| {
             invalid.clone().unwrap_or_else(|| Reason::Processing.because("it was paused before it was first applied"))
         });
+        let asked = (is_paused || spec.is_err()).then(|| admit::sources_only(&gateway, &config.admit));
+        // One that has never been valid still closes the node's path, unless that would replace rows which forward.
+        let closes = |asked: &&Spec| {
+            !is_paused
+                && asked.when_unavailable == WhenUnavailable::DropFromCreation
+                && !gateway.status.as_ref().is_some_and(|status| status.served)
+                && ovn.actions(key, 0).iter().all(|action| *action == Action::Drop)
+        };
+        let followed = spec.clone().or_else(|problem| asked.as_ref().filter(closes).ok_or(problem));
         let captured = || ovn.rows(key).and_then(|rows| rows.footprint()).unwrap_or_default().ranges;
-        let traffic = spec.clone().and_then(|it| ResolvedTraffic::new(it, cluster, (config, topology), ovn, &captured));
+        let mut traffic = followed.and_then(|it| ResolvedTraffic::new(it, cluster, (config, topology), ovn, &captured));
+
+        let lifecycle = match (version.lifecycle, deletion, &mut traffic) {
+            (Lifecycle::Terminating, Deletion::Finished, _) | (Lifecycle::Terminating, _, Err(_)) => {
+                Lifecycle::Deleting
+            }
+            (Lifecycle::Terminating, _, Ok(it)) if it.when_unavailable == WhenUnavailable::Bypass => {
+                Lifecycle::Deleting
+            }
+            (Lifecycle::Terminating, Deletion::PodsDeletedBy(time), Ok(traffic)) => {
+                traffic.keep_pods_deleted_by(time);
+                Lifecycle::Terminating
+            }
+            (other, ..) => other,
+        };
+        let holds = lifecycle != Lifecycle::Deleting && traffic.as_ref().ok().is_none_or(|it| it.deleted_by.is_none());
+        // `Drop` promises nothing before the gateway has served.
+        let asked = asked.iter().filter(|it| spec.is_ok() || it.when_unavailable == WhenUnavailable::DropFromCreation);
+        let holding =
+            spec.clone().into_iter().chain(asked).filter(|it| holds && it.when_unavailable != WhenUnavailable::Bypass);
         let mut references = references(&gateway, spec.clone().ok(), cluster, &config.admit);
         references.insert(Reference::Router(traffic.as_ref().ok().map(|traffic| traffic.router.clone())));
         Self {
             key: key.clone(),
             workload: names::workload(&gateway.spec.workload.prefix, &key.name),
             networks: spec.clone().and_then(|spec| ResolvedNetworks::new(spec, cluster)),
+            sharing: AddressSharing::of(&gateway, cluster, &config.admit),
+            held: holding.flat_map(|spec| &spec.pods).map(|source| with_blocks(source, cluster)).collect(),
             // A spec that was never accepted must not outrank any that was.
             rank: spec
                 .map_or_else(|_| Rank::of(&gateway.metadata, i32::MIN, true), |it| Rank::new(&gateway.metadata, it)),
             traffic,
             references,
             version,
+            lifecycle,
             invalid,
             accepted,
         }
@@ -151,18 +135,31 @@ impl ResolvedGateway {
 
     /// The spec, if the Deployment follows it.
     pub fn active_spec(&self) -> Option<(&Spec, &ResolvedNetworks)> {
-        let follows = self.version.lifecycle == Lifecycle::Active && self.invalid.is_none();
+        let follows = self.lifecycle == Lifecycle::Active && self.invalid.is_none() && self.sharing.holder.is_none();
         self.spec().zip(self.networks.as_ref().ok()).filter(|_| follows)
     }
 
     /// The traffic, if the rows follow it.
     pub fn active_traffic(&self) -> Option<&ResolvedTraffic> {
-        self.traffic.as_ref().ok().filter(|_| self.version.lifecycle == Lifecycle::Active)
+        self.traffic.as_ref().ok().filter(|_| matches!(self.lifecycle, Lifecycle::Active | Lifecycle::Terminating))
     }
 
     /// Whether its rows stay as they are, for want of a spec to follow or because it is paused.
     pub fn keeps_rows(&self) -> bool {
-        self.version.lifecycle != Lifecycle::Deleting && self.active_traffic().is_none()
+        self.lifecycle != Lifecycle::Deleting && self.active_traffic().is_none()
+    }
+
+    /// Whether it is deleted, and another gateway waits for its address.
+    pub fn hands_over(&self) -> bool {
+        self.lifecycle == Lifecycle::Terminating && self.sharing.has_successor
+    }
+
+    /// Why its pods cannot have their addresses yet.
+    pub fn address_in_use(&self) -> Option<Problem> {
+        let (holder, address) = self.sharing.holder.as_ref()?;
+        Some(Reason::AddressInUse.because(format!(
+            "{address} belongs to gateway {holder}, which is older; this one takes it once that one is deleted"
+        )))
     }
 
     /// The key of the Deployment and the budget.
@@ -175,41 +172,4 @@ impl ResolvedGateway {
         let deployment = cluster.deployments.get(&self.workload_key())?;
         (deployment.metadata.controller() == Some(&self.version.uid)).then_some(deployment)
     }
-}
-
-/// Those of the present spec, which decide whether it is valid, and those of the `accepted` one.
-fn references(
-    gateway: &Gateway,
-    accepted: Option<&Spec>,
-    cluster: &Cluster,
-    config: &admit::Config,
-) -> BTreeSet<Reference> {
-    let (present, named) = (&gateway.spec, |kind, name: &str| Reference::Object(kind, Key::global(name)));
-    let mut all = BTreeSet::new();
-    let mut sides = vec![admit::internal_subnet(present, cluster, config), &present.external.subnet];
-    all.insert(named(Vpc::KIND, present.vpc.as_deref().filter(|it| !it.is_empty()).unwrap_or(&config.cluster_router)));
-    all.extend(present.sources.iter().flat_map(|source| &source.subnets).map(|name| named(Subnet::KIND, name)));
-    for side in [&present.internal, &present.external] {
-        all.extend(admit::listed(side).map(|(_, address)| Reference::Address(address)));
-        all.extend((!side.ip_pool.is_empty()).then(|| named(Pool::KIND, &side.ip_pool)));
-    }
-    if present.sources.iter().any(|source| source.snat == Some(false)) {
-        all.insert(Reference::Untranslated(present.external.subnet.clone()));
-    }
-    if let Some(spec) = accepted {
-        all.insert(named(Vpc::KIND, &spec.vpc));
-        all.extend(spec.ranges.subnets.iter().map(|name| named(Subnet::KIND, name)));
-        for side in [&spec.internal, &spec.external] {
-            sides.push(&side.subnet);
-            if let Addresses::Pool(pool) = &side.addresses {
-                all.insert(named(Pool::KIND, pool));
-            }
-        }
-    }
-    for name in sides {
-        let provider = cluster.subnets.named(name).and_then(|subnet| Provider::parse(&subnet.provider));
-        all.extend(provider.map(|provider| Reference::Object(Attachment::KIND, provider.attachment)));
-        all.insert(named(Subnet::KIND, name));
-    }
-    all
 }

@@ -21,7 +21,7 @@ pub const ADMISSION_INPUTS: &[KindLoader] = &[
 /// Planning reads these too. Admission uses the pods for its warnings, where they are at hand.
 pub const PLANNING_INPUTS: &[KindLoader] = &[
     KindLoader::of::<views::Pod>(),
-    KindLoader::of::<views::ServiceCidr>().optional(),
+    KindLoader::of::<views::ServiceCidr>(),
     KindLoader::of::<views::Service>(),
     KindLoader::of::<views::EndpointSlice>().only(Filter::Named(views::EndpointSlice::API_SERVER)),
     KindLoader::of::<views::Deployment>().only(Filter::Labelled(LABEL)),

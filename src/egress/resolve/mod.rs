@@ -5,12 +5,16 @@ mod config;
 mod gateway;
 mod inputs;
 mod networks;
+mod references;
 mod topology;
 mod traffic;
+mod version;
 
-pub use config::{AgentConfig, Config};
-pub use gateway::{Lifecycle, Reference, ResolvedGateway, Version};
+pub use config::Config;
+pub use gateway::ResolvedGateway;
 pub use inputs::{ADMISSION_INPUTS, PLANNING_INPUTS};
 pub use networks::ResolvedNetworks;
+pub use references::Reference;
 pub use topology::{Topology, VpcNetwork};
 pub use traffic::{ResolvedTraffic, Sessions};
+pub use version::{Deletion, Lifecycle, Version};

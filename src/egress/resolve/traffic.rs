@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
+use k8s_openapi::jiff::Timestamp;
+
 use super::{Config, Topology, VpcNetwork};
 use crate::{
     api::{
@@ -12,7 +14,7 @@ use crate::{
     },
     egress::{
         problem::{Problem, Reason},
-        spec::{Bfd, Ranges, Spec},
+        spec::{Bfd, PodSource, Ranges, Spec},
     },
     ovn::OvnView,
 };
@@ -23,6 +25,10 @@ pub struct ResolvedTraffic {
     /// The CIDR and subnet sources.
     pub ranges: NetSet,
     pub untranslated: NetSet,
+    /// The sources that are followed pod by pod.
+    pub pods: Vec<PodSource>,
+    /// Limits those to pods that were deleted by then, or whose namespace was.
+    pub deleted_by: Option<Timestamp>,
     /// The families in which pods can be selected.
     pub pod_families: Vec<Family>,
     /// Never holds a Service's cluster address, or the API server's.
@@ -55,6 +61,16 @@ impl Sessions {
     }
 }
 
+/// The source with its subnets' ranges among its CIDRs.
+pub(super) fn with_blocks(source: &PodSource, cluster: &Cluster) -> PodSource {
+    let within = source.within.as_ref().map(|Ranges { subnets, cidrs }| {
+        let blocks = subnets.iter().filter_map(|name| cluster.subnets.named(name)).flat_map(|subnet| &subnet.blocks);
+        let cidrs = blocks.map(|block| block.network).chain(cidrs.networks().iter().copied()).collect();
+        Ranges { subnets: subnets.clone(), cidrs }
+    });
+    PodSource { within, ..source.clone() }
+}
+
 impl ResolvedTraffic {
     /// `captured` gives the ranges that the gateway has in OVN now.
     pub fn new(
@@ -72,10 +88,10 @@ impl ResolvedTraffic {
         if vpc.router.is_empty() {
             return Err(Reason::GetVpcFailed.because(format!("waiting for kube-ovn to make the router of Vpc {name}")));
         }
-        if cluster.service_cidrs.iter().all(|(_, range)| range.cidrs().is_empty()) && config.cluster_cidrs.is_empty() {
+        if cluster.service_cidrs.iter().all(|(_, range)| range.cidrs().is_empty()) {
             return Err(Reason::ServiceCIDRUnknown.because(
                 "the cluster has no ServiceCIDR object, so traffic to Services would be captured; \
-                 list the Service range in the chart value clusterCIDRs",
+                 the API server makes one unless its feature MultiCIDRServiceAllocator is off",
             ));
         }
 
@@ -109,6 +125,8 @@ impl ResolvedTraffic {
             }
             networks.into_iter().collect()
         };
+        // Only to learn what is wrong with their subnets.
+        spec.pods.iter().flat_map(|source| &source.within).for_each(|ranges| drop(networks(ranges)));
         let vpc_has = |family: &Family| !topology.vpc(&vpc.router).ranges.of_family(*family).is_empty();
         // The Vpc's status can lag behind OVN, and a session must not name a port that is gone.
         let bfd_port = vpc.bfd_port.clone().filter(|port| ovn.router_port(&port.name).is_some());
@@ -116,6 +134,8 @@ impl ResolvedTraffic {
             router: vpc.router.clone(),
             ranges: networks(&spec.ranges),
             untranslated: networks(&spec.untranslated),
+            pods: spec.pods.iter().map(|source| with_blocks(source, cluster)).collect(),
+            deleted_by: None,
             pod_families: Family::ALL.into_iter().filter(|family| !spec.pods.is_empty() && vpc_has(family)).collect(),
             destinations: spec.destinations.without(topology.uncaptured(*name == config.admit.cluster_router)),
             balancing: spec.balancing,
@@ -131,6 +151,16 @@ impl ResolvedTraffic {
             unresolved: unresolved.into_iter().collect(),
             unrouted: unrouted.into_iter().collect(),
         })
+    }
+
+    /// Lets go of every source but the pods that were deleted by `time`.
+    pub(super) fn keep_pods_deleted_by(&mut self, time: Timestamp) {
+        let cidrs = std::mem::take(&mut self.ranges);
+        let has_sources = |family: &Family| self.pod_families.contains(family) || !cidrs.of_family(*family).is_empty();
+        self.pod_families = Family::ALL.into_iter().filter(has_sources).collect();
+        let within = (!cidrs.is_empty()).then(|| Ranges { cidrs, ..Ranges::default() });
+        self.pods.extend(within.map(|within| PodSource { within: Some(within), ..PodSource::default() }));
+        self.deleted_by = Some(time);
     }
 
     /// The source ranges that are only a part of their subnet.

@@ -70,7 +70,7 @@ fn only_ready_staying_pods_of_the_slice_that_match_the_whole_selector_are_export
         Scene::new(&["good", "unready", "leaving", "other", "pending"], false, &json!({"selector": selector}));
     scene.0.push(pod("outside"));
     scene.edit("Pod", "unready", &json!({"status": {"conditions": []}}));
-    scene.edit("Pod", "leaving", &json!({"metadata": {"deletionTimestamp": "now"}}));
+    scene.edit("Pod", "leaving", &json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}}));
     scene.edit("Pod", "other", &json!({"metadata": {"labels": {"app": "web"}}}));
     scene.edit("Pod", "pending", &json!({"status": {"phase": "Pending"}}));
     scene.settle();

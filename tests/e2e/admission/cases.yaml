@@ -92,9 +92,23 @@
   errors: [["spec.internal.ips[0]", "spec.internalIPs[0]", is outside subnet ovn-default]]
 - name: addresses of both groups' gateways, on ours
   in: [v2, v1]
-  spec: {external: {subnet: admission-v4, ips: [192.0.2.100, 192.0.2.101]}}
-  errors: [["spec.external.ips[0]", "spec.externalIPs[0]", 192.0.2.100 is also listed by gateway admission/ours]]
-  warnings: [["spec.external.ips[1]", "spec.externalIPs[1]", is also listed by kube-ovn's gateway admission/theirs]]
+  spec: {replicas: 2, external: {subnet: admission-v4, ips: [192.0.2.100, 192.0.2.101]}}
+  warnings:
+    - ["spec.external.ips[0]", "spec.externalIPs[0]", 192.0.2.100 is also listed by gateway admission/ours; this gateway waits]
+    - ["spec.external.ips[1]", "spec.externalIPs[1]", is also listed by kube-ovn's gateway admission/theirs]
+- name: exceptions
+  in: [v2, v1]
+  spec: {sources: [{cidrs: [10.16.8.0/24], except: [{namespaceSelector: {matchLabels: {team: ops}}}]}]}
+- name: exceptions that are empty, misspelt or untranslated
+  in: [v2]
+  spec:
+    sources:
+      - {cidrs: [10.16.8.0/24], except: [{}, {podSelector: {matchLabels: {"a b": c}}}]}
+      - {cidrs: [10.16.7.0/24], snat: false, except: [{podSelector: {matchLabels: {a: b}}}]}
+  errors:
+    - ["spec.sources[0].except[0]", leaves out every pod]
+    - ["spec.sources[0].except[1].podSelector.matchLabels", a b]
+    - ["spec.sources[1].except", "cannot be set with snat: false"]
 - name: addresses of both groups' gateways, on kube-ovn's
   in: [kube-ovn]
   spec: {external: {subnet: admission-v4, ips: [192.0.2.100, 192.0.2.101]}}
@@ -203,7 +217,7 @@
     - ["spec.sources[1].pods.podSelector.matchExpressions[2].values", "spec.selectors[0].podSelector.matchExpressions[2].values", takes no values]
 - name: an empty selector, on kube-ovn's
   in: [kube-ovn]
-  spec: {sources: [{pods: {namespaceSelector: {}, podSelector: {matchLabels: {admission: other}}}}]}
+  v1: {policies: null, selectors: [{namespaceSelector: {}, podSelector: {matchLabels: {admission: other}}}]}
   errors: [["spec.selectors[0].namespaceSelector", kube-ovn takes no empty selector]]
 - name: untranslated sources that both groups' gateways have in another VPC, on ours
   in: [v2, v1]

@@ -52,7 +52,7 @@ fn a_tenant_is_refused_every_way_beyond_its_namespace() -> Result<()> {
     let selector = ["spec.sources[0].pods.namespaceSelector", "spec.selectors[0].namespaceSelector"];
     let annotation = format!("metadata.annotations[{CONVERSION}]");
     for (patch, fields, reason) in [
-        (json!({"sources": [{"pods": {}}]}), selector, ONLY_ADMINS),
+        (selecting(json!({})), selector, ONLY_ADMINS),
         (selecting(json!({"matchLabels": {"team": "mine"}})), selector, ONLY_ADMINS),
         (by_name("In", &["admission", "default"]), selector, ONLY_ADMINS),
         (by_name("NotIn", &["admission"]), selector, ONLY_ADMINS),

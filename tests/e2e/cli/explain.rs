@@ -124,7 +124,9 @@ fn it_says_when_rows_do_not_follow_the_spec() -> Result<()> {
     let _unpause = unpauser(&lab, &gateway);
     kubectl("annotate pveg exit postern.dev/paused=true")?;
     assert_eq!(explain(&lab, &pod, &to)?["notes"], json!([note]));
-    let late = scope.pod("late").label("exit", "gateway").start()?;
+    // A new pod would be held, so this one is labelled once it runs.
+    let late = scope.pod("late").start()?;
+    late.label("exit", Some("gateway"))?;
     let informed = explain(&lab, &late, &format!("{to} --ovn-northbound {NORTHBOUND}"))?;
     assert_eq!(informed["paths"][0]["seenAs"], json!([late.seen_as(OUTSIDE_V4)?]));
     let reason = "its spec selects the pod, but it is paused, and its rows do not hold it";

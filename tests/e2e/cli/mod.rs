@@ -18,10 +18,10 @@ const LABELLED: &str = "sources: [{pods: {\
     namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: $NS}}, podSelector: {matchLabels: {exit: gateway}}}}]";
 
 #[derive(Debug)]
-struct Ran {
-    code: Option<i32>,
-    out: String,
-    err: String,
+pub struct Ran {
+    pub code: Option<i32>,
+    pub out: String,
+    pub err: String,
 }
 
 impl Ran {
@@ -31,7 +31,7 @@ impl Ran {
 }
 
 /// Runs `postern` with space-separated arguments and the lab's kubeconfig.
-fn postern(lab: &Lab, arguments: &str, input: &str) -> Result<Ran> {
+pub fn postern(lab: &Lab, arguments: &str, input: &str) -> Result<Ran> {
     let mut command = lab.command(Lab::postern());
     command.args(arguments.split_whitespace()).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = lab.control().enter(|| Ok(command.spawn()?))?;

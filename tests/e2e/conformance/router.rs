@@ -87,13 +87,19 @@ fn a_reroute_and_a_drop_on_the_default_router_take_effect() -> Result<()> {
 }
 
 #[test]
-fn the_north_gateway_annotation_reroutes_a_pod() -> Result<()> {
+fn the_north_gateway_annotation_reroutes_a_pod_also_once_it_is_removed() -> Result<()> {
     let _turn = turn::shared();
     let lab = turn::lab()?;
     let scope = lab.scope("north")?;
     let pod =
         scope.pod("client").node("node1").annotation("ovn.kubernetes.io/north_gateway", &join_address(&lab, "node2")?);
-    pod.start()?.until_seen_as(OUTSIDE_V4, NODES[1].v4())
+    let pod = pod.start()?;
+    pod.until_seen_as(OUTSIDE_V4, NODES[1].v4())?;
+    scope.kubectl(&["annotate", "pod", "client", "ovn.kubernetes.io/north_gateway-"])?;
+    lab::throughout(std::time::Duration::from_secs(2), "the pod is rerouted", || {
+        anyhow::ensure!(pod.seen_as(OUTSIDE_V4)? == NODES[1].v4());
+        Ok(())
+    })
 }
 
 #[test]

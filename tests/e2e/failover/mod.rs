@@ -54,7 +54,7 @@ pub mod traffic;
 pub mod wait;
 
 /// How often a test repeats a fault. Three rounds strike each replica, and each node, once.
-fn rounds() -> usize {
+pub fn rounds() -> usize {
     let Ok(text) = std::env::var("POSTERN_ROUNDS") else { return 10 };
     let count = text.parse().ok().filter(|count| *count > 0);
     count.unwrap_or_else(|| panic!("POSTERN_ROUNDS is {text:?}; set it to 1 or more"))

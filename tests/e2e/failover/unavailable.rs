@@ -131,7 +131,7 @@ fn without_a_replica_traffic_follows_when_unavailable_and_service_returns_unaide
 }
 
 #[test]
-fn a_new_gateway_cuts_nobody_off_before_its_bfd_is_up_and_zero_replicas_stay_zero() {
+fn a_new_gateway_with_drop_cuts_nobody_off_before_its_bfd_is_up_and_zero_replicas_stay_zero() {
     const INTERNAL: [&str; 2] = ["10.16.250.12", "fd00:10:16::fa0c"];
     let _turn = turn::shared();
     let scene = Scene::new(12);
@@ -141,8 +141,7 @@ fn a_new_gateway_cuts_nobody_off_before_its_bfd_is_up_and_zero_replicas_stay_zer
     let blocked = Undo::new(move || LAB.nbctl(&["acl-del", "ovn-default", "from-lport", "3000", &bfd]).map(drop));
     client.until_exit_in(&client.node_exits());
 
-    let spec =
-        json!({"internal": {"ips": [INTERNAL.join(",")]}, "bfd": patient_bfd(), "sources": [scene.select("chosen")]});
+    let spec = json!({"internal": {"ips": [INTERNAL.join(",")]}, "bfd": patient_bfd(), "whenUnavailable": "Drop", "sources": [scene.select("chosen")]});
     let gateway = scene.gateway("main", spec);
     until("OVN is looking for the replica", || gateway.rows("BFD", "status") == ["down"; 2]);
     until("the agent can forward", || gateway.pods()[0]["status"]["containerStatuses"][0]["ready"] == true);

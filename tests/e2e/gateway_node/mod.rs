@@ -5,7 +5,7 @@ mod leadership;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use lab::{ApiServer, Json, Kind, Run, Sandbox, eventually, throughout};
+use lab::{Json, Kind, Run, Sandbox, eventually, throughout};
 use serde_json::{Value, json};
 
 use crate::turn;
@@ -150,15 +150,8 @@ fn one_ready_node_holds_the_gateway_through_failure_edits_and_restarts() -> Resu
 #[test]
 fn addresses_follow_the_precedence_and_the_override() -> Result<()> {
     let _turn = turn::sandbox();
-    // This version has no ServiceCIDR objects.
-    let cluster = Cluster::with_nodes(Sandbox::on(ApiServer::start_with("--emulated-version=1.32")?)?)?;
+    let cluster = Cluster::with_nodes(Sandbox::start()?)?;
     cluster.0.define(&[CRD])?;
-    let postern = cluster.0.serve(&[MANAGE, "modules.gatewayNode.precedence=external"])?;
-    cluster.0.until_event("default", "ServiceCIDRUnknown", "set modules.gatewayNode.serviceCIDR")?;
-    assert!(postern.log().contains("the cluster does not serve this kind yet kind=\"servicecidrs"));
-    cluster.has(&[])?;
-
-    drop(postern);
     let range = "modules.gatewayNode.serviceCIDR=10.100.0.0/16";
     let postern = cluster.0.serve(&[MANAGE, range, "modules.gatewayNode.precedence=external"])?;
     cluster.until(&["b 203.0.113.2 10.0.0.2"])?;

@@ -56,6 +56,7 @@ const LEDGER: &[(&str, &str, Use)] = &[
     ("docs/migration.md", "postern convert", Use::HandOver),
     ("docs/migration.md", "scale veg", Use::HandOver),
     ("docs/networks.md", "force-delete", Use::Modules),
+    ("docs/no-leak.md", "--held-pods", Use::Never("`no_leak::outages` runs both commands, with pods that are held")),
     ("docs/operations.md", "kubectl describe", Use::Operations),
     ("docs/operations.md", "postern.dev/paused", Use::Operations),
     ("docs/operations.md", "postern cleanup", Use::Operations),

@@ -14,9 +14,10 @@ use crate::egress::until_carried;
 use crate::turn;
 
 /// A gateway of the examples, and a pod that it must carry: its namespace's, with `app=api` and this address.
-const CARRIED: [(&str, &str, Option<&str>); 5] = [
+const CARRIED: [(&str, &str, Option<&str>); 6] = [
     ("batch", "batch", Some("10.16.8.8,fd00:10:16::808")),
     ("billing", "partner", None),
+    ("network", "catch-all", None),
     ("payments", "payments", None),
     ("reports", "edge", None),
     ("shop", "exit", None),

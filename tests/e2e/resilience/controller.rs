@@ -8,6 +8,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
+use serde_json::json;
 
 pub fn pods(lab: &Lab) -> Result<Vec<String>> {
     Ok(lab.api().list(Kind::POD, RELEASE_NAMESPACE, "")?.iter().map(|pod| pod.name().into()).collect())
@@ -57,6 +58,21 @@ pub fn configure(lab: &Lab, settings: &[&str]) -> Result<Undo> {
     let undo = Undo::new(move || restorer.install(&[]).map(drop));
     lab.install(settings)?;
     Ok(undo)
+}
+
+/// Stops both replicas, until the result is dropped.
+pub fn stop(lab: &Lab) -> Result<Undo> {
+    let scale = |lab: &Lab, replicas: usize| {
+        lab.api().patch(Kind::DEPLOYMENT, RELEASE_NAMESPACE, RELEASE, &json!({"spec": {"replicas": replicas}}))?;
+        eventually(&format!("Postern has {replicas} replicas"), || {
+            let ready = &lab.api().get(Kind::DEPLOYMENT, RELEASE_NAMESPACE, RELEASE)?["status"]["readyReplicas"];
+            ensure!(pods(lab)?.len() == replicas && ready.as_u64().unwrap_or_default() == replicas as u64);
+            Ok(())
+        })
+    };
+    let restorer = lab.clone();
+    let undo = Undo::new(move || scale(&restorer, 2));
+    scale(lab, 0).map(|()| undo)
 }
 
 /// The sum of a pod's samples that start with `series`.

@@ -2,7 +2,7 @@
 
 mod control_plane;
 pub mod controller;
-mod operations;
+pub mod operations;
 mod outages;
 mod ovn;
 mod raft;
@@ -88,7 +88,7 @@ impl Scene {
     fn doomed(&self, name: &str) -> Result<Gateway> {
         let rest = "replicas: 0, whenUnavailable: DropFromCreation, sources: [{cidrs: [10.255.0.0/24]}]";
         let gateway = self.scope.gateway(name, &format!("{{external: {{subnet: external}}, {rest}}}"))?;
-        gateway.until_false("Ready", "replicas is 0")?;
+        gateway.ready()?;
         ensure!(!gateway.rows("Logical_Router_Policy")?.is_empty());
         Ok(gateway)
     }

@@ -67,7 +67,7 @@ fn cleanup_restores_the_normal_exit_of_a_paused_gateway_and_unpausing_takes_it_b
     let paused = pause(lab, gateway)?;
     // The controller takes changes in order, so once it has seen this edit it has seen the pause.
     other.patch(&json!({"precedence": 1}))?;
-    other.until_false("Ready", "replicas is 0")?;
+    other.ready()?;
 
     let name = format!("{}/exit", gateway.namespace);
     let said = cleanup(&["--dry-run", &name])?;
@@ -109,7 +109,7 @@ fn applying_a_gateway_of_either_version_again_changes_nothing() -> Result<()> {
         let apply = || lab.kubectl_with(&["apply", "--server-side", "--namespace", &scope.name, "-f", "-"], &manifest);
         apply()?;
         let gateway = scope.existing_gateway(version);
-        gateway.until_false("Ready", "replicas is 0")?;
+        gateway.ready()?;
         let before = gateway.get()?;
         (0..3).try_for_each(|_| apply().map(drop))?;
         assert_eq!(gateway.get()?, before, "{}", before.name());

@@ -4,8 +4,10 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use lab::{Json, Kind, OUTSIDE_V4, OUTSIDE_V6, RELEASE, RELEASE_NAMESPACE, eventually};
+use serde_json::json;
 
-use crate::egress::{spec, until_carried};
+use crate::egress::until_carried;
+use crate::failover::{net::Net, traffic::Witness};
 use crate::turn;
 
 #[test]
@@ -25,11 +27,15 @@ fn a_releases_rows_objects_and_ca_are_taken_over_and_no_connection_breaks() -> R
     scope.apply(
         "{apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {name: $NS-ranges}, spec: {cidrBlock: 10.249.0.0/24}}",
     )?;
+    // With no namespaceSelector, in another namespace than its pods.
+    let (home, sources) = (lab.scope("upgrade-home")?, "[{pods: {podSelector: {matchLabels: {exit: gateway}}}}]");
+    let selecting =
+        format!("{{replicas: 2, bfd: {{enabled: true}}, external: {{subnet: external}}, sources: {sources}}}");
     let gateways = [
-        scope.gateway("pods", &spec("replicas: 2, bfd: {enabled: true}"))?,
+        home.gateway("pods", &selecting)?,
         scope.gateway("ranges", "{replicas: 2, external: {subnet: external}, sources: [{subnets: [$NS-ranges]}]}")?,
     ];
-    let (mut connections, mut leaks) = (Vec::new(), Vec::new());
+    let (mut connections, mut leaks, mut beacons, witness) = (Vec::new(), Vec::new(), Vec::new(), Witness::start());
     gateways.iter().try_for_each(|gateway| gateway.ready().map(drop))?;
     for number in 0..8 {
         let pod = scope.pod(&format!("client{number}"));
@@ -41,6 +47,9 @@ fn a_releases_rows_objects_and_ca_are_taken_over_and_no_connection_breaks() -> R
             connections.push((connection.seen_as()?, connection));
         }
         leaks.push(pod.leaks()?);
+        if number < 2 {
+            beacons.push(witness.flow(&Net::of(&pod.target()), pod.address_like(OUTSIDE_V4)?).beacon());
+        }
     }
     let identities = || -> Result<BTreeSet<String>> {
         let mut all =
@@ -81,14 +90,22 @@ fn a_releases_rows_objects_and_ca_are_taken_over_and_no_connection_breaks() -> R
     assert_eq!(lab.api().get(Kind::DEPLOYMENT, RELEASE_NAMESPACE, RELEASE)?["status"]["readyReplicas"], 2);
 
     // The new agent replaces the pods, which moves connections, and still nothing may leave by a node.
-    let new_image = lab.install(&[])?;
-    for gateway in &gateways {
-        eventually("the pods have the new agent", || {
-            ensure!(gateway.pods()?.iter().all(|pod| pod["spec"]["containers"][0]["image"].text() == new_image));
-            Ok(())
-        })?;
-        gateway.ready()?;
-    }
+    let until_agents_are = |image: &str| {
+        gateways.iter().try_for_each(|gateway| {
+            eventually("the pods have that agent", || {
+                ensure!(gateway.pods()?.iter().all(|pod| pod["spec"]["containers"][0]["image"].text() == image));
+                Ok(())
+            })?;
+            gateway.ready().map(drop)
+        })
+    };
+    until_agents_are(&lab.install(&[])?)?;
+    gateways[0].until("has its selector written out", |it| {
+        it["spec"]["sources"][0]["pods"]["namespaceSelector"] == json!({})
+    })?;
+
+    until_agents_are(&lab.install_released(&released)?)?;
+    drop(beacons);
     leaks.iter().try_for_each(|leaks| {
         ensure!(leaks.packets()? == 0, "packets left by a node");
         Ok(())

@@ -26,20 +26,14 @@ pub struct ApiServer {
     etcd: Daemon,
     folder: TempDir,
     ports: [u16; 3],
-    flags: &'static str,
 }
 
 impl ApiServer {
     /// Returns once the server is ready and has the release's namespace.
     pub fn start() -> Result<Self> {
-        Self::start_with("")
-    }
-
-    /// `flags` are more of the API server's.
-    pub fn start_with(flags: &'static str) -> Result<Self> {
         let (folder, ports) = (TempDir::new()?, free_ports()?);
         let etcd = start_etcd(folder.path(), ports)?;
-        let mut this = Self { server: None, etcd, folder, ports, flags };
+        let mut this = Self { server: None, etcd, folder, ports };
         this.write_credentials()?;
         this.resume()?;
         let namespace = json!({"metadata": {"name": RELEASE_NAMESPACE}});
@@ -80,8 +74,7 @@ impl ApiServer {
              --tls-cert-file=server.crt --tls-private-key-file=server.key --token-auth-file=tokens \
              --allow-privileged --authorization-mode=RBAC --service-account-issuer=test \
              --service-account-key-file=server.crt \
-             --service-account-signing-key-file=server.key --disable-admission-plugins=ServiceAccount {}",
-            self.flags
+             --service-account-signing-key-file=server.key --disable-admission-plugins=ServiceAccount"
         );
         let mut command = tool("kube-apiserver");
         let mut server = Daemon::start(command.args(arguments.split_whitespace()), self.folder(), "kube-apiserver")?;

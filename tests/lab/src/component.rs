@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::addresses::{CONTROL, Host, NODES};
 use crate::api::{Json, Kind};
+use crate::faults::Undo;
 use crate::handle::Lab;
 use crate::machine::{Machine, OUTSIDE};
 use crate::process::Run;
@@ -76,6 +77,9 @@ const KUBE_OVN_DAEMON: &[Daemon] = &[Daemon(
     "test -S /run/openvswitch/kube-ovn-daemon.sock",
 )];
 
+/// While this file is in the lab's folder, kube-ovn's daemons start without ARP probing.
+const NO_ARP_PROBING: &str = "no-arp-probing";
+
 impl State {
     /// What plays kube-ovn on `control`.
     pub fn network_controller(&self) -> &'static [Daemon] {
@@ -134,6 +138,13 @@ impl Daemon {
         let addresses = Host::node(machine.name).map(|node| format!("{},{}", node.v4(), node.v6()));
         // kube-ovn's rules for Services are written against kube-proxy's iptables mode.
         let proxy = if machine.state.has_real_kube_ovn() { "iptables" } else { "nftables" };
+        let is_kube_ovn_daemon = name == KUBE_OVN_DAEMON[0].0;
+        if is_kube_ovn_daemon && self.control(machine, "--status")?.run().is_err() {
+            // It exits if the socket of its last run is still there.
+            machine.shell("rm -f /run/openvswitch/kube-ovn-daemon.sock")?;
+        }
+        let is_hasty = is_kube_ovn_daemon && machine.state.path(NO_ARP_PROBING).exists();
+        let flags = if is_hasty { "--enable-arp-detect-ip-conflict=false" } else { flags };
         let line = format!("{line} {flags}").replace("$ADDRESSES", &addresses.unwrap_or_default());
         let line = line.replace("$NAME", machine.name).replace("$PROXY", proxy);
         // A real node forwards in its kernel. Here the API server's threads would hold packets back, and BFD would flap.
@@ -206,6 +217,23 @@ impl Lab {
     pub fn restart(&self, component: &str) -> Result<()> {
         self.stop(component)?;
         self.start(component)
+    }
+
+    /// Takes away the seconds that the real kube-ovn adds to each pod's start, which hide races. The stand-in adds none.
+    pub fn without_arp_probing(&self) -> Result<Undo> {
+        let restart = |lab: &Self| {
+            let daemons = NODES
+                .iter()
+                .flat_map(|node| lab.state.network_daemon().iter().map(|it| format!("{}/{}", node.name, it.0)));
+            daemons.into_iter().try_for_each(|daemon| lab.restart(&daemon))
+        };
+        self.state.write(NO_ARP_PROBING, "")?;
+        let lab = self.clone();
+        let undo = Undo::new(move || {
+            std::fs::remove_file(lab.state.path(NO_ARP_PROBING))?;
+            restart(&lab)
+        });
+        restart(self).map(|()| undo)
     }
 
     pub(crate) fn until_ready(&self, nodes: &[Host]) -> Result<()> {

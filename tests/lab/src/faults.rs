@@ -101,6 +101,11 @@ impl Lab {
         self.state.machine(machine).shell(script)
     }
 
+    /// Keeps Postern from OVN's northbound database, which kube-ovn still reaches.
+    pub fn without_northbound(&self) -> Result<Undo> {
+        self.refuse("northbound", "tcp dport 6641")
+    }
+
     /// Makes `control` reset the nodes' TCP connections that match an nftables expression. Its own still work.
     pub(crate) fn refuse(&self, name: &str, expression: &str) -> Result<Undo> {
         let nft = |lab: &Self, script: &str| lab.control().enter(|| lab.command("nft").args(["-f", "-"]).feed(script));

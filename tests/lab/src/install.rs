@@ -84,8 +84,8 @@ impl Lab {
         self.state.write("values.json", values.to_string())?;
         let mut helm = self.command("helm");
         helm.args(["upgrade", "--install", "--create-namespace", "--reset-values", "--namespace", RELEASE_NAMESPACE]);
-        // A test, or a person, may have scaled the Deployment.
-        helm.arg("--force-conflicts");
+        // A test, or a person, may have scaled the Deployment, and may change the mode while there are gateways.
+        helm.args(["--force-conflicts", "--no-hooks"]);
         helm.arg(RELEASE).arg(chart).arg("--values").arg(self.state.path("values.json"));
         self.control().run(helm.args(settings.iter().flat_map(|setting| ["--set", setting])))?;
         self.until_rolled_out().context("see `kubectl --namespace postern-system logs deployment/postern`")?;

@@ -38,10 +38,7 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn start() -> Result<Self> {
-        Self::on(ApiServer::start()?)
-    }
-
-    pub fn on(server: ApiServer) -> Result<Self> {
+        let server = ApiServer::start()?;
         Ok(Self { api: Api::connect(&server.kubeconfig("admin"))?, server })
     }
 

@@ -26,7 +26,11 @@ fn a_custom_vpcs_destinations_lack_the_cluster_as_it_grows_unless_that_is_opened
     let mut world = World::new();
     world.api.patch::<Vpc>("tenant", &json!({"status": {"router": "tenant", "defaultLogicalSwitch": "own"}}));
     world.api.subnet("own", &json!({"vpc": "tenant", "cidrBlock": "192.168.0.0/24"}));
-    world.gateway("shop/exit", &json!({"vpc": "tenant", "sources": [{"subnets": ["own"]}]}), &[]);
+    world.gateway(
+        "shop/exit",
+        &json!({"vpc": "tenant", "whenUnavailable": "Drop", "sources": [{"subnets": ["own"]}]}),
+        &[],
+    );
     api_server_at(&mut world, "192.0.2.10");
     world
         .api

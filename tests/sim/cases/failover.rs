@@ -155,8 +155,8 @@ fn only_the_one_replica_of_a_gateway_is_told_not_to_drain() {
 }
 
 #[test]
-fn a_new_gateway_cuts_nobody_off_before_its_first_session_is_up() {
-    let mut world = World::with(&batch(&json!({"bfd": {"enabled": true}})), &[10]);
+fn a_new_gateway_with_drop_cuts_nobody_off_before_its_first_session_is_up() {
+    let mut world = World::with(&batch(&json!({"bfd": {"enabled": true}, "whenUnavailable": "Drop"})), &[10]);
     assert_eq!(world.fate("10.17.0.5"), Fate::Node);
     world.session(10, true);
     assert_eq!(world.fate("10.17.0.5"), via(&[10]));

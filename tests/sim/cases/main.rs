@@ -4,6 +4,8 @@
 
 mod boundaries;
 mod failover;
+mod holding;
+mod life;
 mod outages;
 mod overlap;
 mod seeds;

@@ -298,14 +298,17 @@ fn ready_waits_for_the_agents_to_get_an_edit_of_snat() {
 }
 
 #[test]
-fn of_two_gateways_with_one_address_the_younger_turns_invalid_whichever_lists_it_first() {
+fn of_two_gateways_with_one_address_the_younger_waits_whichever_lists_it_first() {
     let address = json!({"external": {"ips": ["198.51.100.10"]}});
     let mut world = World::with(&batch(&json!({})), &[]);
     world.gateway("mall/exit", &batch(&address), &[]);
     world.api.gateway("shop/exit", &address);
-    assert!(world.condition_of("mall/exit", "Validated").contains("198.51.100.10 is also listed by gateway shop/exit"));
+    assert_starts(
+        &world.condition_of("mall/exit", "Ready"),
+        "False AddressInUse: 198.51.100.10 belongs to gateway shop/exit",
+    );
     world.api.remove::<Gateway>("shop/exit");
-    assert_starts(&world.condition_of("mall/exit", "Validated"), "True");
+    assert_starts(&world.condition_of("mall/exit", "Init"), "True");
 }
 
 #[test]

@@ -18,14 +18,15 @@ fn subnets_and_cidrs_are_routed_to_the_outside_and_never_to_services() {
 }
 
 #[test]
-fn without_a_known_service_range_nothing_is_captured_until_the_chart_names_one() {
+fn without_a_known_service_range_nothing_is_captured_whatever_the_chart_lists() {
     let mut world = World::new();
     world.api.remove::<ServiceCidr>("kubernetes");
+    world.config.cluster_cidrs = ["169.254.20.10/32".parse().unwrap()].into_iter().collect();
+    world.restart();
     world.gateway("shop/exit", &batch(&json!({})), &[10]);
     assert_eq!(world.fate("10.17.0.5"), Fate::Node);
     assert_starts(&world.condition("Ready"), "False ServiceCIDRUnknown");
-    world.config.cluster_cidrs = ["10.96.0.0/12".parse().unwrap()].into_iter().collect();
-    world.restart();
+    world.api.patch::<ServiceCidr>("kubernetes", &json!({"spec": {"cidrs": ["10.96.0.0/12"]}}));
     assert_eq!(world.fate("10.17.0.5"), via(&[10]));
 }
 
@@ -45,7 +46,7 @@ fn pod_and_namespace_labels_take_effect_both_ways() {
 }
 
 #[test]
-fn a_pod_is_routed_from_the_moment_of_its_port_to_the_end_of_its_grace_period() {
+fn a_pod_is_routed_from_the_moment_of_its_port_to_the_end_of_that() {
     let mut world = World::with(&api_pods(), &[10]);
     world.api.patch::<Pod>("shop/client", &json!({"metadata": {"labels": {"app": "api"}}}));
     world.settle();
@@ -54,6 +55,9 @@ fn a_pod_is_routed_from_the_moment_of_its_port_to_the_end_of_its_grace_period() 
     world.api.patch::<Pod>("shop/client", &json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}}));
     assert_eq!(world.fate("10.16.0.5"), via(&[10]));
     world.api.remove::<Pod>("shop/client");
+    assert_eq!(world.fate("10.16.0.5"), via(&[10]), "a pod that is deleted by force runs on for a moment");
+    world.ovn.remove_port("client.shop");
+    world.pod("shop/other", &json!({}), "10.16.0.5");
     assert_eq!(world.fate("10.16.0.5"), Fate::Node);
 }
 

@@ -118,6 +118,8 @@ fn the_rows_of_a_gateway_that_went_unseen_are_collected() {
     let mut world = World::with(&batch(&json!({})), &[10]);
     world.api.remove::<Gateway>("shop/exit");
     world.restart();
-    assert!(matches!(&world.settle()[..], [only] if only.starts_with("write rows")));
+    assert!(
+        matches!(&world.settle()[..], [webhooks, rows] if webhooks.starts_with(sim::WEBHOOKS) && rows.starts_with("write rows"))
+    );
     assert!(world.ovn.rows.is_empty());
 }

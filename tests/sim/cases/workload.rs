@@ -1,4 +1,4 @@
-//! The Deployment, and the rollout of a new agent image.
+//! The Deployment, and the rollout of the chart's agent values.
 
 use postern::api::{
     gateway::v2::Gateway,
@@ -78,6 +78,30 @@ fn a_new_agent_image_reaches_one_gateway_at_a_time_and_stops_at_a_failure() {
     assert_eq!(images(&world), ["postern:1"; 3]);
 }
 
+#[test]
+fn any_agent_value_is_tried_first_and_reaches_one_gateway_at_a_time_whatever_its_image() {
+    let (mut world, gateways) = (World::new(), ["shop/a", "shop/b", "shop/down"]);
+    for (gateway, image, unavailable) in [("shop/a", "", 0), ("shop/b", "own:1", 0), ("shop/down", "", 2)] {
+        world.gateway(gateway, &batch(&json!({"workload": {"image": image}})), &[]);
+        world.rolled_out(gateway, unavailable);
+    }
+    let change = |world: &mut World, class: &str| {
+        world.config.agent.priority_class = Some(class.into());
+        world.restart();
+        world.settle();
+    };
+    let changed = |world: &World| gateways.map(|name| template(world, name)["spec"]["priorityClassName"].is_string());
+    world.faults.missing_priority_class = Some("hihg");
+    change(&mut world, "hihg");
+    assert_eq!(changed(&world), [false; 3]);
+    assert!(world.condition_of("shop/a", "AgentCurrent").ends_with("no PriorityClass with name hihg"));
+
+    change(&mut world, "high");
+    assert_eq!(changed(&world), [true, false, false]);
+    world.rolled_out("shop/a", 0);
+    assert_eq!(changed(&world), [true; 3], "one that is down takes what has worked elsewhere at once");
+}
+
 /// Puts a mirror before each image, and a sidecar before the agent.
 fn mirror_and_inject(deployment: &mut Value) {
     let containers = deployment["spec"]["template"]["spec"]["containers"].as_array_mut().unwrap();
@@ -100,7 +124,7 @@ fn a_deployment_that_webhooks_change_is_ready_and_quiet_and_keeps_its_image_unti
     let before = template(&world, "shop/exit");
     world.config.agent.image = "postern:2".into();
     world.restart();
-    assert!(world.condition("Init").contains("takes the new agent image once"));
+    assert!(world.condition("Init").contains("takes the new agent values once"));
     assert_eq!(template(&world, "shop/exit"), before);
 }
 

@@ -14,7 +14,7 @@ use postern::{
     ovn::Rows,
 };
 use serde_json::{Value, json};
-use sim::{Fate, key};
+use sim::{Fate, are_lowest_drops, key};
 
 pub const OUTSIDE: &str = "203.0.113.7";
 
@@ -139,7 +139,10 @@ impl World {
             self.api.cluster.subnets.iter().find(|(_, it)| it.blocks.iter().any(|it| it.network.contains(&source)));
         let (port, subnet) = (port.map_or("", |(name, _)| name), home.map_or("", |(key, _)| &key.name));
         let matching = self.ovn.matching(port, subnet, source, destination.parse().unwrap());
-        assert!(matching.windows(2).all(|pair| pair[0].policy.priority != pair[1].policy.priority), "{matching:#?}");
+        assert!(
+            matching.windows(2).all(|it| it[0].policy.priority != it[1].policy.priority || are_lowest_drops(it)),
+            "{matching:#?}"
+        );
         self.ovn.fate(&matching).0
     }
 
@@ -177,7 +180,7 @@ pub fn batch(more: &Value) -> Value {
 
 /// A spec that selects pods with the label `app=api` in every namespace.
 pub fn api_pods() -> Value {
-    json!({"sources": [{"pods": {"podSelector": {"matchLabels": {"app": "api"}}}}]})
+    json!({"sources": [{"pods": {"namespaceSelector": {}, "podSelector": {"matchLabels": {"app": "api"}}}}]})
 }
 
 pub fn via(hosts: &[u8]) -> Fate {

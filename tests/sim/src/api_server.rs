@@ -6,15 +6,20 @@ use k8s_openapi::jiff::Timestamp;
 use postern::{
     api::{
         AnyView, ApiWrite, Changes, Cluster, Key, Kind, KindLoader, Verb, View, WriteError, WriteResult,
-        gateway::v2::Gateway,
-        views::{Attachment, Budget, Deployment, Namespace, Node, Pod, ServiceCidr, Subnet, Vpc},
+        gateway::{V2, v2::Gateway},
+        views::{Attachment, Deployment, MutatingWebhooks, Namespace, Node, Pod, ServiceCidr, Subnet, Vpc},
     },
-    egress::{ADMISSION_INPUTS, PLANNING_INPUTS},
+    egress::{ADMISSION_INPUTS, PLANNING_INPUTS, admit},
     runtime::step::Time,
 };
 use serde_json::{Value, json};
 
 pub const NODES: [&str; 3] = ["node1", "node2", "node3"];
+
+/// The kinds that the controller watches.
+pub(crate) fn inputs() -> Vec<KindLoader> {
+    [ADMISSION_INPUTS, PLANNING_INPUTS, &[KindLoader::of::<MutatingWebhooks>()]].concat()
+}
 
 /// Keys are written `namespace/name`.
 pub fn key(text: &str) -> Key {
@@ -39,6 +44,8 @@ pub struct ApiServer {
     pub(crate) now: Time,
     /// What mutating webhooks do to each Deployment that is applied.
     pub mutate_deployment: Option<fn(&mut Value)>,
+    /// The list that admission uses. It follows the stored one as late as it can, which is when it is probed.
+    pub(crate) webhooks_in_use: Vec<Value>,
 }
 
 impl ApiServer {
@@ -69,6 +76,14 @@ impl ApiServer {
     /// Merges `patch` into the object, which is created if need be.
     pub fn patch<T: View>(&mut self, name: &str, patch: &Value) {
         self.edit(&KindLoader::of::<T>(), &key(name), |object| json_patch::merge(object, patch));
+    }
+
+    /// Begins a deletion. The object stays until someone removes it, or a gateway's last finalizer goes.
+    pub fn terminate<T: View>(&mut self, name: &str) {
+        if self.get::<T>(name)["metadata"]["deletionTimestamp"].is_null() {
+            let time = Timestamp::from_second(self.now.0.as_secs().try_into().unwrap()).unwrap();
+            self.patch::<T>(name, &json!({"metadata": {"deletionTimestamp": time}}));
+        }
     }
 
     /// Removes an object whatever its finalizers.
@@ -115,7 +130,7 @@ impl ApiServer {
     /// What has changed since the last call, for a reader of [`cluster`](Self::cluster) that has no watches.
     pub fn take_changes(&mut self) -> Changes {
         let mut changes = Changes::default();
-        for loader in ADMISSION_INPUTS.iter().chain(PLANNING_INPUTS) {
+        for loader in inputs() {
             (loader.table_mut)(&mut self.cluster).set_synced();
             self.events
                 .remove(loader.kind.name)
@@ -151,6 +166,14 @@ impl ApiServer {
             Verb::Condition => {
                 self.edit(&loader, key, |object| set_condition(object, &body["status"]["conditions"][0]));
             }
+            Verb::Ungate => self.edit(&loader, key, |object| object["spec"]["schedulingGates"] = json!([])),
+            // Only this write of a gateway reaches the mutating webhook.
+            Verb::Patch if *kind == Gateway::KIND => self.edit(&loader, key, |object| {
+                let old = object.clone();
+                json_patch::merge(object, body);
+                object["apiVersion"] = V2.into();
+                admit::defaults(object, Some(&old), &Cluster::default(), &admit::Config::default());
+            }),
             Verb::Create | Verb::Patch | Verb::Finalizers | Verb::Status => {
                 self.edit(&loader, key, |object| json_patch::merge(object, body));
             }
@@ -173,7 +196,7 @@ impl ApiServer {
         if loader.kind == Gateway::KIND && metadata["deletionTimestamp"].is_string() && is_finalized {
             return self.publish(loader, key.clone(), None);
         }
-        if old.is_none_or(|old| old["spec"] != object["spec"]) {
+        if old.is_none_or(|old| old["spec"] != object["spec"] || old["webhooks"] != object["webhooks"]) {
             object["metadata"]["generation"] = json!(metadata["generation"].as_i64().unwrap_or(0) + 1);
         }
         object["metadata"]["resourceVersion"] = self.revision.to_string().into();
@@ -196,15 +219,8 @@ impl ApiServer {
     }
 }
 
-/// The kinds that the controller writes.
 fn loader(kind: Kind) -> KindLoader {
-    let all = [
-        KindLoader::of::<Gateway>(),
-        KindLoader::of::<Pod>(),
-        KindLoader::of::<Deployment>(),
-        KindLoader::of::<Budget>(),
-    ];
-    all.into_iter().find(|loader| loader.kind == kind).unwrap()
+    inputs().into_iter().find(|loader| loader.kind == kind).unwrap()
 }
 
 fn set_condition(object: &mut Value, condition: &Value) {

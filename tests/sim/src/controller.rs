@@ -5,19 +5,25 @@ use std::{collections::BTreeMap, time::Duration};
 use k8s_openapi::jiff::Timestamp;
 use ovsdb::Replica;
 use postern::{
-    api::{Changes, Cluster},
-    egress::{ADMISSION_INPUTS, Config, EgressReconciler, EgressReply, EgressRequest, PLANNING_INPUTS},
+    api::{Changes, Cluster, Key},
+    egress::{Config, EgressReconciler, EgressReply, EgressRequest},
     ovn::{Cache, Link, Northbound},
     runtime::step::{Finished, Mode, Observed, OvnSeen, Reconciler, Time, Write},
 };
 
-use crate::{api_server::ApiServer, database, ovn::Ovn};
+use crate::{
+    api_server::{ApiServer, inputs},
+    database,
+    ovn::Ovn,
+};
 
 pub struct Controller {
     reconciler: EgressReconciler,
     pub cluster: Cluster,
     /// For each kind, how many of its events have arrived, and how long each takes.
     pub watches: BTreeMap<&'static str, (usize, Duration)>,
+    /// Since when it has known of each pod that is terminating. Its first list counts as always.
+    pub terminating: BTreeMap<Key, Time>,
     northbound: Northbound,
     /// How many of the database's updates have arrived.
     updates: usize,
@@ -38,6 +44,7 @@ impl Controller {
             reconciler: EgressReconciler::with_batch(config, Mode::Manage, seed, batch),
             cluster: Cluster::default(),
             watches: BTreeMap::new(),
+            terminating: BTreeMap::new(),
             northbound: Northbound::default(),
             updates: 0,
             session: None,
@@ -78,7 +85,8 @@ impl Controller {
 
     pub fn step(&mut self, api: &ApiServer, ovn: &Ovn, locked: bool, now: Time) -> Vec<Write<EgressRequest>> {
         let mut changes = Changes::default();
-        for loader in ADMISSION_INPUTS.iter().chain(PLANNING_INPUTS) {
+        let is_first = self.watches.is_empty();
+        for loader in inputs() {
             let (table, (seen, delay)) =
                 ((loader.table_mut)(&mut self.cluster), self.watches.entry(loader.kind.name).or_default());
             table.set_synced();
@@ -100,6 +108,10 @@ impl Controller {
                 }
             }
         }
+        let since =
+            |key: &Key| self.terminating.get(key).copied().unwrap_or(if is_first { Time::default() } else { now });
+        let terminating = self.cluster.pods.iter().filter(|(_, pod)| pod.deleted().is_some());
+        self.terminating = terminating.map(|(key, _)| (key.clone(), since(key))).collect();
         if self.session.is_some() {
             for changed in ovn.updates[self.updates..].iter().flatten() {
                 self.northbound.apply(changed.table, changed.uuid, changed.change.clone());

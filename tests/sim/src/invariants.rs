@@ -11,7 +11,7 @@ use postern::{
         Cluster, Key,
         gateway::v2::{Balancing, TrafficPolicy},
     },
-    ovn::{Action, OvnView, Policy},
+    ovn::{Action, Candidate, OvnView, Policy},
 };
 
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// Where every packet goes, and which next hops each gateway has.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Snapshot {
     fates: BTreeMap<Flow, Outcome>,
     /// By gateway: all its next hops, and the usable ones that have a share of the sources.
@@ -32,6 +32,7 @@ pub struct Snapshot {
 /// A next hop and its external address, which tells it from an earlier pod with that address and another exit.
 type Share = (IpAddr, String);
 
+#[derive(Clone)]
 struct Outcome {
     fate: Fate,
     gateway: Option<Key>,
@@ -45,8 +46,12 @@ fn is_share(policy: &Policy) -> bool {
     policy.name.starts_with("own.")
 }
 
+pub fn are_lowest_drops(policies: &[Candidate]) -> bool {
+    policies.iter().all(|it| (it.policy.priority, &it.policy.action) == (29001, &Action::Drop))
+}
+
 impl Snapshot {
-    /// Asserts that no two policies of one priority match one packet.
+    /// Asserts that no two policies of one priority match one packet, but for drops below every band.
     pub fn new(ovn: &Ovn) -> Self {
         let mut snapshot = Self::default();
         for flow @ (client, destination) in flows().filter(|(client, _)| ovn.northbound.port(&client.port()).is_some())
@@ -54,7 +59,10 @@ impl Snapshot {
             let matching = client.matching(destination, ovn);
             for pair in matching.windows(2) {
                 let [a, b] = [pair[0], pair[1]].map(|it| (it.owner, &it.policy.name, it.policy.priority));
-                assert!(a.2 != b.2, "two policies of one priority match {flow:?}: {a:?} and {b:?}");
+                assert!(
+                    a.2 != b.2 || are_lowest_drops(pair),
+                    "two policies of one priority match {flow:?}: {a:?} and {b:?}"
+                );
             }
             let (fate, by) = ovn.fate(&matching);
             let has_drop = matching.iter().any(|it| it.policy.action == Action::Drop);
@@ -128,6 +136,10 @@ impl Snapshot {
                 assert!(!hops(after).is_empty(), "{name} was the last working next hop, and is removed");
             }
         }
+    }
+
+    pub fn has_drop(&self, flow: Flow) -> bool {
+        self.fates.get(&flow).is_some_and(|outcome| outcome.has_drop)
     }
 
     pub fn has_hop(&self, gateway: &Key, address: IpAddr) -> bool {

@@ -19,6 +19,7 @@
 mod api_server;
 mod controller;
 mod database;
+mod holding;
 mod invariants;
 mod oracle;
 mod outcome;
@@ -29,6 +30,8 @@ mod world;
 
 pub use api_server::{ApiServer, key};
 pub use database::Recorded;
+pub use holding::WEBHOOKS;
+pub use invariants::are_lowest_drops;
 pub use oracle::{CLIENTS, Client, DESTINATIONS};
 pub use ovn::{Fate, Ovn};
 pub use script::run_seed;

@@ -1,18 +1,23 @@
 //! What the specs ask for each client's packets, worked out without the planner.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    time::Duration,
+};
 
 use ipnet::IpNet;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::LabelSelector, jiff::Timestamp};
 use postern::{
     api::{
         Cluster, Key, Labels, Selector,
         gateway::{
             PAUSED,
-            v2::{Gateway, Source, Spec, WhenUnavailable},
+            v2::{Gateway, Pods, Source, Spec, WhenUnavailable},
         },
     },
     ovn::{Action, Candidate},
+    runtime::step::Time,
 };
 
 use crate::ovn::Ovn;
@@ -58,52 +63,71 @@ fn holds(cidrs: &[String], address: IpAddr) -> bool {
     cidrs.iter().any(|cidr| cidr.parse::<IpNet>().is_ok_and(|network| network.contains(&address)))
 }
 
-pub fn selects(spec: &Spec, (client, destination): Flow, cluster: &Cluster) -> bool {
+fn is_source(source: &Source, client: Client, cluster: &Cluster) -> bool {
     let Some(pod) = cluster.pods.get(&client.key()) else { return false };
     let namespace = &cluster.namespaces.named(&client.key().namespace).unwrap().labels;
     let matches = |selector: &Option<LabelSelector>, labels: &Labels| {
         selector.as_ref().is_none_or(|it| Selector::from(it).matches(labels))
     };
-    let is_source = |source: &Source| {
-        source
-            .pods
-            .as_ref()
-            .is_some_and(|it| matches(&it.namespace_selector, namespace) && matches(&it.pod_selector, &pod.labels))
-            || source.subnets.iter().any(|subnet| subnet == client.subnet())
-            || holds(&source.cidrs, client.address())
-    };
-    holds(&spec.destinations.include, destination) && spec.sources.iter().any(is_source)
+    let is_among = |it: &Pods| matches(&it.namespace_selector, namespace) && matches(&it.pod_selector, &pod.labels);
+    let is_listed = source.pods.as_ref().is_some_and(is_among)
+        || source.subnets.iter().any(|subnet| subnet == client.subnet())
+        || holds(&source.cidrs, client.address());
+    is_listed && !source.except.iter().any(is_among)
+}
+
+pub fn selects(spec: &Spec, (client, destination): Flow, cluster: &Cluster) -> bool {
+    holds(&spec.destinations.include, destination) && spec.sources.iter().any(|it| is_source(it, client, cluster))
+}
+
+/// Whether a source that OVN cannot match by its address alone selects the flow.
+pub fn selects_one_by_one(spec: &Spec, (client, destination): Flow, cluster: &Cluster) -> bool {
+    let mut sources = spec.sources.iter().filter(|source| source.pods.is_some() || !source.except.is_empty());
+    holds(&spec.destinations.include, destination) && sources.any(|it| is_source(it, client, cluster))
 }
 
 pub fn is_paused(gateway: &Gateway) -> bool {
     gateway.metadata.annotations.as_ref().is_some_and(|all| all.contains_key(PAUSED))
 }
 
-/// The script has three ways to make a gateway invalid.
+/// The script has two ways to make a gateway invalid.
 pub fn is_valid(gateway: &Gateway, cluster: &Cluster) -> bool {
-    let (sources, ips) = (&gateway.spec.sources, &gateway.spec.external.ips);
+    let sources = &gateway.spec.sources;
     let is_elsewhere = |name: &String| cluster.subnets.named(name).is_some_and(|subnet| !subnet.vpc.is_empty());
-    let has_them = |other: &Gateway| {
-        other.metadata.creation_timestamp < gateway.metadata.creation_timestamp
-            && other.spec.external.ips.iter().any(|it| ips.contains(it))
-    };
     sources.iter().flat_map(|source| &source.cidrs).all(|cidr| cidr.parse::<IpNet>().is_ok())
         && !sources.iter().flat_map(|source| &source.subnets).any(is_elsewhere)
-        && !cluster.gateways.iter().any(|(_, other)| has_them(other))
 }
 
-/// The flows that, as far as a controller that sees `cluster` can know, a gateway must drop rather than let out.
-pub fn guarded(cluster: &Cluster, ovn: &Ovn) -> BTreeSet<Flow> {
+/// Whether an older gateway lists one of its addresses.
+pub fn waits_for_address(gateway: &Gateway, cluster: &Cluster) -> bool {
+    cluster.gateways.iter().any(|(_, other)| {
+        other.metadata.creation_timestamp < gateway.metadata.creation_timestamp
+            && other.spec.external.ips.iter().any(|it| gateway.spec.external.ips.contains(it))
+    })
+}
+
+/// The flows that, as far as a controller that sees `cluster` can know, a gateway must drop rather than let out. It has
+/// known of each `terminating` pod since the given time.
+pub fn guarded(cluster: &Cluster, terminating: &BTreeMap<Key, Time>, ovn: &Ovn) -> BTreeSet<Flow> {
     let drops = |(key, gateway): &(&Key, &Gateway)| match gateway.spec.when_unavailable {
         WhenUnavailable::DropFromCreation => true,
-        WhenUnavailable::Drop => {
-            ovn.rows.get(key).is_some_and(|rows| rows.policies.iter().any(|it| it.action == Action::Drop))
-        }
+        WhenUnavailable::Drop => ovn
+            .rows
+            .get(key)
+            .is_some_and(|rows| rows.policies.iter().any(|it| it.action == Action::Drop && it.priority > 29001)),
         WhenUnavailable::Bypass => false,
     };
-    let is_followed =
-        |it: &Gateway| it.metadata.deletion_timestamp.is_none() && !is_paused(it) && is_valid(it, cluster);
-    let dropping: Vec<_> =
-        cluster.gateways.iter().map(|(key, it)| (key, &**it)).filter(drops).filter(|(_, it)| is_followed(it)).collect();
-    flows().filter(|flow| dropping.iter().any(|(_, gateway)| selects(&gateway.spec, *flow, cluster))).collect()
+    let still_has = |gateway: &Gateway, pod: &Key| {
+        gateway.metadata.deletion_timestamp.as_ref().is_none_or(|deleted| {
+            let latest = deleted.0 + Duration::from_secs(5);
+            let is_in_time =
+                |since: &Time| Timestamp::UNIX_EPOCH + since.0 <= latest && cluster.pod_deleted(pod) <= Some(latest);
+            terminating.get(pod).is_some_and(is_in_time)
+        })
+    };
+    let gateways = cluster.gateways.iter().map(|(key, it)| (key, &**it)).filter(drops);
+    let dropping: Vec<_> = gateways.map(|(_, it)| it).filter(|it| !is_paused(it) && is_valid(it, cluster)).collect();
+    flows()
+        .filter(|flow| dropping.iter().any(|it| selects(&it.spec, *flow, cluster) && still_has(it, &flow.0.key())))
+        .collect()
 }

@@ -5,8 +5,8 @@ use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
 use ipnet::IpNet;
 use postern::{
     api::{
-        Key,
-        gateway::v2::{Gateway, Spec, WhenUnavailable},
+        Cluster, Key,
+        gateway::v2::{Destinations, Gateway, Spec, WhenUnavailable},
         views::Pod,
     },
     egress::explain::{ClusterPlan, InferredOvn, Sender, Share},
@@ -14,7 +14,7 @@ use postern::{
 };
 
 use crate::{
-    oracle::{self, Flow, flows, is_paused, is_valid},
+    oracle::{self, CLIENTS, Client, Flow, flows, is_paused, is_valid, selects_one_by_one, waits_for_address},
     ovn::{Fate, ROUTER},
     world::World,
 };
@@ -42,6 +42,9 @@ pub fn check(world: &mut World) {
         check_status(key, gateway, world);
     }
     let present = || flows().filter(|(client, _)| cluster.pods.get(&client.key()).is_some());
+    for client in CLIENTS {
+        check_held(client, cluster);
+    }
     present().for_each(|flow| check_packet(flow, world));
     check_explain(present(), &world.ovn.northbound, world);
     // Without OVN, nothing tells what has become of rows that are left alone.
@@ -57,8 +60,7 @@ pub fn check(world: &mut World) {
 
 /// The spec that a gateway's rows follow, if they follow any.
 fn followed(gateway: &Gateway) -> Option<Spec> {
-    let stored = &gateway.status.as_ref().filter(|_| !is_paused(gateway))?.last_applied.spec;
-    serde_json::from_str(stored).ok()
+    followed_before(gateway).filter(|_| !is_paused(gateway))
 }
 
 /// The last bytes of the addresses of a gateway's replicas that work.
@@ -83,8 +85,43 @@ fn check_status(key: &Key, gateway: &Gateway, world: &World) {
     let serving = status.members.iter().filter(|member| member.serving);
     let serving: BTreeSet<u8> = serving.map(|member| last_byte(member.internal_ips[0].parse().unwrap())).collect();
     assert_eq!(serving, working(key, world), "the replicas of {key} that serve, and those that work");
-    let is_complete = i32::try_from(serving.len()).ok() == spec.replicas && !serving.is_empty();
-    assert_eq!(status.ready, is_valid && is_complete, "{key}: {status:?}");
+    let is_complete =
+        i32::try_from(serving.len()).ok() == spec.replicas && (!serving.is_empty() || drops(&spec, gateway));
+    assert_eq!(
+        status.ready,
+        is_valid && is_complete && !waits_for_address(gateway, &world.api.cluster),
+        "{key}: {status:?}"
+    );
+}
+
+fn drops(spec: &Spec, gateway: &Gateway) -> bool {
+    match spec.when_unavailable {
+        WhenUnavailable::Drop => has_served(gateway),
+        other => other == WhenUnavailable::DropFromCreation,
+    }
+}
+
+fn has_served(gateway: &Gateway) -> bool {
+    gateway.status.as_ref().is_some_and(|status| status.served)
+}
+
+/// Only a gateway that can route no new pod keeps one held.
+fn check_held(client: Client, cluster: &Cluster) {
+    let holds = |gateway: &Gateway| {
+        let stored = followed_before(gateway);
+        let selects = |spec: &Spec| {
+            let anywhere = Destinations { include: vec!["0.0.0.0/0".into()], exclude: Vec::new() };
+            selects_one_by_one(&Spec { destinations: anywhere, ..spec.clone() }, (client, client.address()), cluster)
+        };
+        is_paused(gateway) && stored.iter().chain([&gateway.spec]).any(selects)
+    };
+    let is_held = cluster.pods.get(&client.key()).is_some_and(|pod| pod.held().is_some());
+    let is_unknown = |gateway: &Gateway| is_paused(gateway) && followed_before(gateway).is_none();
+    assert!(!is_held || cluster.gateways.iter().any(|(_, it)| holds(it) || is_unknown(it)), "{client:?} stays held");
+}
+
+fn followed_before(gateway: &Gateway) -> Option<Spec> {
+    serde_json::from_str(&gateway.status.as_ref()?.last_applied.spec).ok()
 }
 
 fn check_packet(flow @ (client, destination): Flow, world: &World) {
@@ -94,15 +131,15 @@ fn check_packet(flow @ (client, destination): Flow, world: &World) {
     let (fate, by) = world.ovn.fate(&matching);
     let takers = cluster.gateways.iter().filter_map(|(key, gateway)| {
         let spec = followed(gateway).filter(|spec| oracle::selects(spec, flow, cluster))?;
-        let drops = match spec.when_unavailable {
-            WhenUnavailable::Drop => gateway.status.as_ref()?.served,
-            other => other == WhenUnavailable::DropFromCreation,
-        };
-        let rank = (Reverse(spec.precedence), gateway.metadata.creation_timestamp.clone());
-        (drops || !working(key, world).is_empty()).then_some((rank, key))
+        // Until it has served, its drop is below every band, where no order counts.
+        let rank = has_served(gateway).then(|| (Reverse(spec.precedence), gateway.metadata.creation_timestamp.clone()));
+        (drops(&spec, gateway) || !working(key, world).is_empty()).then_some(((rank.is_none(), rank), key))
     });
-    let wanted = takers.min().map(|(_, key)| key);
-    assert_eq!(by.map(|it| it.owner), wanted, "the gateway that takes {flow:?}, and the one that should");
+    let (takers, by): (Vec<_>, _) = (takers.collect(), by.map(|it| it.owner));
+    let best = takers.iter().map(|(rank, _)| rank).min();
+    let wanted =
+        takers.iter().filter(|(rank, _)| Some(rank) == best).map(|(_, key)| *key).max_by_key(|key| Some(*key) == by);
+    assert_eq!(by, wanted, "the gateway that takes {flow:?}, and the one that should");
     let working = wanted.map(|key| working(key, world)).unwrap_or_default();
     match fate {
         Fate::Via(hosts) => {

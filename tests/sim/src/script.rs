@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 use crate::{
     api_server::key,
     database::{is_posterns, text},
+    holding,
     oracle::{CLIENTS, Client},
     outcome,
     workloads::{ModelNode, Workloads},
@@ -33,6 +34,7 @@ pub fn run_seed(seed: u64) -> World {
     world.batch = world.rng.usize(1..=3);
     world.faults.latency = world.rng.u64(..60);
     world.restart();
+    world.api.subnet("batch", &json!({"namespaces": ["shop", "mall"]}));
     let spreads = std::array::from_fn(|_| world.rng.u8(..8));
     let mut script = Script { world, spreads, repairs: BTreeMap::new() };
     for client in CLIENTS {
@@ -70,6 +72,14 @@ fn workloads(world: &mut World) -> &mut Workloads {
     world.workloads.as_mut().unwrap()
 }
 
+fn remove_client(client: Client, world: &mut World) {
+    world.api.remove::<Pod>(&client.key().to_string());
+    world.ovn.remove_port(&client.port());
+    // A transaction under way was planned for this pod, not for one that takes its name with other labels.
+    world.excuse_leaks_of(|flow| flow.0 == client);
+    world.accept_rows();
+}
+
 impl Script {
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.world.rng.usize(..choices.len())]
@@ -98,18 +108,39 @@ impl Script {
     fn start_client(&mut self, client: Client) {
         let (key, app) = (client.key().to_string(), self.pick(&["x", "y", "z"]));
         self.say((&key, app));
-        let annotations = json!({"ovn.kubernetes.io/ip_address": client.address(), "ovn.kubernetes.io/logical_switch": client.subnet()});
-        let is_new = self.world.api.get::<Pod>(&key).is_null();
-        self.world.api.patch::<Pod>(&key, &json!({"metadata": {"labels": {"app": app}, "annotations": annotations}}));
-        if is_new {
-            self.world.ovn.add_port(&client.port(), client.subnet(), &client.address().to_string(), Some(&key));
-            self.world.accept_rows();
+        let labels = json!({"app": app});
+        if !self.world.api.get::<Pod>(&key).is_null() {
+            return self.world.api.patch::<Pod>(&key, &json!({"metadata": {"labels": labels}}));
+        }
+        if !self.world.api.create_pod(&key, &labels) {
+            holding::assert_not_selected(client, &self.world.api.cluster);
+        }
+        self.world.ovn.add_port(&client.port(), client.subnet(), &client.address().to_string(), Some(&key));
+        let annotations = json!({
+            "ovn.kubernetes.io/allocated": "true",
+            "ovn.kubernetes.io/ip_address": client.address(),
+            "ovn.kubernetes.io/logical_switch": client.subnet(),
+        });
+        self.world.api.patch::<Pod>(&key, &json!({"metadata": {"annotations": annotations}}));
+        self.world.accept_rows();
+    }
+
+    /// Deletes a client with a grace period.
+    fn terminate_client(&mut self, client: Client) {
+        let key = client.key().to_string();
+        if !self.world.api.get::<Pod>(&key).is_null() {
+            self.say(("terminate", client));
+            self.world.api.terminate::<Pod>(&key);
+            self.later(move |world| remove_client(client, world));
         }
     }
 
     fn source(&mut self) -> Value {
         let (value, first) = (self.pick(&["x", "y"]), self.pick(&[16, 18]));
-        match self.world.rng.u8(..10) {
+        let except = json!([{"podSelector": {"matchLabels": {"app": value}}}]);
+        match self.world.rng.u8(..12) {
+            10 => json!({"subnets": ["batch"], "except": except}),
+            11 => json!({"pods": {"namespaceSelector": {}}, "except": except}),
             0..=4 => json!({"pods": {"podSelector": {"matchLabels": {"app": value}}}}),
             5 => json!({"pods": {"namespaceSelector": {"matchLabels": {"team": value}}}}),
             6 => json!({"cidrs": [format!("10.16.0.{first}/31")]}),
@@ -130,7 +161,7 @@ impl Script {
             json!({"destinations": {"include": [self.pick(&["192.0.0.0/4", "192.0.0.0/4", "203.0.113.0/24", "192.0.2.0/24"])]}}),
             json!({"precedence": self.world.rng.u8(..3)}),
             json!({"replicas": self.pick(&[0, 1, 1, 2, 2, 2, 3])}),
-            json!({"whenUnavailable": self.pick(&["Drop", "Drop", "DropFromCreation", "Bypass"])}),
+            json!({"whenUnavailable": self.pick(&["Drop", "DropFromCreation", "DropFromCreation", "Bypass"])}),
             json!({"bfd": {"enabled": self.world.rng.bool()}}),
             json!({"external": {"ips": ips}}),
         ];
@@ -162,16 +193,17 @@ impl Script {
 
     fn edit(&mut self) {
         let (index, client, value) = (self.world.rng.usize(..3), self.pick(&CLIENTS), self.pick(&["x", "y"]));
-        let (name, choice) = (GATEWAYS[index], self.world.rng.u8(..24));
+        let (name, choice) = (GATEWAYS[index], self.world.rng.u8(..28));
         let exists = !self.world.api.get::<Gateway>(name).is_null();
         match choice {
             0..=7 => self.edit_gateway(index),
             8..=12 => self.start_client(client),
-            13 => {
+            13 | 24..=26 => {
                 self.say(("delete", client));
-                self.world.api.remove::<Pod>(&client.key().to_string());
-                self.world.ovn.remove_port(&client.port());
-                self.world.accept_rows();
+                remove_client(client, &mut self.world);
+                if choice != 13 {
+                    self.start_client(client);
+                }
             }
             14 => {
                 self.say(("team", client.key().namespace, value));
@@ -184,14 +216,17 @@ impl Script {
                 self.say(("delete", &pod));
                 self.world.workloads.as_mut().unwrap().delete(&pod, &mut self.world.api, self.world.now);
             }
-            18 | 19 if exists => {
+            18 | 19 | 27 if exists => {
                 self.say(("delete", name, if choice == 18 { "by force" } else { "" }));
                 let finalizers = if choice == 18 { json!({"finalizers": null}) } else { json!({}) };
                 self.world.api.patch::<Gateway>(name, &json!({"metadata": finalizers}));
-                self.world
-                    .api
-                    .patch::<Gateway>(name, &json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}}));
+                self.world.api.terminate::<Gateway>(name);
                 self.trouble(|gateway| *gateway == key(name));
+                let pause = self.pick(&[0, 0, 500, 3000]);
+                self.wait(Duration::from_millis(pause));
+                for client in CLIENTS.into_iter().filter(|it| choice == 27 && it.0 % 2 == client.0 % 2) {
+                    self.terminate_client(client);
+                }
             }
             20 | 21 if exists => {
                 let paused =

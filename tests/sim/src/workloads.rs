@@ -112,7 +112,7 @@ impl Workloads {
     pub fn delete(&mut self, key: &Key, api: &mut ApiServer, now: Time) {
         if let Some(pod) = self.pods.get_mut(key).filter(|pod| pod.gone_at.is_none()) {
             (pod.gone_at, pod.was_troubled) = (Some(now + STOPPING), true);
-            api.patch::<Pod>(&key.to_string(), &json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}}));
+            api.terminate::<Pod>(&key.to_string());
         }
     }
 

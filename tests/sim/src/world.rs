@@ -8,8 +8,8 @@ use std::{
 
 use fastrand::Rng;
 use postern::{
-    api::{ApiWrite, Key, Verb, WriteError},
-    egress::{AgentConfig, Config, EgressReply, EgressRequest},
+    api::{ApiWrite, Key, Verb, WriteError, views::AgentConfig},
+    egress::{Config, EgressReply, EgressRequest},
     ovn::{Cache, Error, Northbound},
     runtime::step::{Finished, LockError, OvnReply, OvnRequest, Time, Write},
 };
@@ -18,8 +18,9 @@ use serde_json::Value;
 use crate::{
     api_server::ApiServer,
     controller::Controller,
+    holding::{self, WEBHOOKS},
     invariants::{Snapshot, assert_no_foreign_change},
-    oracle::{self, Flow},
+    oracle::{self, CLIENTS, Flow},
     ovn::Ovn,
     workloads::Workloads,
 };
@@ -38,6 +39,8 @@ pub struct Faults {
     pub ovn_hangs: bool,
     pub api_refusals: u8,
     pub lost_replies: u8,
+    /// The priority class for which the API server refuses a pod.
+    pub missing_priority_class: Option<&'static str>,
     /// The longest that a request takes, in milliseconds.
     pub latency: u64,
 }
@@ -47,6 +50,7 @@ enum Message {
     /// Each with the session that it was sent in.
     Lock(Option<u64>),
     Commit(Option<u64>, Vec<Value>, BTreeSet<Flow>),
+    Probe(String),
     Reply(Finished<EgressReply>),
 }
 
@@ -58,6 +62,8 @@ pub struct World {
     pub now: Time,
     /// What the controllers have written, in words.
     pub written: Vec<String>,
+    /// Their events, each as `object reason: message`.
+    pub events: Vec<String>,
     pub(crate) last_write: Time,
     /// Without these, a test makes the pods itself.
     pub(crate) workloads: Option<Workloads>,
@@ -71,6 +77,8 @@ pub struct World {
     /// The session that holds OVN's lock.
     lock: Option<u64>,
     snapshot: Snapshot,
+    /// The rows as they were when ovn-northd stopped, while it is down.
+    southbound: Option<Snapshot>,
     /// The value of `nb_cfg` at which each address last became a next hop.
     hop_added: BTreeMap<IpAddr, i64>,
     /// When a chassis was last dead, or too slow to tell from dead.
@@ -86,11 +94,13 @@ impl World {
             ovn: Ovn::new(),
             config: Config {
                 agent: AgentConfig { image: "postern:1".into(), ..AgentConfig::default() },
+                hold_webhooks: Some(WEBHOOKS.into()),
                 ..Config::default()
             },
             faults: Faults::default(),
             now: Time::default(),
             written: Vec::new(),
+            events: Vec::new(),
             last_write: Time::default(),
             workloads: None,
             controllers: BTreeMap::new(),
@@ -100,10 +110,12 @@ impl World {
             messages: BTreeMap::new(),
             lock: None,
             snapshot: Snapshot::default(),
+            southbound: None,
             hop_added: BTreeMap::new(),
             chassis_failed: None,
             is_verbose: std::env::var_os("SEED").is_some(),
         };
+        world.api.install_webhooks();
         world.restart();
         world
     }
@@ -143,6 +155,8 @@ impl World {
     /// Gives everyone a turn, and returns when someone needs the next.
     fn tick(&mut self) -> Option<Time> {
         let (now, before) = (self.now, (self.api.revision, self.ovn.updates.len()));
+        self.southbound =
+            self.ovn.is_northd_down.then(|| self.southbound.take().unwrap_or_else(|| self.snapshot.clone()));
         self.controllers.retain(|_, controller| controller.ends.is_none_or(|end| now < end));
         while let Some(entry) = self.messages.first_entry().filter(|entry| entry.key().0 <= now) {
             let (controller, message) = entry.remove();
@@ -189,6 +203,11 @@ impl World {
                 Write::Api(key, write) => {
                     self.record(id, format!("{key}: {write}"));
                     self.log(|| format!("    {:.400}", write.body.to_string()));
+                    let is_checked = write.verb == Verb::Ungate && self.workloads.is_some();
+                    if let Some(client) = CLIENTS.into_iter().find(|it| is_checked && it.key() == write.key) {
+                        let southbound = self.southbound.as_ref().unwrap_or(&self.snapshot);
+                        holding::assert_routed(client, &self.controllers[&id].cluster, southbound);
+                    }
                     Message::Api(key, write)
                 }
                 Write::Backend(EgressRequest::Ovn(OvnRequest::Lock)) => Message::Lock(session),
@@ -196,12 +215,24 @@ impl World {
                     self.record(id, format!("write rows: {}", transaction.describe().join("; ")));
                     let operations = transaction.into_operations(Some(Northbound::LOCK));
                     let operations = serde_json::from_slice(&serde_json::to_vec(&operations).unwrap()).unwrap();
-                    Message::Commit(session, operations, oracle::guarded(&self.controllers[&id].cluster, &self.ovn))
+                    let Controller { cluster, terminating, .. } = &self.controllers[&id];
+                    Message::Commit(session, operations, oracle::guarded(cluster, terminating, &self.ovn))
                 }
                 Write::Backend(EgressRequest::ListWarnings(key, _)) => {
                     Message::Reply(Finished::Backend(EgressReply::Warnings(key, None)))
                 }
-                Write::Event(_) | Write::Preview(..) => continue,
+                Write::Backend(EgressRequest::ProbeWebhooks(revision)) => Message::Probe(revision),
+                Write::Backend(EgressRequest::TryPod(key, pod)) => {
+                    let missing =
+                        self.faults.missing_priority_class.filter(|it| pod["spec"]["priorityClassName"] == *it);
+                    let result = missing.map_or(Ok(()), |name| Err(format!("no PriorityClass with name {name}")));
+                    Message::Reply(Finished::Backend(EgressReply::PodTried(key, result)))
+                }
+                Write::Event(it) => {
+                    self.events.push(format!("{} {}: {}", it.key, it.notice.reason, it.notice.message));
+                    continue;
+                }
+                Write::Preview(..) => continue,
             };
             let delay = Duration::from_millis(self.rng.u64(..=self.faults.latency));
             self.send(id, message, delay);
@@ -241,6 +272,9 @@ impl World {
                 } else {
                     (Finished::Api(key, write, result), 0)
                 }
+            }
+            Message::Probe(revision) => {
+                (Finished::Backend(EgressReply::WebhooksProbed(self.api.probe_webhooks(&revision))), 0)
             }
             Message::Lock(session) => (ovn_reply(OvnReply::Locked(self.take_lock(id, session))), 0),
             Message::Commit(..) if self.faults.ovn_hangs => return self.send(id, message, Duration::from_secs(1)),
@@ -302,9 +336,13 @@ impl World {
 
     /// A transaction under way may count on a row that has just been removed by hand.
     pub(crate) fn excuse_leaks(&mut self) {
+        self.excuse_leaks_of(|_| true);
+    }
+
+    pub(crate) fn excuse_leaks_of(&mut self, is_excused: impl Fn(&Flow) -> bool) {
         for (_, message) in self.messages.values_mut() {
             if let Message::Commit(.., guarded) = message {
-                guarded.clear();
+                guarded.retain(|flow| !is_excused(flow));
             }
         }
     }

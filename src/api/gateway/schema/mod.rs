@@ -41,18 +41,17 @@ fn cidrs(most: usize) -> Schema {
     list(string().pattern("^[0-9A-Fa-f:.]+(/[0-9]{1,3})?$")).at_most(most)
 }
 
-fn pods() -> Schema {
+/// `omitted` says which namespaces no selector stands for.
+fn pods(omitted: &str) -> Schema {
     let mut selector = object().field("matchLabels", map(string()), "Labels that must all be present.").field(
         "matchExpressions",
         list(requirement("In, NotIn, Exists or DoesNotExist.")),
         "Requirements that must all hold.",
     );
     selector.0.x_kubernetes_map_type = Some("atomic".into());
-    object().field("namespaceSelector", selector.clone(), "The pods' namespaces. If omitted, every namespace.").field(
-        "podSelector",
-        selector,
-        "The pods within those namespaces. If omitted, every pod.",
-    )
+    object()
+        .field("namespaceSelector", selector.clone(), &format!("The pods' namespaces. If omitted, {omitted}."))
+        .field("podSelector", selector, "The pods within those namespaces. If omitted, every pod.")
 }
 
 /// Adds the subnet, addresses and pool of one side, under the given names.
@@ -137,7 +136,16 @@ const SNAT: &str = "Whether these sources leave with the gateway's address. With
 fn v2_spec() -> Schema {
     let (source, has_ranges) = ranges(object(), "cidrs");
     let source = source
-        .field("pods", pods(), "Pods, chosen by label. Cannot be set with subnets or cidrs.")
+        .field(
+            "pods",
+            pods("the gateway's own; {} is every namespace"),
+            "Pods, chosen by label. Cannot be set with subnets or cidrs.",
+        )
+        .field(
+            "except",
+            list(pods("every namespace")).at_most(limits::EXCEPTIONS),
+            "Pods that this entry leaves out. With it, subnets and cidrs stand for the pods that have an address there.",
+        )
         .field("snat", boolean().or(true), &format!("{SNAT} Always true for pods."))
         .rule("", &format!("has(self.pods) != {has_ranges}"), "must have either pods, or subnets or cidrs")
         .rule("snat", "!has(self.pods) || self.snat", "must be true for pods");
@@ -164,9 +172,10 @@ fn v2_spec() -> Schema {
         )
         .field(
             "whenUnavailable",
-            choice(["Drop", "DropFromCreation", "Bypass"]),
-            "What happens to traffic while no replica serves. Drop drops it once a replica has served. \
-             DropFromCreation drops it before that too. Bypass leaves it to the next gateway, or the usual way out.",
+            choice(["DropFromCreation", "Drop", "Bypass"]),
+            "What happens to traffic while no replica serves. DropFromCreation drops it, but leaves it to any other \
+             gateway until a replica has served. Drop drops it only once one has. Bypass leaves it to the next \
+             gateway, or the usual way out.",
         )
         .field("workload", workload::fields(object()).or(json!({})), "The gateway pods.")
         .required("external")
@@ -177,7 +186,11 @@ fn v1_spec() -> Schema {
     let (policy, has_ranges) = ranges(object(), "ipBlocks");
     let policy = policy.field("snat", boolean().or(false), SNAT).rule("", &has_ranges, "must have subnets or ipBlocks");
     let mut spec = workload::fields(shared(["internalIPs", "externalIPs"], "prefix"))
-        .field("selectors", list(pods()).at_most(limits::SOURCES), "Pods whose traffic is taken, always with SNAT.")
+        .field(
+            "selectors",
+            list(pods("every namespace")).at_most(limits::SOURCES),
+            "Pods whose traffic is taken, always with SNAT.",
+        )
         .field("policies", list(policy).at_most(limits::SOURCES), "Subnets and networks whose traffic is taken.")
         .rule(
             "policies",

@@ -1,5 +1,5 @@
-//! The rule for pods: none takes an address of a gateway's. kube-ovn frees an address whenever its pod is away, and
-//! gives it to whichever pod asks next.
+//! The rules for pods. A selected one is [held](hold), and has no route of its own. None takes an address of
+//! a gateway's: kube-ovn frees an address whenever its pod is away, and gives it to whichever pod asks next.
 //!
 //! ```text
 //! annotations ── mentions ──┐
@@ -8,8 +8,13 @@
 //! ```
 
 mod annotations;
+pub mod hold;
+mod own_route;
 mod owner;
 mod reservations;
+#[cfg(test)]
+mod selected_tests;
+mod selection;
 #[cfg(test)]
 mod tests;
 
@@ -20,6 +25,7 @@ use std::{
 
 use serde_json::Value;
 
+pub use self::selection::title;
 use self::{
     annotations::Annotations,
     owner::Owner,
@@ -43,7 +49,7 @@ pub fn review(namespace: &str, pod: &Value, old: Option<&Value>, cluster: &Clust
     let claims_of = |pod| claims(Annotations::of(pod, namespace), &reservations, cluster);
     let (new, before) = (claims_of(pod), old.map(claims_of).unwrap_or_default());
     let owner = Owner::of(pod, namespace, cluster);
-    let (mut findings, mut refused) = (Findings::default(), BTreeSet::new());
+    let (mut findings, mut refused) = (own_route::review(namespace, pod, old, cluster, config), BTreeSet::new());
     for (key @ (address, _), claim) in &new {
         let (reservation, earlier) = (claim.reservation, before.get(key));
         let Some(annotation) = claim.added_to(earlier) else { continue };
@@ -52,7 +58,7 @@ pub fn review(namespace: &str, pod: &Value, old: Option<&Value>, cluster: &Clust
         if !reservation.listed && is_given && (earlier.is_none() || owner.is_some()) {
             continue;
         }
-        let is_entitled = owner.as_ref().is_some_and(|owner| owner.may_take(*address, reservation, cluster, config));
+        let is_entitled = owner.as_ref().is_some_and(|owner| owner.may_take(*address, reservation));
         if !is_entitled && refused.insert(address) {
             let fix = match (is_given, earlier) {
                 (false, _) => "ask for another address",
@@ -97,9 +103,4 @@ impl<'a> Claim<'a> {
         let is_new = |annotation: &&str| earlier.is_none_or(|earlier| !earlier.named_in.contains(annotation));
         self.allocated_in.or_else(|| self.named_in.iter().copied().find(is_new))
     }
-}
-
-/// The pod's author may have no right to know of another namespace's gateways.
-fn title(gateway: &Key, namespace: &str) -> String {
-    if gateway.namespace == namespace { format!("gateway {gateway}") } else { "an egress gateway".into() }
 }

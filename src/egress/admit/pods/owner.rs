@@ -10,13 +10,13 @@ use crate::{
         Cluster, Key,
         gateway::{
             LABEL,
-            v2::{self, Gateway},
+            v2::{self, Gateway, is_being_deleted},
         },
         hash,
         views::KubeOvnGateway,
     },
     egress::{
-        admit::{Config, neighbours::born, sides::listed, stored},
+        admit::{neighbours::born, sides::listed},
         names,
     },
 };
@@ -41,7 +41,7 @@ impl<'a> Owner<'a> {
         ours.map(|(key, gateway)| Self::Postern(key, gateway)).or(theirs.map(|(key, it)| Self::KubeOvn(key, it)))
     }
 
-    pub fn may_take(&self, address: IpAddr, reservation: &Reservation, cluster: &Cluster, config: &Config) -> bool {
+    pub fn may_take(&self, address: IpAddr, reservation: &Reservation) -> bool {
         let holder = &reservation.gateway;
         let since = born(holder.metadata.creation_timestamp.as_ref());
         let lists = |side: &v2::Side| {
@@ -52,7 +52,7 @@ impl<'a> Owner<'a> {
             // The older of two keeps an address, even while something else is wrong with its spec.
             Self::Postern(key, gateway) => {
                 let is_older = (born(gateway.metadata.creation_timestamp.as_ref()), key) < (since, &reservation.key);
-                lists(&gateway.spec.external) && (is_older || stored(gateway, cluster, config).0.is_some())
+                lists(&gateway.spec.external) && (is_older || !reservation.listed || is_being_deleted(&holder.metadata))
             }
             // In a migration, or on the way back, both list the address. A stranger's later gateway gains nothing.
             Self::KubeOvn(key, gateway) => {

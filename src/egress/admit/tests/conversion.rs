@@ -72,7 +72,10 @@ proptest! {
 fn each_versions_defaults_are_written_out_for_the_other() {
     let manifest = |version, spec| json!({"apiVersion": version, "metadata": {}, "spec": spec});
     let up = to(V2, &manifest(V1, json!({"policies": [{"subnets": ["a"]}], "selectors": [{}]})));
-    assert_eq!(up["spec"]["sources"], json!([{"pods": {}, "snat": true}, {"subnets": ["a"], "snat": false}]));
+    assert_eq!(
+        up["spec"]["sources"],
+        json!([{"pods": {"namespaceSelector": {}}, "snat": true}, {"subnets": ["a"], "snat": false}])
+    );
     assert_eq!((&up["spec"]["balancing"], &up["metadata"]), (&json!("ECMP"), &json!({})));
 
     let down = to(V1, &manifest(V2, json!({"sources": [{"cidrs": ["10.0.0.0/8"]}]})));
@@ -89,6 +92,21 @@ fn the_annotation_cannot_set_a_field_that_v1_has() {
         manifest["metadata"]["annotations"] = json!({CONVERSION: note});
         assert_eq!(to(V2, &manifest), plain);
     }
+}
+
+#[test]
+fn an_exception_follows_its_source_through_v1_and_an_edit_that_would_lose_it_is_refused() {
+    let except = json!([{"podSelector": {"matchLabels": {"app": "dns"}}}]);
+    let sources = json!([{"cidrs": ["10.16.8.0/24"], "except": except}, {"cidrs": ["10.16.9.0/24"]}]);
+    let old = to(V1, &gateway(&json!({"sources": sources})));
+    let mut edited = old.clone();
+    edited["spec"]["policies"].as_array_mut().unwrap().reverse();
+    let stored = &to(V2, &edited)["spec"]["sources"];
+    assert_eq!((&stored[0]["except"], &stored[1]["except"]), (&Value::Null, &except));
+
+    edited["spec"]["policies"][1]["ipBlocks"][0] = json!("10.16.0.0/20");
+    let findings = review(&edited, Some(&old), &lab(), &Config::default());
+    assert_said(findings.errors(), &[("metadata.annotations[postern.dev/conversion]", "holds the except list")]);
 }
 
 #[test]

@@ -233,8 +233,10 @@ proptest! {
             let findings = create(&convert(manifest.clone(), version).unwrap(), &cluster);
             prop_assert!(!findings.has_errors(), "{findings:#?}");
         }
-        let spec = validate_stored(&manifest, &cluster).0;
+        // The one default that a stored gateway does not share.
         let mut defaulted = manifest;
+        super::namespace_selectors::fill(&mut defaulted["spec"], None, "admission");
+        let spec = validate_stored(&defaulted, &cluster).0;
         defaults(&mut defaulted, None, &cluster, &Config::default());
         prop_assert!(spec.is_some());
         prop_assert_eq!(validate_stored(&defaulted, &cluster).0, spec, "the schema's defaults differ from the rules'");

@@ -1,6 +1,7 @@
 use std::net::Ipv4Addr;
 
 use super::*;
+use crate::egress::admit::AddressSharing;
 
 fn born(year: u16, name: &str, patch: &Value) -> Value {
     let mut manifest = cases::gateway(V2, name, patch);
@@ -27,17 +28,21 @@ fn a_paused_gateway_is_not_said_to_lose() {
 }
 
 #[test]
-fn of_two_stored_gateways_with_one_address_only_the_younger_fails() {
+fn of_two_stored_gateways_with_one_address_the_younger_waits_until_the_elder_is_deleted() {
     let address = json!({"external": {"ips": ["198.51.100.9"]}});
-    let (elder, younger) = (born(2020, "z", &address), born(2021, "a", &address));
+    let (mut elder, younger) = (born(2020, "z", &address), born(2021, "a", &address));
+    let holder = |of: &Value, cluster: &Cluster| {
+        let sharing = AddressSharing::of(&serde_json::from_value(of.clone()).unwrap(), cluster, &Config::default());
+        sharing.holder.map(|(key, _)| key.name)
+    };
     let cluster = lab_with([elder.clone(), younger.clone()]);
+    assert!(validate_stored(&elder, &cluster).0.is_some() && validate_stored(&younger, &cluster).0.is_some());
+    assert_eq!((holder(&elder, &cluster), holder(&younger, &cluster)), (None, Some("z".into())));
 
-    let (spec, findings) = validate_stored(&elder, &cluster);
-    assert!(spec.is_some());
-    assert_said(findings.warnings(), &[("spec.external.ips[0]", "gateway admission/a; this gateway is older")]);
-    let (spec, findings) = validate_stored(&younger, &cluster);
-    assert!(spec.is_none());
-    assert_said(findings.errors(), &[("spec.external.ips[0]", "also listed by gateway admission/z")]);
+    elder["metadata"]["deletionTimestamp"] = json!("2022-01-01T00:00:00Z");
+    assert_eq!(holder(&younger, &lab_with([elder.clone(), younger.clone()])), None);
+    elder["metadata"]["annotations"] = json!({crate::api::gateway::PAUSED: "true"});
+    assert_eq!(holder(&younger, &lab_with([elder, younger.clone()])), Some("z".into()), "a paused one keeps its pods");
 }
 
 #[test]

@@ -1,4 +1,5 @@
 use super::*;
+use crate::egress::admit::Proposal;
 
 fn update(version: &str, old: &Value, new: &Value) -> Findings {
     let [old, new] = [old, new].map(|patch| cases::gateway(version, "case", patch));
@@ -49,4 +50,33 @@ fn nothing_blocks_or_alters_the_removal_of_a_finalizer() {
 
     old["metadata"]["deletionTimestamp"] = json!("2020-01-01T00:00:00Z");
     assert_said(review(&gateway(&json!({"vpc": "?"})), Some(&old), &lab(), &Config::default()).iter(), &[]);
+}
+
+/// The namespace selectors that defaulting leaves, with `old` stored.
+fn defaulted_namespaces(mut new: Value, old: Option<&Value>) -> (Vec<Value>, Value) {
+    defaults(&mut new, old, &lab(), &Config::default());
+    let sources = new["spec"]["sources"].as_array().unwrap();
+    (sources.iter().map(|source| source["pods"]["namespaceSelector"].clone()).collect(), new)
+}
+
+#[test]
+fn a_new_source_means_its_own_namespace_and_a_stored_one_keeps_meaning_all() {
+    let source = |app| json!({"pods": {"podSelector": {"matchLabels": {"app": app}}}});
+    let own = json!({"matchLabels": {"kubernetes.io/metadata.name": "admission"}});
+    let stored = gateway(&json!({"sources": [source("a")]}));
+    assert_eq!(defaulted_namespaces(stored.clone(), None).0, std::slice::from_ref(&own));
+    let edited = gateway(&json!({"sources": [source("b"), source("a")]}));
+    assert_eq!(defaulted_namespaces(edited, Some(&stored)).0, [own, json!({})]);
+
+    let (selectors, migrated) = defaulted_namespaces(stored.clone(), Some(&stored));
+    assert_eq!(selectors, [json!({})]);
+    assert!(
+        !Proposal::new(&migrated, Some(&stored)).changes_spec(),
+        "the controller would need an administrator's rights"
+    );
+
+    let applied_again = defaulted_namespaces(stored, Some(&migrated)).1;
+    let findings = review(&applied_again, Some(&migrated), &lab(), &Config::default());
+    let about_it = findings.warnings().filter(|it| it.field.ends_with("namespaceSelector"));
+    assert_said(about_it, &[("spec.sources[0].pods.namespaceSelector", "write namespaceSelector: {} to keep them")]);
 }

@@ -120,7 +120,8 @@ impl Ipam {
                 },
             };
             lease.node = Some(node.into());
-            lease.north_gateway = pod.annotation(&key(provider, "north_gateway")).parse().ok();
+            // kube-ovn keeps the route when the annotation is removed.
+            lease.north_gateway = pod.annotation(&key(provider, "north_gateway")).parse().ok().or(lease.north_gateway);
             let values = [
                 ("allocated", Some("true".into())),
                 ("ip_address", Some(joined(&lease.addresses, ","))),

@@ -1,0 +1,96 @@
+//! The annotations of a pod that Postern reads. kube-ovn's keys begin with a provider, so they are no fixed fields.
+
+use std::fmt;
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{IgnoredAny, MapAccess, Visitor},
+};
+use serde_json::Value;
+
+use crate::api::{Key, gateway::SETTINGS};
+
+/// With one of these, kube-ovn gives a pod of the default VPC a policy that outranks every gateway.
+pub const OWN_ROUTES: [&str; 3] =
+    ["ovn.kubernetes.io/north_gateway", "ovn.kubernetes.io/eip", "ovn.kubernetes.io/snat"];
+
+#[derive(Default)]
+pub(super) struct Annotations {
+    pub addresses: String,
+    pub machine: Option<Box<str>>,
+    pub network_status: String,
+    pub settings: String,
+    /// Whether kube-ovn has made the pod's ports.
+    pub allocated: bool,
+    /// The one of [`OWN_ROUTES`] that is set.
+    pub own_route: Option<&'static str>,
+    /// Multus's annotations for further networks, and for one in place of the pod network.
+    pub networks: String,
+    pub default_network: String,
+}
+
+impl<'de> Deserialize<'de> for Annotations {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Annotations {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut all: A) -> Result<Self, A::Error> {
+        while let Some(key) = all.next_key::<String>()? {
+            match key.as_str() {
+                "ovn.kubernetes.io/ip_address" => self.addresses = all.next_value()?,
+                "ovn.kubernetes.io/virtualmachine" => self.machine = all.next_value()?,
+                "k8s.v1.cni.cncf.io/network-status" => self.network_status = all.next_value()?,
+                "k8s.v1.cni.cncf.io/networks" => self.networks = all.next_value()?,
+                "v1.multus-cni.io/default-network" => self.default_network = all.next_value()?,
+                SETTINGS => self.settings = all.next_value()?,
+                key if key.ends_with(".kubernetes.io/allocated") => {
+                    self.allocated |= all.next_value::<Value>()? == "true";
+                }
+                key if OWN_ROUTES.contains(&key) => {
+                    let is_set = all.next_value::<Value>()? != "";
+                    self.own_route = self.own_route.or(OWN_ROUTES.into_iter().find(|it| is_set && *it == key));
+                }
+                _ => all.next_value().map(|IgnoredAny| ())?,
+            }
+        }
+        Ok(self)
+    }
+}
+
+/// The attachments that one of Multus's annotations names, as JSON or as a list of `[namespace/]name[@interface]`.
+pub(super) fn attachments(text: &str, namespace: &str) -> Vec<Key> {
+    #[derive(Deserialize)]
+    struct Network {
+        name: String,
+        #[serde(default)]
+        namespace: String,
+    }
+    let key = |given: &str, name: &str| Key::new(if given.is_empty() { namespace } else { given }, name);
+    if let Ok(networks) = serde_json::from_str::<Vec<Network>>(text) {
+        return networks.iter().map(|network| key(&network.namespace, &network.name)).collect();
+    }
+    let names = text.split(',').filter_map(|entry| entry.split('@').next()).map(str::trim);
+    let split = |name: &str| name.split_once('/').map_or_else(|| key("", name), |(given, name)| key(given, name));
+    names.filter(|name| !name.is_empty()).map(split).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_of_multuss_forms_name_the_same_attachments() {
+        let wanted = [Key::new("shop", "a"), Key::new("net", "b")];
+        assert_eq!(attachments("a@eth1, net/b", "shop"), wanted);
+        assert_eq!(attachments(r#"[{"name": "a"}, {"name": "b", "namespace": "net"}]"#, "shop"), wanted);
+        assert_eq!(attachments("", "shop"), []);
+    }
+}

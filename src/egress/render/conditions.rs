@@ -1,0 +1,54 @@
+//! A gateway's conditions, and the events that their changes deserve.
+
+use crate::{
+    api::{
+        Notice,
+        gateway::status::{Condition, Status},
+    },
+    egress::problem::Problem,
+};
+
+pub const READY: &str = "Ready";
+pub const SOURCES_RESOLVED: &str = "SourcesResolved";
+/// Unlike the others, it is true when something is amiss.
+pub const SHADOWED: &str = "Shadowed";
+/// Present only while it is false.
+pub const AGENT_CURRENT: &str = "AgentCurrent";
+const SUCCESS: &str = "ReconcileSuccess";
+
+pub fn condition(kind: &str, outcome: Result<String, Problem>, generation: i64, old: &Status, now: &str) -> Condition {
+    let status = if outcome.is_ok() == (kind == SHADOWED) { "False" } else { "True" };
+    let (reason, message) = match outcome {
+        Ok(message) => (SUCCESS.into(), message),
+        Err(Problem { reason, message }) => (format!("{reason:?}"), message),
+    };
+    let old = old.conditions.iter().find(|old| old.kind == kind).filter(|old| old.status == status);
+    let same = old.filter(|old| old.reason == reason && old.message == message);
+    Condition {
+        kind: kind.into(),
+        status: status.into(),
+        reason,
+        message,
+        observed_generation: generation,
+        last_update_time: same.map_or(now, |old| &old.last_update_time).into(),
+        last_transition_time: old.map_or(now, |old| &old.last_transition_time).into(),
+    }
+}
+
+/// One for each new reason of `Ready`, and for each other trouble that `Ready` need not show.
+pub fn notices(status: &Status, old: &Status) -> Vec<Notice> {
+    let is_news = |new: &&Condition| {
+        let old = old.conditions.iter().find(|old| old.kind == new.kind);
+        let is_trouble =
+            [SOURCES_RESOLVED, SHADOWED, AGENT_CURRENT].contains(&new.kind.as_str()) && new.reason != SUCCESS;
+        (new.kind == READY || is_trouble) && old.is_none_or(|old| old.reason != new.reason)
+    };
+    let notice = |condition: &Condition| Notice {
+        warning: ![SUCCESS, "Processing", "ScaledToZero"].contains(&condition.reason.as_str()),
+        reason: condition.reason.clone(),
+        message: condition.message.clone(),
+    };
+    let mut notices: Vec<Notice> = status.conditions.iter().filter(is_news).map(notice).collect();
+    notices.dedup();
+    notices
+}
