@@ -9,9 +9,9 @@ use nix::time::ClockId;
 use postern::{
     api::{
         gateway::v2::Gateway,
-        views::{Deployment, Namespace, Pod, ReplicaSet},
+        views::{AgentConfig, Deployment, Namespace, Pod, ReplicaSet},
     },
-    egress::{AgentConfig, Config, EgressReconciler, EgressReply, EgressRequest},
+    egress::{Config, EgressReconciler, EgressReply, EgressRequest},
     ovn::{self, Link, Ovn},
     runtime::step::{Finished, Mode, Observed, OvnReply, OvnRequest, OvnSeen, Reconciler, Time, Write},
 };
@@ -170,7 +170,9 @@ impl Control {
                 EgressReply::Ovn(OvnReply::Committed(result))
             }
             Write::Backend(EgressRequest::ListWarnings(key, _)) => EgressReply::Warnings(key, None),
-            Write::Event(_) | Write::Preview(..) => return None,
+            Write::Backend(EgressRequest::ProbeWebhooks(_) | EgressRequest::TryPod(..))
+            | Write::Event(_)
+            | Write::Preview(..) => return None,
         };
         Some(Finished::Backend(reply))
     }

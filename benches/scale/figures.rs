@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value};
 
 /// Each key with the most that it may be.
-const TARGETS: [(&str, f64); 22] = [
+const TARGETS: [(&str, f64); 25] = [
     ("admission_p99_ratio", 2.0),
     ("apply_ratio", 1.15),
     ("convert_ratio", 2.0),
@@ -35,6 +35,9 @@ const TARGETS: [(&str, f64); 22] = [
     ("healthy_connections_broken", 0.0),
     ("first_packet_leaks", 0.0),
     ("repair_ms", f64::INFINITY),
+    ("hold_added_ms", 100.0),
+    ("hold_burst_ratio", 1.1),
+    ("relabel_ms", f64::INFINITY),
 ];
 
 pub struct Figures {

@@ -25,6 +25,8 @@ use crate::{
 };
 
 pub const REPLICA_SET: Kind = Kind("apps/v1", "replicasets");
+const WEBHOOKS: Kind = Kind("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations");
+const HOLDING: &str = "postern-pods";
 /// A selected pod's port is in its gateway's group, and in that of the replica which serves it.
 pub const GROUPS_OF_A_POD: usize = 2;
 
@@ -106,11 +108,16 @@ impl Stage {
     pub fn grow_to(&mut self, count: usize) -> Result<()> {
         progress(&format!("growing to {count} pods"));
         let (new, gateways, api) = (self.ports.len()..count, self.gateways, &self.sandbox.api);
+        // Without ovn-northd no pod would ever be let go, so these are not held. The webhooks are back for every measure.
+        let mut holding = api.get(WEBHOOKS, "", HOLDING)?;
+        api.delete(WEBHOOKS, "", HOLDING)?;
         each(new.clone(), |number| {
             api.create(Kind::POD, &objects::namespace(number % gateways), &objects::pod(number, gateways)).map(drop)
         })?;
         let ports = add_ports(&mut self.link, &new.map(|number| Place::of_pod(number, gateways)).collect::<Vec<_>>())?;
         self.ports.extend(ports);
+        holding["metadata"] = json!({"name": HOLDING});
+        api.create(WEBHOOKS, "", &holding)?;
         self.until_settled()
     }
 
@@ -163,7 +170,7 @@ pub async fn connect(kubeconfig: &Path) -> Result<Client> {
 }
 
 /// Works through the numbers on several threads.
-fn each(numbers: Range<usize>, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+pub fn each(numbers: Range<usize>, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
     let next = AtomicUsize::new(numbers.start);
     let worker =
         || std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|n| *n < numbers.end).try_for_each(&work);

@@ -13,7 +13,10 @@ use anyhow::{Context, Result, ensure};
 use lab::{Gateway, Json, Lab, OUTSIDE_V4, PATIENCE, Pod, eventually};
 use serde_json::Value;
 
-use crate::figures::{Figures, in_target, median, peak_mib, progress};
+use crate::{
+    figures::{Figures, in_target, median, peak_mib, progress},
+    holding,
+};
 
 pub const SUITE_KEYS: &[&str] = &["failover_ms", "healthy_connections_broken", "first_packet_leaks"];
 pub const LAB_KEYS: &[&str] = &["agent_rss_mib", "repair_ms"];
@@ -23,7 +26,7 @@ const TESTS: [(&[&str], &str); 2] = [
 ];
 const REPAIRS: usize = 5;
 
-pub fn measure(figures: &mut Figures) -> Result<()> {
+pub fn measure(figures: &mut Figures, shrink: usize) -> Result<()> {
     let program = env::var_os("POSTERN_LAB").context("POSTERN_LAB is not set; run make bench")?;
     let lab = |verb: &str| -> Result<()> {
         progress(&format!("lab {verb}"));
@@ -34,6 +37,7 @@ pub fn measure(figures: &mut Figures) -> Result<()> {
     let result = lab(if borrowed { "install" } else { "up" }).map(|()| {
         figures.attempt(SUITE_KEYS, suite);
         figures.attempt(LAB_KEYS, on_lab);
+        figures.attempt(holding::KEYS, |figures| holding::measure(figures, shrink));
     });
     if borrowed { result } else { result.and(lab("down")) }
 }
