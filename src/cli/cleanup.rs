@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use kube::api::{ListParams, Patch, PatchParams};
-use serde::Deserialize;
 use serde_json::json;
 
 use super::{live, options};
@@ -144,11 +143,10 @@ async fn release_pods(
     say: &impl Fn(&str) -> anyhow::Result<()>,
 ) -> anyhow::Result<usize> {
     let (client, mut released) = (kube.client().await?, 0);
-    for object in live::with_fields(&client, Pod::KIND, None, "spec.nodeName=").await? {
-        let (key, pod) = (input::key(&object), Pod::deserialize(&object)?);
-        let Some(held) = pod.held() else { continue };
+    for (uid, object) in live::held_pods(&client, None).await? {
+        let key = input::key(&object);
         if !dry_run {
-            let patch = Patch::Strategic(ApiWrite::ungate::<Pod>(&key, &held.uid, ROUTED).body);
+            let patch = Patch::Strategic(ApiWrite::ungate::<Pod>(&key, &uid, ROUTED).body);
             let api = runtime::api(&client, Pod::KIND, Some(&key.namespace));
             match live::with_timeout(api.patch(&key.name, &PatchParams::default(), &patch)).await? {
                 Err(kube::Error::Api(status)) if status.code == 404 => continue,

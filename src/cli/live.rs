@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use kube::{Client, api::ListParams};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Cluster, Filter, Kind, KindLoader},
+    api::{Cluster, Filter, Kind, KindLoader, View, views::Pod},
     input, runtime,
 };
 
@@ -53,6 +54,13 @@ pub async fn list(client: &Client, kind: Kind, namespace: Option<&str>, labels: 
 /// An object of this name, in whichever namespace.
 pub async fn named(client: &Client, kind: Kind, name: &str) -> Listed<Option<Value>> {
     Ok(with_fields(client, kind, None, &format!("metadata.name={name}")).await?.pop())
+}
+
+/// The pods with Postern's scheduling gate, each with its UID and its object.
+pub async fn held_pods(client: &Client, namespace: Option<&str>) -> Listed<Vec<(String, Value)>> {
+    let unscheduled = with_fields(client, Pod::KIND, namespace, "spec.nodeName=").await?;
+    let held = |object: Value| Some((Pod::deserialize(&object).ok()?.held()?.uid.clone(), object));
+    Ok(unscheduled.into_iter().filter_map(held).collect())
 }
 
 /// The objects that a field selector matches.

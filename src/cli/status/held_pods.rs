@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    api::{Key, View, views::Pod},
+    api::Key,
     cli::{
         live::{self, Listed},
         output::{self, Problem},
@@ -19,12 +19,11 @@ const PATIENCE: SignedDuration = SignedDuration::from_secs(5);
 #[expect(clippy::disallowed_methods, reason = "a pod's age is measured by the wall clock")]
 pub async fn problem(client: &Client, namespace: Option<&str>) -> Listed<Option<Problem>> {
     let is_stuck = |object: &&Value| {
-        let created = Timestamp::deserialize(&object["metadata"]["creationTimestamp"]);
-        Pod::deserialize(*object).is_ok_and(|pod| pod.held().is_some())
-            && created.is_ok_and(|created| Timestamp::now().duration_since(created) > PATIENCE)
+        Timestamp::deserialize(&object["metadata"]["creationTimestamp"])
+            .is_ok_and(|created| Timestamp::now().duration_since(created) > PATIENCE)
     };
-    let unscheduled = live::with_fields(client, Pod::KIND, namespace, "spec.nodeName=").await?;
-    let held: Vec<Key> = unscheduled.iter().filter(is_stuck).map(input::key).collect();
+    let pods = live::held_pods(client, namespace).await?;
+    let held: Vec<Key> = pods.iter().map(|(_, object)| object).filter(is_stuck).map(input::key).collect();
     Ok(held.first().map(|first| {
         let what = format!("{} held until routed: {}", output::counted(held.len(), "pod"), output::some_of(&held));
         Problem::new(what, format!("see `postern explain {first}`"))

@@ -69,13 +69,14 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         Some([]) => report.problem("Postern is not installed", "run `postern preflight`, and install the chart"),
         None => {}
     }
-    let namespace = args.namespace.as_deref().filter(|_| !args.all_namespaces);
+    let mut namespace = args.namespace.as_deref().filter(|_| !args.all_namespaces);
     let objects = match live::list(&client, Gateway::KIND, namespace, None).await {
         Err(Failure::Forbidden(_)) if namespace.is_none() && !args.all_namespaces => {
             report
                 .notes
                 .push(format!("you may not list every gateway, so these are of {}", client.default_namespace()));
-            live::list(&client, Gateway::KIND, Some(client.default_namespace()), None).await?
+            namespace = Some(client.default_namespace());
+            live::list(&client, Gateway::KIND, namespace, None).await?
         }
         objects => objects?,
     };
@@ -88,8 +89,8 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         report.gateways.push(row);
         report.problems.extend(problems);
     }
-    // A tenant may not list every pod, and has been told what it cannot see.
-    report.problems.extend(held_pods::problem(&client, namespace).await.unwrap_or_default());
+    let held = report.allowed(held_pods::problem(&client, namespace).await)?;
+    report.problems.extend(held.flatten());
     args.output.print(&report, || report.to_string())?;
     Ok(report.problems.is_empty())
 }

@@ -40,6 +40,25 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: prefligh
 subjects: [{kind: ServiceAccount, name: postern, namespace: postern-system}]
 "#;
 
+/// A held pod, and a user who may list only gateways, in that pod's namespace.
+const TENANT: &str = "
+apiVersion: v1
+kind: Pod
+metadata: {name: held, namespace: default}
+spec: {schedulingGates: [{name: postern.dev/routed}], containers: [{name: main, image: localhost/main:1}]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: tenant, namespace: default}
+rules: [{apiGroups: [postern.dev], resources: [vpcegressgateways], verbs: [list]}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: tenant, namespace: default}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tenant}
+subjects: [{kind: ServiceAccount, name: postern, namespace: postern-system}]
+";
+
 pub fn until_problem(lab: &Lab, words: &str) -> Result<Value> {
     eventually(&format!("status says {words:?}"), || {
         let ran = postern(lab, "status -o json", "")?;
@@ -80,6 +99,25 @@ fn status_names_a_lost_database_and_a_stopped_controller() -> Result<()> {
     let _stopped = stage.without_postern()?;
     assert!(until_problem(&lab, "scaled to zero")?["fix"].text().contains("scale deployment/postern"));
     until_problem(&lab, "no gateway can be changed").map(drop)
+}
+
+#[test]
+fn status_names_the_held_pods_of_a_tenants_namespace_or_says_that_it_cannot_see_them() -> Result<()> {
+    let _turn = turn::sandbox();
+    let sandbox = Sandbox::start()?;
+    eventually("the namespace exists", || sandbox.server.apply(TENANT))?;
+    let until_said = |words: &str| {
+        eventually(&format!("status says {words:?}"), || {
+            let mut command = lab::tool(Lab::postern());
+            let output = command.args(["status", "--kubeconfig"]).arg(sandbox.server.kubeconfig("postern")).output()?;
+            ensure!(String::from_utf8_lossy(&output.stdout).contains(words), "{output:?}");
+            Ok(())
+        })
+    };
+    until_said("note: you may not list pods")?;
+    let rules = json!({"rules": [{"apiGroups": ["*"], "resources": ["vpcegressgateways", "pods"], "verbs": ["list"]}]});
+    sandbox.api.patch(Kind("rbac.authorization.k8s.io/v1", "roles"), "default", "tenant", &rules)?;
+    until_said("1 pod held until routed: default/held")
 }
 
 #[test]
