@@ -31,11 +31,12 @@ pub fn convert(mut gateway: Value, api_version: &str) -> Result<Value, UnknownVe
     Ok(gateway)
 }
 
-const NAMESPACES: &str = "namespaceSelector";
+pub const NAMESPACE_SELECTOR: &str = "namespaceSelector";
 /// In a note: which of v1's selectors have `namespaceSelector: {}` written out.
 const WRITTEN_OUT: &str = "emptyNamespaceSelectors";
 
-fn pod_sources(v2: &mut Object) -> impl Iterator<Item = &mut Object> {
+/// The `pods` of each source in a v2 spec.
+pub fn pod_sources(v2: &mut Object) -> impl Iterator<Item = &mut Object> {
     let sources = v2.get_mut("sources").and_then(Value::as_array_mut).into_iter().flatten();
     sources.filter_map(|source| source.get_mut("pods")?.as_object_mut())
 }
@@ -46,7 +47,7 @@ fn selectors(v1: &mut Object) -> impl Iterator<Item = &mut Object> {
 
 /// Returns whether there was one.
 fn remove_empty_selector(pods: &mut Object) -> bool {
-    pods.get(NAMESPACES) == Some(&json!({})) && pods.remove(NAMESPACES).is_some()
+    pods.get(NAMESPACE_SELECTOR) == Some(&json!({})) && pods.remove(NAMESPACE_SELECTOR).is_some()
 }
 
 /// Every namespace is no selector in v1, and an empty one in v2, where defaulting would narrow an absent one.
@@ -55,7 +56,7 @@ pub fn up(mut v1: Object, note: Object) -> (Object, Object) {
         selectors(&mut v1).enumerate().filter_map(|(at, pods)| remove_empty_selector(pods).then_some(at)).collect();
     let (mut v2, mut left) = v1::up(v1, note);
     for pods in pod_sources(&mut v2) {
-        pods.entry(NAMESPACES).or_insert_with(|| json!({}));
+        pods.entry(NAMESPACE_SELECTOR).or_insert_with(|| json!({}));
     }
     left.extend((!written.is_empty()).then(|| (WRITTEN_OUT.into(), written.into())));
     (v2, left)
@@ -69,7 +70,7 @@ fn down(mut v2: Object, mut note: Object) -> (Object, Object) {
         note.remove(WRITTEN_OUT).and_then(|it| serde_json::from_value(it).ok()).unwrap_or_default();
     let (mut v1, left) = v1::down(v2, note);
     for (_, pods) in selectors(&mut v1).enumerate().filter(|(at, _)| written.contains(at)) {
-        pods.entry(NAMESPACES).or_insert_with(|| json!({}));
+        pods.entry(NAMESPACE_SELECTOR).or_insert_with(|| json!({}));
     }
     (v1, left)
 }

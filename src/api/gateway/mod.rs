@@ -9,6 +9,6 @@ pub mod status;
 pub mod v1;
 pub mod v2;
 
-pub use convert::{UnknownVersion, convert, note, up};
+pub use convert::{NAMESPACE_SELECTOR, UnknownVersion, convert, note, pod_sources, up};
 
 pub use names::*;

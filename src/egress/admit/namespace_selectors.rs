@@ -3,27 +3,29 @@
 //! In a v2 manifest it means the gateway's own namespace, and defaulting writes that in. In a stored gateway, and in v1,
 //! it means every namespace. Defaulting writes that in too, as `{}`, so that a backup restores what was running.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{Subject, report::FindingsBuilder, traffic::pod_selector};
-use crate::api::{NAMESPACE_NAME, gateway::v2};
+use crate::api::{
+    NAMESPACE_NAME,
+    gateway::{NAMESPACE_SELECTOR, pod_sources, v2},
+};
 
-const FIELD: &str = "namespaceSelector";
-
-fn without_selector(spec: &mut Value) -> impl Iterator<Item = &mut Value> {
-    let sources = spec.get_mut("sources").and_then(Value::as_array_mut).into_iter().flatten();
-    sources.filter_map(|source| source.get_mut("pods")).filter(|pods| pods.is_object() && pods[FIELD].is_null())
+fn without_selector(spec: &mut Value) -> impl Iterator<Item = &mut Map<String, Value>> {
+    let sources = spec.as_object_mut().into_iter().flat_map(pod_sources);
+    sources.filter(|pods| pods.get(NAMESPACE_SELECTOR).is_none_or(Value::is_null))
 }
 
 /// Gives each source of a v2 spec its selector. Returns false if one needs `namespace`, and that is empty.
 pub fn fill(spec: &mut Value, stored: Option<&Value>, namespace: &str) -> bool {
     let stored = || stored.and_then(|spec| spec["sources"].as_array()).into_iter().flatten();
     for pods in without_selector(spec) {
-        pods[FIELD] = match namespace {
-            _ if stored().any(|source| source["pods"] == *pods) => json!({}),
+        let selector = match namespace {
+            _ if stored().any(|source| source["pods"].as_object() == Some(pods)) => json!({}),
             "" => return false,
             own => json!({"matchLabels": {NAMESPACE_NAME: own}}),
         };
+        pods.insert(NAMESPACE_SELECTOR.into(), selector);
     }
     true
 }
@@ -32,7 +34,9 @@ pub fn fill(spec: &mut Value, stored: Option<&Value>, namespace: &str) -> bool {
 pub(super) fn mean_the_same(a: &Value, b: &Value) -> bool {
     let written_out = |spec: &Value| {
         let mut spec = spec.clone();
-        without_selector(&mut spec).for_each(|pods| pods[FIELD] = json!({}));
+        for pods in without_selector(&mut spec) {
+            pods.insert(NAMESPACE_SELECTOR.into(), json!({}));
+        }
         spec
     };
     a == b || written_out(a) == written_out(b)
@@ -53,7 +57,7 @@ pub(super) fn check_narrowing(new: &Subject, old: &Subject, report: &mut Finding
         {
             let message = "this source selected pods of every namespace, and now only of the gateway's own, so the \
                            others leave by their nodes; write namespaceSelector: {} to keep them";
-            report.warn(format_args!("spec.sources[{index}].pods.{FIELD}"), message);
+            report.warn(format_args!("spec.sources[{index}].pods.{NAMESPACE_SELECTOR}"), message);
         }
     }
 }

@@ -77,7 +77,7 @@ pub fn mismatch(plan: &ClusterPlan, gateway: &ResolvedGateway, sender: &Sender, 
 }
 
 fn covers_namespace(source: &PodSource, sender: &Sender, cluster: &Cluster) -> bool {
-    cluster.namespaces.named(&sender.pod.namespace).is_some_and(|it| source.selector.namespaces.matches(&it.labels))
+    source.selector.namespaces.matches(&cluster.namespace_labels(&sender.pod.namespace))
 }
 
 fn selects(source: &PodSource, sender: &Sender, cluster: &Cluster) -> bool {

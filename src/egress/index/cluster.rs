@@ -126,7 +126,8 @@ impl ClusterIndex {
         self.follow_workloads(&resolved, &mut pods, &mut batch);
         self.follow_sources(&resolved, &pods, &mut batch);
         self.follow_deletions(&pods, &mut batch);
-        self.follow_status_inputs(!resolved.is_empty(), &pods, &mut batch);
+        self.follow_own_routes(!resolved.is_empty(), &pods, &mut batch);
+        self.follow_served(&mut batch);
         for pod in &pods {
             self.held.review(pod, cluster);
         }
@@ -352,8 +353,7 @@ impl ClusterIndex {
         }
     }
 
-    /// What only statuses depend on: the pods with routes of their own, and the gateways that have served.
-    fn follow_status_inputs(&mut self, is_any_resolved: bool, pods: &BTreeSet<Key>, batch: &mut Batch) {
+    fn follow_own_routes(&mut self, is_any_resolved: bool, pods: &BTreeSet<Key>, batch: &mut Batch) {
         let Batch { cluster, ovn, .. } = *batch;
         let router = cluster.vpcs.named(&self.config.admit.cluster_router).map_or("", |vpc| &vpc.router);
         let mut own_routes = std::mem::take(&mut self.own_routes);
@@ -366,9 +366,14 @@ impl ClusterIndex {
             batch.affected.of(&key);
         }
         self.own_routes = own_routes;
+    }
+
+    /// Whether a gateway has served decides whether those that it overlaps are shadowed.
+    fn follow_served(&mut self, batch: &mut Batch) {
         for key in batch.keys::<Gateway>().cloned().collect::<Vec<_>>() {
-            let served = cluster.gateways.get(&key).and_then(|it| it.status.as_ref()).is_some_and(|it| it.served);
-            if if served { self.served.insert(key.clone()) } else { self.served.remove(&key) } {
+            let served = batch.cluster.gateways.get(&key).and_then(|it| it.status.as_ref()).is_some_and(|it| it.served);
+            let has_changed = if served { self.served.insert(key.clone()) } else { self.served.remove(&key) };
+            if has_changed {
                 for (other, _) in self.overlaps.sources.neighbours(&key) {
                     batch.affected.of(other);
                 }

@@ -45,6 +45,27 @@ pub struct ResolvedGateway {
     pub references: BTreeSet<Reference>,
 }
 
+/// A gateway that cannot be decoded has only its name.
+fn stored_or_blank(key: &Key, cluster: &Cluster) -> Arc<Gateway> {
+    cluster.gateways.get(key).cloned().unwrap_or_else(|| {
+        let (namespace, name) = (Some(key.namespace.clone()), Some(key.name.clone()));
+        Arc::new(Gateway { metadata: ObjectMeta { namespace, name, ..ObjectMeta::default() }, ..Gateway::default() })
+    })
+}
+
+/// Narrows a deleted gateway's traffic to the sources that it still has. With nothing left to drop, its rows go.
+fn follow_deletion(lifecycle: Lifecycle, deletion: Deletion, traffic: Option<&mut ResolvedTraffic>) -> Lifecycle {
+    if lifecycle != Lifecycle::Terminating {
+        return lifecycle;
+    }
+    match (deletion, traffic.filter(|it| it.when_unavailable != WhenUnavailable::Bypass)) {
+        (Deletion::Finished, _) | (_, None) => return Lifecycle::Deleting,
+        (Deletion::PodsDeletedBy(time), Some(traffic)) => traffic.keep_pods_deleted_by(time),
+        (Deletion::AllSources, Some(_)) => {}
+    }
+    Lifecycle::Terminating
+}
+
 impl ResolvedGateway {
     /// `previous` may hold an accepted spec that the status does not have yet. `deletion` counts only if it is deleted.
     pub fn new(
@@ -55,13 +76,7 @@ impl ResolvedGateway {
         ovn: &dyn OvnView,
         (config, topology): (&Config, &Topology),
     ) -> Self {
-        let gateway = cluster.gateways.get(key).cloned().unwrap_or_else(|| {
-            let (namespace, name) = (Some(key.namespace.clone()), Some(key.name.clone()));
-            Arc::new(Gateway {
-                metadata: ObjectMeta { namespace, name, ..ObjectMeta::default() },
-                ..Gateway::default()
-            })
-        });
+        let gateway = stored_or_blank(key, cluster);
         let (valid, findings) = admit::stored(&gateway, cluster, &config.admit);
         let invalid = valid.is_none().then(|| Reason::InvalidSpec.because(first_of(findings.errors(), QUOTED, "; ")));
 
@@ -90,19 +105,7 @@ impl ResolvedGateway {
         let captured = || ovn.rows(key).and_then(|rows| rows.footprint()).unwrap_or_default().ranges;
         let mut traffic = followed.and_then(|it| ResolvedTraffic::new(it, cluster, (config, topology), ovn, &captured));
 
-        let lifecycle = match (version.lifecycle, deletion, &mut traffic) {
-            (Lifecycle::Terminating, Deletion::Finished, _) | (Lifecycle::Terminating, _, Err(_)) => {
-                Lifecycle::Deleting
-            }
-            (Lifecycle::Terminating, _, Ok(it)) if it.when_unavailable == WhenUnavailable::Bypass => {
-                Lifecycle::Deleting
-            }
-            (Lifecycle::Terminating, Deletion::PodsDeletedBy(time), Ok(traffic)) => {
-                traffic.keep_pods_deleted_by(time);
-                Lifecycle::Terminating
-            }
-            (other, ..) => other,
-        };
+        let lifecycle = follow_deletion(version.lifecycle, deletion, traffic.as_mut().ok());
         let holds = lifecycle != Lifecycle::Deleting && traffic.as_ref().ok().is_none_or(|it| it.deleted_by.is_none());
         // `Drop` promises nothing before the gateway has served.
         let asked = asked.iter().filter(|it| spec.is_ok() || it.when_unavailable == WhenUnavailable::DropFromCreation);
