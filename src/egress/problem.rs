@@ -22,6 +22,7 @@ pub enum Reason {
     OVNNotApplying,
     WorkloadNetworkNotReady,
     Processing,
+    Paused,
     ScaledToZero,
     DeleteFailed,
 }

@@ -99,14 +99,12 @@ pub(super) fn check_overlaps(subject: &Subject, spec: &Spec, report: &mut Findin
         named += 1;
         let outcome = match (subject.group, other.metadata) {
             (Group::Postern, Some(metadata)) => {
-                let (mine, theirs) = (Rank::new(subject.metadata, spec), Rank::new(metadata, theirs));
-                if mine < theirs && crate::api::gateway::v2::is_paused(metadata) {
-                    "that gateway is paused, so it may keep the traffic that it has until it is unpaused".into()
-                } else if mine < theirs {
-                    format!("this gateway wins, because {}", mine.advantage(&theirs))
-                } else {
-                    format!("that gateway wins, because {}", theirs.advantage(&mine))
-                }
+                let replicas = [subject.spec, other.spec].map(|spec| spec.replicas);
+                winner(
+                    [Rank::new(subject.metadata, spec), Rank::new(metadata, theirs)],
+                    replicas,
+                    v2::is_paused(metadata),
+                )
             }
             (Group::Postern, None) => "that gateway wins, because kube-ovn's come before Postern's".into(),
             (Group::KubeOvn, Some(_)) => "this gateway wins, because kube-ovn's come before Postern's".into(),
@@ -114,6 +112,24 @@ pub(super) fn check_overlaps(subject: &Subject, spec: &Spec, report: &mut Findin
         };
         report.warn(field, format_args!("overlaps {} in {shared}; {outcome}", other.title(subject)));
     }
+}
+
+/// Who takes the traffic that two of Postern's gateways share. Each pair has the reviewed gateway first.
+fn winner([mine, theirs]: [Rank; 2], replicas: [Option<i32>; 2], is_other_paused: bool) -> String {
+    if mine < theirs && is_other_paused {
+        return "that gateway is paused, so it may keep the traffic that it has until it is unpaused".into();
+    }
+    let (who, why, [winner, loser]) = if mine < theirs {
+        ("this", mine.advantage(&theirs), replicas)
+    } else {
+        ("that", theirs.advantage(&mine), [replicas[1], replicas[0]])
+    };
+    let unless = if winner == Some(0) && loser != Some(0) {
+        ", but it has no replicas, and unless it has had one the other carries the traffic"
+    } else {
+        ""
+    };
+    format!("{who} gateway wins, because {why}{unless}")
 }
 
 /// The index of the entry that selects a pod, and the pod's name and labels.

@@ -65,6 +65,11 @@ impl OverlapIndex {
         rivals.filter(move |(.., other)| *other < band).map(|(key, ..)| key)
     }
 
+    /// Those above it and those below.
+    pub fn overlapping<'a>(&'a self, gateway: &Key) -> impl Iterator<Item = &'a Key> + use<'a> {
+        self.rivals(gateway).map(|(key, ..)| key)
+    }
+
     /// The gateways that can match a packet which this one matches, each with its claim and band.
     fn rivals<'a>(&'a self, gateway: &Key) -> impl Iterator<Item = (&'a Key, &'a Claim, usize)> + use<'a> {
         let own = self.claims.get(gateway);

@@ -17,7 +17,7 @@ use crate::{
 /// Each write has every API server compile the whole list again, so changes in quick succession share one.
 const WRITE_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(1);
-/// A failure that ends sooner, as during an upgrade, does not show in any status.
+/// A failed write or probe that is made good sooner, as during an upgrade, does not show in any status.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Whether a gateway's new pods are held.
@@ -57,7 +57,7 @@ pub struct HoldConfiguration {
     stored: Option<(String, String, i64)>,
     in_use: Option<Revision>,
     next_attempt: Time,
-    /// Why it is not in use, and since when.
+    /// Why it is not in use, and from when the statuses say so.
     failure: Option<(String, Time)>,
     /// What the statuses have been told.
     reported: (Option<u64>, Option<String>),
@@ -91,10 +91,10 @@ impl HoldConfiguration {
         let template = object.and_then(|it| it.webhooks.iter().find(|it| it["name"] == hold_webhooks::TEMPLATE));
         let Some((object, template)) = object.zip(template) else {
             (self.in_use, self.stored) = (None, None);
-            self.fail(
-                format!("the MutatingWebhookConfiguration {name} is missing or emptied; upgrade the chart with Helm"),
-                now,
-            );
+            // Held pods are let go at once, so no gateway may stay Ready.
+            let cause =
+                format!("the MutatingWebhookConfiguration {name} is missing or emptied; upgrade the chart with Helm");
+            self.failure = Some((cause, now));
             return None;
         };
         let entries = self.entries.values().flat_map(|(entries, _)| entries).cloned();
@@ -147,17 +147,12 @@ impl HoldConfiguration {
 
     fn retry(&mut self, cause: String, now: Time) {
         (self.attempt, self.is_compared, self.next_attempt) = (None, false, now + RETRY);
-        self.fail(cause, now);
-    }
-
-    fn fail(&mut self, cause: String, now: Time) {
-        self.failure = Some((cause, self.failure.as_ref().map_or(now, |(_, since)| *since)));
+        self.failure = Some((cause, self.failure.as_ref().map_or(now + PATIENCE, |(_, from)| *from)));
     }
 
     /// The gateways whose [`holding`](Self::holding) may have changed since the last call.
     pub fn take_decided(&mut self, now: Time) -> Vec<Key> {
-        let failure =
-            self.failure.as_ref().filter(|(_, since)| now >= *since + PATIENCE).map(|(cause, _)| cause.clone());
+        let failure = self.failure.as_ref().filter(|(_, from)| now >= *from).map(|(cause, _)| cause.clone());
         let before = std::mem::replace(&mut self.reported, (self.in_use.as_ref().map(|it| it.serial), failure));
         if before == self.reported {
             return Vec::new();
@@ -177,10 +172,6 @@ impl HoldConfiguration {
 
     pub fn next_due(&self, now: Time) -> Option<Time> {
         let attempt = (!self.is_compared && self.attempt.is_none()).then_some(self.next_attempt);
-        attempt
-            .into_iter()
-            .chain(self.failure.as_ref().map(|(_, since)| *since + PATIENCE))
-            .filter(|due| *due > now)
-            .min()
+        attempt.into_iter().chain(self.failure.as_ref().map(|(_, from)| *from)).filter(|due| *due > now).min()
     }
 }

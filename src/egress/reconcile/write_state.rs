@@ -12,7 +12,9 @@ use crate::{
     egress::{
         assign::stranded,
         problem::{Problem, Reason},
-        render::{GatewayWrite, Generations, OvnResult, Plan, StatusBuilder, WorkloadBuilder, pod_writes},
+        render::{
+            GatewayWrite, Generations, OvnResult, Plan, StatusBuilder, WorkloadBuilder, paused_status, pod_writes,
+        },
         resolve::{Lifecycle, ResolvedGateway},
     },
     runtime::step::Time,
@@ -74,6 +76,10 @@ pub struct WriteState {
     migrate_at: Option<Time>,
 }
 
+fn condition_time(inputs: &Inputs) -> String {
+    inputs.date.strftime("%FT%TZ").to_string()
+}
+
 impl WriteState {
     /// `may_retry` is false while the write that `failure` is about must wait. Reporting a failure wakes the gateway.
     pub fn due(&mut self, plan: &Plan, gateway: &Gateway, facts: &Facts, may_retry: bool, inputs: &Inputs) -> Due {
@@ -81,7 +87,14 @@ impl WriteState {
         let Some(resolved) = plan.gateway.as_deref() else { return due };
         let mut finalizers = gateway.metadata.finalizers.clone().unwrap_or_default();
         match (plan.lifecycle(), finalizers.iter().any(|finalizer| finalizer == FINALIZER)) {
-            (Lifecycle::Paused, _) | (Lifecycle::Terminating | Lifecycle::Deleting, false) => return due,
+            (Lifecycle::Paused, _) => {
+                due.writes.extend(paused_status(gateway, &condition_time(inputs)));
+                if let Some(GatewayWrite::Status { notices, .. }) = due.writes.first_mut() {
+                    self.notices = std::mem::take(notices);
+                }
+                return due;
+            }
+            (Lifecycle::Terminating | Lifecycle::Deleting, false) => return due,
             (Lifecycle::Deleting, true) if facts.rows.is_committed() => {
                 finalizers.retain(|finalizer| finalizer != FINALIZER);
                 self.notices = vec![Notice::normal("DeleteSuccess", "the gateway's rows have left OVN")];
@@ -190,7 +203,7 @@ impl WriteState {
             rows: &facts.rows,
             not_held: if let Holding::Failed(cause) = &facts.holding { Some(cause) } else { None },
         };
-        let Some(mut write) = builder.write(&inputs.date.strftime("%FT%TZ").to_string()) else { return };
+        let Some(mut write) = builder.write(&condition_time(inputs)) else { return };
         if let GatewayWrite::Status { minor, notices, .. } = &mut write {
             let earliest =
                 self.status_written.map(|last| last + COUNT_INTERVAL).filter(|it| *minor && *it > inputs.now);

@@ -3,9 +3,12 @@
 use crate::{
     api::{
         Notice,
-        gateway::status::{Condition, Status},
+        gateway::{
+            PAUSED,
+            status::{Condition, Status},
+        },
     },
-    egress::problem::Problem,
+    egress::problem::{Problem, Reason},
 };
 
 pub const READY: &str = "Ready";
@@ -35,6 +38,15 @@ pub fn condition(kind: &str, outcome: Result<String, Problem>, generation: i64, 
     }
 }
 
+/// A paused gateway's status, if that still says Ready. The rest stays, as it tells what the rows were written from.
+pub fn paused(old: &Status, now: &str) -> Option<Status> {
+    let mut status = old.ready.then(|| Status { ready: false, ..old.clone() })?;
+    let why = format!("it is paused, so its rows follow neither pods nor replicas; remove the annotation {PAUSED}");
+    status.conditions.retain(|condition| condition.kind != READY);
+    status.conditions.push(condition(READY, Err(Reason::Paused.because(why)), old.observed_generation, old, now));
+    Some(status)
+}
+
 /// One for each new reason of `Ready`, and for each other trouble that `Ready` need not show.
 pub fn notices(status: &Status, old: &Status) -> Vec<Notice> {
     let is_news = |new: &&Condition| {
@@ -44,7 +56,7 @@ pub fn notices(status: &Status, old: &Status) -> Vec<Notice> {
         (new.kind == READY || is_trouble) && old.is_none_or(|old| old.reason != new.reason)
     };
     let notice = |condition: &Condition| Notice {
-        warning: ![SUCCESS, "Processing", "ScaledToZero"].contains(&condition.reason.as_str()),
+        warning: ![SUCCESS, "Processing", "Paused", "ScaledToZero"].contains(&condition.reason.as_str()),
         reason: condition.reason.clone(),
         message: condition.message.clone(),
     };

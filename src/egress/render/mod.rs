@@ -22,6 +22,6 @@ pub use hold_entries::HoldEntry;
 pub use plan::{OvnResult, Plan, Routing};
 pub use policies::{LOCAL, OWN};
 pub use settings::pod_writes;
-pub use status::StatusBuilder;
+pub use status::{StatusBuilder, paused_status};
 pub use workload::{Generations, WorkloadBuilder};
 pub use writes::GatewayWrite;

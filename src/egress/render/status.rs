@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     GatewayWrite, Generations, OvnResult, Plan,
-    conditions::{AGENT_CURRENT, READY, SHADOWED, SOURCES_RESOLVED, condition, notices},
+    conditions::{AGENT_CURRENT, READY, SHADOWED, SOURCES_RESOLVED, condition, notices, paused},
 };
 use crate::{
     api::{
@@ -48,6 +48,13 @@ pub struct StatusBuilder<'a> {
     pub not_held: Option<&'a str>,
     /// The latest warning event of pods that are slow to start, by their UID.
     pub warnings: &'a BTreeMap<String, String>,
+}
+
+/// The one write that a paused gateway gets. Nothing keeps `Ready` true any more, so it must not go on saying so.
+pub fn paused_status(gateway: &Gateway, now: &str) -> Option<GatewayWrite> {
+    let old = gateway.status.as_ref()?;
+    let status = paused(old, now)?;
+    Some(GatewayWrite::Status { notices: notices(&status, old), status: Box::new(status), minor: false })
 }
 
 impl StatusBuilder<'_> {
@@ -106,7 +113,7 @@ impl StatusBuilder<'_> {
             ("Validated", self.validated()),
             ("Init", self.init()),
             (SOURCES_RESOLVED, self.sources()),
-            (SHADOWED, self.unshadowed(|_| true).map(|()| "no other gateway takes any of its traffic".into())),
+            (SHADOWED, self.shadowing()),
             (READY, ready),
         ];
         let outcomes = outcomes.into_iter().chain(self.agent_refusal().map(|problem| (AGENT_CURRENT, Err(problem))));
@@ -156,6 +163,20 @@ impl StatusBuilder<'_> {
         }
     }
 
+    fn shadowing(&self) -> Result<String, Problem> {
+        self.unshadowed(|_| true)?;
+        // Its drop stays at the lowest priority, whatever its rank.
+        let never_serves = !self.plan.served && self.resolved.spec().is_some_and(|spec| spec.replicas == 0);
+        let overlapping = never_serves.then(|| self.index.overlaps.overlapping(&self.plan.key)).into_iter().flatten();
+        match first_of(overlapping.filter(|key| self.index.served.contains(*key)), 3, ", ") {
+            none if none.is_empty() => Ok("no other gateway takes any of its traffic".into()),
+            others => Err(Reason::Shadowed.because(format!(
+                "traffic of its sources leaves by {others}, because this gateway has never had a replica; to have it \
+                 dropped, leave them out there with sources[].except"
+            ))),
+        }
+    }
+
     /// Fails if a gateway that `counts` wins an overlap, and has served.
     fn unshadowed(&self, counts: impl Fn(&ResolvedGateway) -> bool) -> Result<(), Problem> {
         let Self { index, resolved, .. } = self;
@@ -163,7 +184,8 @@ impl StatusBuilder<'_> {
         let holder = resolved.sharing.holder.as_ref().map(|(key, _)| key);
         let above =
             index.overlaps.above(&resolved.key).filter(|key| index.served.contains(*key) && Some(*key) != holder);
-        let mut winners = above.filter_map(|key| index.gateways.get(key)).filter(|it| counts(it)).peekable();
+        let above = above.filter_map(|key| index.gateways.get(key)).filter(|it| !it.hands_over());
+        let mut winners = above.filter(|it| counts(it)).peekable();
         let Some(first) = winners.peek() else { return Ok(()) };
         let why = if first.rank < resolved.rank { first.rank.advantage(&resolved.rank) } else { "it is paused" };
         Err(Reason::Shadowed.because(format!(

@@ -85,7 +85,7 @@ impl ResolvedGateway {
         let remembered = || previous.filter(|it| it.version.uid == version.uid).and_then(|it| it.accepted.clone());
         let is_paused = version.lifecycle == Lifecycle::Paused;
         let accepted = if is_paused {
-            // Its status is not written any more, so the next leader would not know a spec that is only remembered.
+            // Its spec is not stored any more, so the next leader would not know a spec that is only remembered.
             stored().or(present.filter(|_| gateway.status.is_some()))
         } else {
             present.or_else(remembered).or_else(stored)

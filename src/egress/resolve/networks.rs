@@ -68,8 +68,10 @@ impl ResolvedNetworks {
 
 fn subnet<'a>(role: &str, side: &Side, cluster: &'a Cluster) -> Result<&'a Subnet, String> {
     let name = &side.subnet;
-    let subnet =
-        cluster.subnets.named(name).ok_or_else(|| format!("{role} Subnet {name} does not exist; create it"))?;
+    let subnet = cluster
+        .subnets
+        .named(name)
+        .ok_or_else(|| format!("{role} Subnet {name} does not exist; create it, or correct the name"))?;
     let Addresses::Pool(pool) = &side.addresses else { return Ok(subnet) };
     let found = cluster.pools.named(pool);
     let found = found.ok_or_else(|| format!("{role} IPPool {pool} does not exist; create it in Subnet {name}"))?;

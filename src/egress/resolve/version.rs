@@ -15,7 +15,7 @@ use crate::api::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lifecycle {
     Active,
-    /// Also one that was never decoded. Nothing is written, and other gateways keep out of its band.
+    /// Also one that was never decoded. It only ceases to be Ready, and other gateways keep out of its band.
     Paused,
     /// Deleted, and its rows still serve the pods that are being deleted with it.
     Terminating,

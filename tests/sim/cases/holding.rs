@@ -129,6 +129,8 @@ fn no_pod_stays_held_once_its_gateway_or_the_webhooks_are_gone() {
 fn a_gateway_is_ready_only_while_its_webhooks_are_in_use_and_they_are_put_back() {
     let mut world = ready(&api_pods());
     world.api.remove::<MutatingWebhooks>(WEBHOOKS);
+    world.run_for(Duration::from_millis(300));
+    assert_eq!(world.api.get::<Gateway>("shop/exit")["status"]["ready"], false);
     assert_starts(&world.condition("Ready"), "False PodsNotHeld");
     world.api.install_webhooks();
     assert_starts(&world.condition("Ready"), "True");
@@ -136,6 +138,20 @@ fn a_gateway_is_ready_only_while_its_webhooks_are_in_use_and_they_are_put_back()
     world.api.install_webhooks();
     assert_eq!(world.settle(), [format!("{WEBHOOKS}: update MutatingWebhookConfiguration {WEBHOOKS}")]);
     assert_eq!(world.api.get::<MutatingWebhooks>(WEBHOOKS)["webhooks"], whole);
+}
+
+#[test]
+fn a_pause_takes_ready_back_and_writes_nothing_else() {
+    let mut world = ready(&api_pods());
+    let status = |world: &World| world.api.get::<Gateway>("shop/exit")["status"].clone();
+    let mut before = status(&world);
+    pause(&mut world, true);
+    assert_eq!(world.settle(), ["shop/exit: update the status of VpcEgressGateway shop/exit"]);
+    assert_starts(&world.condition("Ready"), "False Paused");
+    (before["ready"], before["conditions"]) = (false.into(), status(&world)["conditions"].take());
+    assert_eq!(status(&world), before);
+    pause(&mut world, false);
+    assert_starts(&world.condition("Ready"), "True");
 }
 
 #[test]

@@ -58,6 +58,18 @@ fn no_replicas_is_ready_once_it_drops() {
 }
 
 #[test]
+fn one_that_has_never_had_a_replica_says_that_a_lower_gateway_carries_its_sources() {
+    let mut world = World::with(&batch(&json!({"replicas": 0})), &[]);
+    world.rolled_out("shop/exit", 0);
+    world.gateway("mall/all", &batch(&json!({"precedence": -1})), &[20]);
+    assert_eq!(world.fate(IN_BATCH), via(&[20]));
+    assert_starts(&world.condition("Shadowed"), "True Shadowed: traffic of its sources leaves by mall/all");
+    assert_starts(&world.condition("Ready"), "True");
+    world.api.remove::<Gateway>("mall/all");
+    assert_starts(&world.condition("Shadowed"), "False");
+}
+
+#[test]
 fn a_source_with_a_route_of_its_own_keeps_its_gateway_from_being_ready() {
     let mut world = World::with(&json!({"sources": [{"subnets": ["ovn-default"]}]}), &[10]);
     world.pod("mall/client", &json!({}), "10.16.0.5");
@@ -134,6 +146,7 @@ fn a_renamed_gateway_gets_the_address_while_the_old_one_still_has_terminating_po
     assert_eq!(world.fate("10.16.0.5"), Fate::Dropped);
     world.replica("shop/new", 20);
     assert_eq!(world.fate("10.16.0.5"), via(&[20]));
+    assert!(!world.events.iter().any(|event| event.starts_with("shop/new Shadowed")), "{:#?}", world.events);
 }
 
 #[test]

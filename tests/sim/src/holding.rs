@@ -61,11 +61,11 @@ impl ApiServer {
     }
 }
 
-/// The gateways that say that they are Ready, and so promise that no new pod of theirs leaks.
+/// The gateways that say that they are Ready, or did until they were paused, and so promise that no new pod of theirs leaks.
 fn promising(cluster: &Cluster) -> impl Iterator<Item = &Gateway> {
     cluster.gateways.iter().map(|(_, gateway)| &**gateway).filter(|gateway| {
         let status = gateway.status.as_ref().filter(|it| Some(it.observed_generation) == gateway.metadata.generation);
-        status.is_some_and(|status| status.ready)
+        status.is_some_and(|status| status.ready || status.conditions.iter().any(|it| it.reason == "Paused"))
             && gateway.metadata.deletion_timestamp.is_none()
             && gateway.spec.when_unavailable != WhenUnavailable::Bypass
     })

@@ -38,8 +38,12 @@ pub fn check(world: &mut World) {
     for owner in world.ovn.rows.keys() {
         assert!(cluster.gateways.get(owner).is_some(), "the rows of {owner} outlive it");
     }
-    for (key, gateway) in cluster.gateways.iter().filter(|(_, gateway)| !is_paused(gateway)) {
-        check_status(key, gateway, world);
+    for (key, gateway) in cluster.gateways.iter() {
+        if is_paused(gateway) {
+            assert!(!gateway.status.as_ref().is_some_and(|status| status.ready), "{key} is paused, and Ready");
+        } else {
+            check_status(key, gateway, world);
+        }
     }
     let present = || flows().filter(|(client, _)| cluster.pods.get(&client.key()).is_some());
     for client in CLIENTS {

@@ -28,6 +28,16 @@ fn a_paused_gateway_is_not_said_to_lose() {
 }
 
 #[test]
+fn a_winner_without_replicas_is_not_said_to_keep_the_traffic_from_one_that_has_some() {
+    let (idle, working) = (json!({"replicas": 0, "precedence": 1}), json!({"replicas": 1}));
+    for (new, old, who) in [(&idle, &working, "this"), (&working, &idle, "that")] {
+        let findings = create(&gateway(new), &lab_with([born(2020, "old", old)]));
+        let words = format!("{who} gateway wins, because its precedence is higher, but it has no replicas");
+        assert_said(findings.warnings(), &[("spec.sources[0].cidrs[0]", &words)]);
+    }
+}
+
+#[test]
 fn of_two_stored_gateways_with_one_address_the_younger_waits_until_the_elder_is_deleted() {
     let address = json!({"external": {"ips": ["198.51.100.9"]}});
     let (mut elder, younger) = (born(2020, "z", &address), born(2021, "a", &address));
