@@ -58,9 +58,12 @@ pub async fn named(client: &Client, kind: Kind, name: &str) -> Listed<Option<Val
 
 /// The pods with Postern's scheduling gate, each with its UID and its object.
 pub async fn held_pods(client: &Client, namespace: Option<&str>) -> Listed<Vec<(String, Value)>> {
-    let unscheduled = with_fields(client, Pod::KIND, namespace, "spec.nodeName=").await?;
-    let held = |object: Value| Some((Pod::deserialize(&object).ok()?.held()?.uid.clone(), object));
-    Ok(unscheduled.into_iter().filter_map(held).collect())
+    let mut held = Vec::new();
+    for object in with_fields(client, Pod::KIND, namespace, "spec.nodeName=").await? {
+        let pod = Pod::deserialize(&object).with_context(|| format!("cannot read pod {}", input::key(&object)));
+        held.extend(pod.map_err(Failure::Other)?.held().map(|it| (it.uid.clone(), object)));
+    }
+    Ok(held)
 }
 
 /// The objects that a field selector matches.
