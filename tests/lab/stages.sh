@@ -2,7 +2,7 @@
 # The stages of `make test`, which sets MAKE and LAB. It ends with the seconds that each took, also after a failure.
 set -eu
 
-times='' running='' began=0 start=$(date +%s)
+times='' running='' began=0 start=$(date +%s) output=$(mktemp)
 
 record() {
     times=$(printf '%s\n%-12s %5d s%s' "$times" "$1" $(($(date +%s) - $2)) "${3:-}")
@@ -11,7 +11,8 @@ record() {
 stage() {
     running=$1 began=$(date +%s)
     shift
-    $MAKE "$@"
+    { $MAKE "$@" 2>&1; echo $? >"$output.status"; } | tee "$output"
+    [ "$(cat "$output.status")" = 0 ]
     record "$running" "$began"
     running=''
 }
@@ -33,6 +34,9 @@ finish() {
     [ -z "${has_labs:-}" ] || "$LAB" down
     # An installer that outlived this run would hold the cache's lock.
     wait
+    # A failed test's cause is far up in the output.
+    [ -z "$running" ] || grep -E -A 2 "panicked at|^Error: " "$output" | cut -c 1-400 | head -n 12
+    rm -f "$output" "$output.status"
     record total "$start"
     echo "$times"
     exit $status

@@ -37,7 +37,9 @@ fn resetting_sessions(gateway: &Gateway, replicas: &[Replica], act: impl FnOnce(
 
 #[test]
 fn restarts_of_kube_ovn_moves_of_the_bfd_port_and_sweeps_break_no_connection_and_remove_no_row() {
-    let _turn = turn::alone();
+    // A restarted ovn-controller removes its node's flows before it has computed the new ones. On a busy machine that
+    // takes so long that a connection, with TCP's backoff, stalls past the limit.
+    let _turn = turn::quiet();
     let scene = Scene::new(25);
     let (vpc, subnet) = scene.vpc();
     let elsewhere = Scene::new(26);
