@@ -98,8 +98,8 @@ impl Control {
 
     /// Does the work of the Deployment controller, the CNI and the kubelet.
     fn start_replicas(&mut self, gateway: usize) {
-        let (api, namespace) = (&mut self.api, objects::namespace(gateway));
-        let name = format!("{namespace}/exit-{gateway}-gateway");
+        let (api, namespace) = (&mut self.api, sim::NAMESPACE);
+        let name = format!("{namespace}/{}", objects::workload(gateway));
         let (set, status) =
             (objects::replica_set(api.get::<Deployment>(&name)), objects::rolled_out(api.get::<Deployment>(&name)));
         api.patch::<Deployment>(&name, &json!({"status": status}));

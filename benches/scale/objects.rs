@@ -2,7 +2,8 @@
 
 use std::net::Ipv4Addr;
 
-use lab::Json;
+use lab::{Json, RELEASE_NAMESPACE};
+use postern::{api::Key, egress::names};
 use serde_json::{Value, json};
 
 pub const GATEWAYS_PER_NAMESPACE: usize = 5;
@@ -91,6 +92,11 @@ pub fn node(number: usize) -> Value {
     })
 }
 
+/// The name of a gateway's Deployment.
+pub fn workload(gateway: usize) -> String {
+    names::workload("", &Key::new(namespace(gateway), format!("exit-{gateway}")))
+}
+
 /// A pod, as far as its port in OVN goes.
 pub struct Place {
     pub namespace: String,
@@ -106,8 +112,12 @@ impl Place {
     }
 
     pub fn of_replica(gateway: usize, replica: usize) -> Self {
-        let name = format!("exit-{gateway}-gateway-5d8f7b6c94-{replica:05}");
-        Self { namespace: namespace(gateway), name, address: address([10, 16, 1, 0], gateway * REPLICAS + replica) }
+        let name = format!("{}-5d8f7b6c94-{replica:05}", workload(gateway));
+        Self {
+            namespace: RELEASE_NAMESPACE.into(),
+            name,
+            address: address([10, 16, 1, 0], gateway * REPLICAS + replica),
+        }
     }
 
     pub fn key(&self) -> String {

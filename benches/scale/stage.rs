@@ -93,14 +93,14 @@ impl Stage {
             eventually("the webhooks answer", || api.create(Kind::GATEWAY, &namespace, &gateway)).map(drop)
         })?;
         each(0..self.gateways, |number| {
-            let (namespace, name) = (objects::namespace(number), format!("exit-{number}-gateway"));
-            let deployment = eventually("the Deployment exists", || api.get(Kind::DEPLOYMENT, &namespace, &name))?;
-            let set = api.create(REPLICA_SET, &namespace, &objects::replica_set(&deployment))?;
+            let (namespace, name) = (lab::RELEASE_NAMESPACE, objects::workload(number));
+            let deployment = eventually("the Deployment exists", || api.get(Kind::DEPLOYMENT, namespace, &name))?;
+            let set = api.create(REPLICA_SET, namespace, &objects::replica_set(&deployment))?;
             for replica in 0..REPLICAS {
-                let pod = api.create(Kind::POD, &namespace, &objects::replica(&set, number, replica))?;
-                api.patch_status(Kind::POD, &namespace, pod.name(), &objects::running())?;
+                let pod = api.create(Kind::POD, namespace, &objects::replica(&set, number, replica))?;
+                api.patch_status(Kind::POD, namespace, pod.name(), &objects::running())?;
             }
-            api.patch_status(Kind::DEPLOYMENT, &namespace, &name, &objects::rolled_out(&deployment)).map(drop)
+            api.patch_status(Kind::DEPLOYMENT, namespace, &name, &objects::rolled_out(&deployment)).map(drop)
         })
     }
 

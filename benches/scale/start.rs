@@ -24,11 +24,12 @@ pub const KEYS: &[&str] = &["cold_start_ratio", "rss_mib"];
 const ROUNDS: usize = 3;
 const LABEL: &str = "postern.dev/gateway";
 /// What Postern lists, with its label selector.
-const LISTS: [(&str, &str); 13] = [
+const LISTS: [(&str, &str); 14] = [
     ("/api/v1/pods", ""),
     ("/api/v1/nodes", ""),
     ("/api/v1/namespaces", ""),
     ("/apis/postern.dev/v2/vpcegressgateways", ""),
+    ("/apis/postern.dev/v2/egresspools", ""),
     ("/apis/kubeovn.io/v1/vpcs", ""),
     ("/apis/kubeovn.io/v1/subnets", ""),
     ("/apis/kubeovn.io/v1/ippools", ""),

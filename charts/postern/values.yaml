@@ -75,7 +75,7 @@ agent:
   # Required to observe or manage: a full reference to Postern's image. It never follows image.tag, so that upgrading
   # the controller restarts no gateway pod.
   image: ""
-  # Names of Secrets. Gateway pods run in their gateway's namespace, so the Secrets must exist there.
+  # Names of Secrets in the release's namespace, where gateway pods run.
   imagePullSecrets: []
   # An evicted gateway pod takes other pods' connections with it, so rank it above them.
   priorityClassName: ""
@@ -106,9 +106,22 @@ ovn:
 clusterCIDRs: []
 
 tenancy:
-  # If not empty, only gateways in these namespaces may reach beyond their own, whoever asks. Set it when a GitOps
+  # If not empty, gateways of other namespaces are held to the rules for tenants, whoever asks. Set it when a GitOps
   # tool applies tenants' manifests as an administrator.
   privilegedNamespaces: []
+  # Bounds on a tenant's gateway, whose pods run outside the tenant's quota. See docs/tenants.md.
+  limits:
+    maxReplicas: 3
+    # For requests and limits alike. A tenant may name no other resource.
+    maxResources:
+      cpu: 500m
+      memory: 512Mi
+    # The keys of the taints that it may tolerate.
+    taints: []
+    # If not empty, each term of its nodeSelector must have these in matchLabels.
+    nodeLabels: {}
+    # In milliseconds.
+    minBFDInterval: 100
   # A gateway of a custom VPC carries nothing to nodes, the API server or the default VPC's subnets, except to these CIDRs.
   openToCustomVPCs: []
   # Deny a kubeovn.io gateway that oversteps, where the default is to warn. Off so that installing breaks no one.
@@ -123,8 +136,9 @@ certificates:
   #   certManager  cert-manager issues it
   #   secret       you provide it
   source: selfManaged
-  # Postern adds a new CA to every caBundle before it serves under it, so no request fails. Turn this off only if
-  # Postern may not patch its webhook configurations and its CRD.
+  # Postern adds a new CA to every caBundle before it serves under it, so no request fails. It also puts a token into the
+  # webhooks' paths, without which it answers any caller. Turn this off only if Postern may not patch its webhook
+  # configurations and its CRD.
   injectCABundle: true
   selfManaged:
     # Both are renewed at two thirds of their life. Ten years, and thirty days.

@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Key, Kind, Labels, NAMESPACE_NAME, Table, gateway::v2, views};
+use super::{Key, Kind, Labels, NAMESPACE_NAME, Table, egress_pool::EgressPool, gateway::v2, views};
 
 /// The part of a kind that Postern keeps, and the table that it is kept in.
 pub trait View: DeserializeOwned + PartialEq + Send + Sync + 'static {
@@ -55,6 +55,7 @@ macro_rules! tables {
 // Group, version, kind, plural, and whether it is namespaced.
 tables! {
     gateways: v2::Gateway = "postern.dev", "v2", "VpcEgressGateway", "vpcegressgateways", true;
+    egress_pools: EgressPool = "postern.dev", "v2", "EgressPool", "egresspools", false;
     kube_ovn_gateways: views::KubeOvnGateway = "kubeovn.io", "v1", "VpcEgressGateway", "vpc-egress-gateways", true;
     vpcs: views::Vpc = "kubeovn.io", "v1", "Vpc", "vpcs", false;
     subnets: views::Subnet = "kubeovn.io", "v1", "Subnet", "subnets", false;
@@ -77,6 +78,7 @@ tables! {
     deployments: views::Deployment = "apps", "v1", "Deployment", "deployments", true;
     replica_sets: views::ReplicaSet = "apps", "v1", "ReplicaSet", "replicasets", true;
     mutating_webhooks: views::MutatingWebhooks = "admissionregistration.k8s.io", "v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations", false;
+    key_secrets: views::KeySecret = "", "v1", "Secret", "secrets", true;
     budgets: views::Budget = "policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets", true;
 }
 
@@ -91,6 +93,11 @@ impl Cluster {
     pub fn pod_deleted(&self, pod: &Key) -> Option<Timestamp> {
         let namespace = self.namespaces.named(&pod.namespace).and_then(|namespace| namespace.deleted);
         self.pods.get(pod)?.deleted().into_iter().chain(namespace).min()
+    }
+
+    /// Only the release's own Secret is watched.
+    pub fn signing_key(&self) -> Option<&views::SigningKey> {
+        self.key_secrets.iter().next().map(|(_, secret)| &secret.data)
     }
 
     /// The addresses that the API server's own slice lists.

@@ -1,4 +1,4 @@
-//! The `CustomResourceDefinition` of `VpcEgressGateway`.
+//! The `CustomResourceDefinition`s of `VpcEgressGateway` and `EgressPool`.
 
 use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::{
@@ -11,13 +11,13 @@ use k8s_openapi::{
 };
 
 use super::{
-    View,
+    Kind, View,
+    egress_pool::EgressPool,
     gateway::{schema, v2::Gateway},
 };
 
-/// The definition, with conversion served on port 443 of the given Service. The CA bundle is added at run time.
+/// That of gateways, with conversion served on port 443 of the given Service. The CA bundle is added at run time.
 pub fn definition(namespace: &str, service: &str) -> CustomResourceDefinition {
-    let kind = Gateway::KIND;
     let service = ServiceReference {
         namespace: namespace.into(),
         name: service.into(),
@@ -28,6 +28,37 @@ pub fn definition(namespace: &str, service: &str) -> CustomResourceDefinition {
         client_config: Some(WebhookClientConfig { service: Some(service), ..WebhookClientConfig::default() }),
         conversion_review_versions: vec!["v1".into()],
     };
+    let versions = vec![
+        version("v2", &schema::V2_SPEC, ".spec.external.subnet"),
+        version("v1", &schema::V1_SPEC, ".spec.externalSubnet"),
+    ];
+    let mut definition = of_kind(Gateway::KIND, "Namespaced", versions);
+    definition.spec.names.short_names = Some(vec!["pveg".into()]);
+    definition.spec.conversion = Some(CustomResourceConversion { strategy: "Webhook".into(), webhook: Some(webhook) });
+    definition
+}
+
+pub fn pool_definition() -> CustomResourceDefinition {
+    let status = Some(CustomResourceSubresourceStatus(serde_json::json!({})));
+    let version = CustomResourceDefinitionVersion {
+        name: EgressPool::KIND.version.into(),
+        served: true,
+        storage: true,
+        schema: Some(CustomResourceValidation { open_api_v3_schema: Some(schema::egress_pool()) }),
+        subresources: Some(CustomResourceSubresources { status, scale: None }),
+        additional_printer_columns: Some(vec![
+            column("Subnet", "string", ".spec.subnet", false),
+            column("Addresses", "string", ".spec.addresses", false),
+            column("Used", "integer", ".status.used", false),
+            column("Age", "date", ".metadata.creationTimestamp", false),
+            column("Problem", "string", ".status.problems[0]", true),
+        ]),
+        ..CustomResourceDefinitionVersion::default()
+    };
+    of_kind(EgressPool::KIND, "Cluster", vec![version])
+}
+
+fn of_kind(kind: Kind, scope: &str, versions: Vec<CustomResourceDefinitionVersion>) -> CustomResourceDefinition {
     CustomResourceDefinition {
         metadata: ObjectMeta { name: Some(kind.resource()), ..ObjectMeta::default() },
         spec: CustomResourceDefinitionSpec {
@@ -37,29 +68,27 @@ pub fn definition(namespace: &str, service: &str) -> CustomResourceDefinition {
                 list_kind: Some(format!("{}List", kind.name)),
                 plural: kind.plural.into(),
                 singular: Some(kind.name.to_lowercase()),
-                short_names: Some(vec!["pveg".into()]),
-                categories: None,
+                ..CustomResourceDefinitionNames::default()
             },
-            scope: "Namespaced".into(),
-            versions: vec![
-                version("v2", &schema::V2_SPEC, ".spec.external.subnet"),
-                version("v1", &schema::V1_SPEC, ".spec.externalSubnet"),
-            ],
-            conversion: Some(CustomResourceConversion { strategy: "Webhook".into(), webhook: Some(webhook) }),
-            preserve_unknown_fields: None,
+            scope: scope.into(),
+            versions,
+            ..CustomResourceDefinitionSpec::default()
         },
         status: None,
     }
 }
 
-fn version(name: &str, spec: &JSONSchemaProps, external_subnet: &str) -> CustomResourceDefinitionVersion {
-    let column = |name: &str, kind: &str, path: &str, wide: bool| CustomResourceColumnDefinition {
+fn column(name: &str, kind: &str, path: &str, wide: bool) -> CustomResourceColumnDefinition {
+    CustomResourceColumnDefinition {
         name: name.into(),
         type_: kind.into(),
         json_path: path.into(),
         priority: wide.then_some(1),
         ..CustomResourceColumnDefinition::default()
-    };
+    }
+}
+
+fn version(name: &str, spec: &JSONSchemaProps, external_subnet: &str) -> CustomResourceDefinitionVersion {
     CustomResourceDefinitionVersion {
         name: name.into(),
         served: true,

@@ -5,6 +5,7 @@ use std::{
     fmt::{self, Write},
 };
 
+use k8s_openapi::jiff::Timestamp;
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -79,6 +80,7 @@ pub struct Meta {
     pub generation: i64,
     pub labels: Labels,
     pub owner_references: Vec<OwnerRef>,
+    pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<String>,
 }
 

@@ -1,8 +1,9 @@
-//! Postern's own kind in both versions, slim views of other projects' kinds, and writes as data. No I/O.
+//! Postern's own kinds, slim views of other projects' kinds, and writes as data. No I/O.
 
 mod changes;
 mod cluster;
 pub mod crd;
+pub mod egress_pool;
 mod event;
 mod finding;
 pub mod gateway;

@@ -42,6 +42,7 @@ pub enum Verb {
     Status,
     Condition,
     Ungate,
+    Scale,
     Apply,
     ApplyUnlessForeign,
     Delete,
@@ -88,7 +89,18 @@ impl ApiWrite {
         Self { verb: Verb::Delete, ..Self::patch::<T>(key, version, json!({})) }
     }
 
-    /// A server-side apply. Unless the object is `known` to be ours, it fails if one of that name has another owner.
+    /// Deletes one incarnation of an object, whatever its version.
+    pub fn delete_by_uid(kind: Kind, key: &Key, uid: &str) -> Self {
+        Self { kind, key: key.clone(), verb: Verb::Delete, body: json!({"metadata": {"uid": uid}}) }
+    }
+
+    /// Goes through the subresource, the right to which is no right to change what the pods run.
+    pub fn scale<T: View>(key: &Key, uid: &str, replicas: i32) -> Self {
+        let body = json!({"metadata": {"uid": uid}, "spec": {"replicas": replicas}});
+        Self { kind: T::KIND, key: key.clone(), verb: Verb::Scale, body }
+    }
+
+    /// A server-side apply. Unless the object is `known` to be ours, it fails if one of that name is not this gateway's.
     pub fn apply(kind: Kind, key: Key, object: Value, known: bool) -> Self {
         Self { kind, key, verb: if known { Verb::Apply } else { Verb::ApplyUnlessForeign }, body: object }
     }
@@ -113,7 +125,7 @@ impl ApiWrite {
 
     /// Deletes one incarnation of an object, with no grace period.
     pub fn force_delete<T: View>(key: &Key, uid: &str) -> Self {
-        Self { kind: T::KIND, key: key.clone(), verb: Verb::ForceDelete, body: json!({"metadata": {"uid": uid}}) }
+        Self { verb: Verb::ForceDelete, ..Self::delete_by_uid(T::KIND, key, uid) }
     }
 }
 
@@ -125,6 +137,7 @@ impl fmt::Display for ApiWrite {
             Verb::Finalizers => "set the finalizers of",
             Verb::Status | Verb::Condition => "update the status of",
             Verb::Ungate => "remove the scheduling gate of",
+            Verb::Scale => "scale",
             Verb::Delete | Verb::ForceDelete => "delete",
         };
         write!(f, "{verb} {} {}", self.kind.name, self.key)

@@ -2,7 +2,7 @@
 
 use crate::api::crd;
 
-/// Print the definition of Postern's custom resource
+/// Print the definitions of Postern's custom resources
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  postern crds | kubectl apply --server-side -f -")]
 pub struct Args {
@@ -15,5 +15,6 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    super::output::print(&serde_saphyr::to_string(&crd::definition(&args.namespace, &args.name))?)
+    let gateways = serde_saphyr::to_string(&crd::definition(&args.namespace, &args.name))?;
+    super::output::print(&format!("{gateways}---\n{}", serde_saphyr::to_string(&crd::pool_definition())?))
 }

@@ -3,16 +3,35 @@
 use std::net::IpAddr;
 
 use crate::{
-    api::{Key, hash, net::Family},
+    api::{
+        Key,
+        gateway::{LABEL, NAMESPACE_LABEL},
+        hash,
+        net::Family,
+    },
     ovn::protocol,
 };
 
 /// The role of the port group of the pods in a CIDR source that is only a part of a subnet.
 pub const IN_CIDRS: &str = "in_cidrs";
 
-/// The name of a gateway's Deployment and budget. It leaves room for a ReplicaSet's suffix.
-pub fn workload(prefix: &str, gateway: &str) -> String {
-    format!("{}-gateway", shortened(&format!("{prefix}{gateway}"), 234))
+/// The label on a gateway's Deployment and budget by which they are known as Postern's.
+pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "postern");
+
+/// The name of a gateway's Deployment and budget. It leaves room for a ReplicaSet's suffix. The hash keeps `a-b/c` apart
+/// from `a/b-c`.
+pub fn workload(prefix: &str, gateway: &Key) -> String {
+    let words = format!("{prefix}{}-{}", gateway.namespace, gateway.name);
+    format!(
+        "{}-{}",
+        words[..words.floor_char_boundary(230)].trim_end_matches(['.', '-']),
+        hash(&gateway.to_string(), 5)
+    )
+}
+
+/// The labels that select a gateway's pods.
+pub fn pod_labels(gateway: &Key) -> [(&'static str, String); 2] {
+    [(LABEL, label(&gateway.name)), (NAMESPACE_LABEL, gateway.namespace.clone())]
 }
 
 /// The name of the `ConfigMap` of the chart's hook against abandoning gateways.
@@ -22,15 +41,10 @@ pub fn removal(release: &str) -> String {
 
 /// The value of the gateway label.
 pub fn label(gateway: &str) -> String {
-    shortened(gateway, 63)
-}
-
-fn shortened(name: &str, limit: usize) -> String {
-    if name.len() <= limit {
-        return name.into();
+    if gateway.len() <= 63 {
+        return gateway.into();
     }
-    let head = &name[..name.floor_char_boundary(limit - 11)];
-    format!("{}-{}", head.trim_end_matches(['.', '-']), hash(name, 5))
+    format!("{}-{}", gateway[..gateway.floor_char_boundary(52)].trim_end_matches(['.', '-']), hash(gateway, 5))
 }
 
 /// The names of a gateway's address sets and port groups. The hash is long enough that nobody can pick a gateway
@@ -125,16 +139,18 @@ mod tests {
         let names = RowNames::of(&Key::new("shop", "payments"));
         assert_eq!(names.sources(Family::V4), "postern.44d46151454daa45986c.sources.ip4");
         assert_eq!(names.pods_of("2001:db8::a".parse().unwrap()), "postern.44d46151454daa45986c.pods.2001_db8__a");
-        assert_eq!(workload("eu-", "payments"), "eu-payments-gateway");
+        assert_eq!(workload("eu-", &Key::new("shop", "payments")), "eu-shop-payments-44d4615145");
     }
 
     #[test]
     fn long_names_that_differ_only_at_the_end_stay_valid_and_apart() {
         let long = |last: char| format!("{}.{}{last}", "a".repeat(51), "b".repeat(200));
         assert_ne!(label(&long('x')), label(&long('y')));
-        assert_ne!(workload("", &long('x')), workload("", &long('y')));
+        let workload = |namespace, name: &str| workload("", &Key::new(namespace, name));
+        assert_ne!(workload("a", &long('x')), workload("a", &long('y')));
+        assert_ne!(workload("a-b", "c"), workload("a", "b-c"));
         assert!(label(&long('x')).len() <= 63 && !label(&long('x')).contains(".-"));
-        assert_eq!(workload("", &long('x')).len(), 242);
+        assert_eq!(workload("a", &long('x')).len(), 241);
     }
 
     #[test]

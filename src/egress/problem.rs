@@ -4,6 +4,8 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     InvalidSpec,
+    NotPermitted,
+    AddressWithdrawn,
     TooManyOverlaps,
     Shadowed,
     AddressInUse,

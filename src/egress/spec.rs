@@ -1,6 +1,10 @@
 //! A gateway's spec after admission: parsed, defaulted, and of types that cannot be wrong.
 
-use std::{cmp::Reverse, collections::BTreeSet, net::IpAddr};
+use std::{
+    cmp::{Ordering, Reverse},
+    collections::BTreeSet,
+    net::IpAddr,
+};
 
 use k8s_openapi::{
     api::core::v1::{NodeSelectorTerm, ResourceRequirements, Toleration},
@@ -152,6 +156,15 @@ impl Rank {
             created: metadata.creation_timestamp.as_ref().map_or(Timestamp::MAX, |time| time.0),
             key,
         }
+    }
+
+    pub fn is_confined(&self) -> bool {
+        self.confined
+    }
+
+    /// How it compares with the rank that a tenant can give a gateway.
+    pub fn against_tenants(&self) -> Ordering {
+        (self.precedence, self.confined).cmp(&(Reverse(0), true))
     }
 
     /// Whether it loses to `winner` only for keeping to its own namespace.

@@ -14,7 +14,11 @@ const HEADER: &str = "# Generated from src/manifests. To rewrite: UPDATE_GENERAT
 pub fn files() -> anyhow::Result<Vec<(&'static str, String)>> {
     // The chart puts the release's namespace and name in the place of these.
     let definition = crd::definition("postern-system", "postern");
-    Ok(vec![("generated/crd.yaml", yaml(&definition)?), ("generated/rbac.yaml", yaml(&rbac::grants())?)])
+    Ok(vec![
+        ("generated/crd.yaml", yaml(&definition)?),
+        ("generated/pool-crd.yaml", yaml(&crd::pool_definition())?),
+        ("generated/rbac.yaml", yaml(&rbac::grants())?),
+    ])
 }
 
 fn yaml(value: &impl Serialize) -> anyhow::Result<String> {

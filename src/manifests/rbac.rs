@@ -9,7 +9,7 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 
 use self::grant::{Grant, WATCH, on, rule};
 use crate::{
-    api::{Filter, KindLoader, View, gateway::v2::Gateway, views},
+    api::{Filter, KindLoader, View, egress_pool::EgressPool, gateway::v2::Gateway, views},
     egress::{ADMISSION_INPUTS, PLANNING_INPUTS, hold_webhooks, names},
 };
 
@@ -56,6 +56,7 @@ fn process() -> Grant {
     let own_namespace = vec![
         // The other replicas' addresses.
         rule("discovery.k8s.io", "endpointslices", &["list"]),
+        named(&crate::runtime::key_secret::name(RELEASE), rule("", "secrets", &["list", "watch", "create", "patch"])),
         // The settings that it publishes for the command line.
         named(&crate::runtime::published::name(RELEASE), rule("", "configmaps", &["patch"])),
     ];
@@ -112,22 +113,29 @@ fn manage() -> Grant {
     grant.everywhere.extend([
         on::<Gateway>(&["patch"]),
         gateways("status", &["get", "patch"]),
-        // Some clusters ask this of whoever sets blockOwnerDeletion.
-        gateways("finalizers", &["update"]),
-        on::<views::Deployment>(&["get", "create", "patch"]),
-        on::<views::Budget>(&["get", "create", "patch"]),
-        // The agent's settings are an annotation of its pod, and a pod on a dead node holds its addresses until it is gone.
+        rule(EgressPool::KIND.group, "egresspools/status", &["patch"]),
+        // Two labels, by which a namespace from a backup is known.
+        on::<views::Namespace>(&["patch"]),
+        // Only to empty and remove a Deployment that is in its gateway's namespace, as format 1 has it.
+        rule("apps", "deployments/scale", &["patch"]),
+        on::<views::Deployment>(&["delete"]),
+        on::<views::Budget>(&["delete"]),
+        // A held pod's gate and the agent's settings. A pod on a dead node holds its addresses until it is gone.
         on::<views::Pod>(&["patch", "delete"]),
-        // Only ever as a dry run, of a change to the chart's agent values.
-        on::<views::Pod>(&["create"]),
         named(&hold_webhooks::name(RELEASE), on::<views::MutatingWebhooks>(&["list", "watch", "patch"])),
         // For the pod's readiness gate.
         rule("", "pods/status", &["patch"]),
         rule("events.k8s.io", "events", &["create", "patch"]),
+    ]);
+    grant.own_namespace.extend([
+        on::<views::Deployment>(&["get", "create", "patch"]),
+        on::<views::Budget>(&["get", "create", "patch"]),
+        // Only ever as a dry run, of a change to the chart's agent values.
+        on::<views::Pod>(&["create"]),
         // Only an event says why a pod's sandbox cannot be made.
         rule("", "events", &["list"]),
+        named(&names::removal(RELEASE), rule("", "configmaps", &["create", "patch"])),
     ]);
-    grant.own_namespace.push(named(&names::removal(RELEASE), rule("", "configmaps", &["create", "patch"])));
     grant
 }
 

@@ -28,6 +28,10 @@ pub fn reference() -> anyhow::Result<String> {
         write!(page, "\n## {title}\n\n| Field | Type | Default | Meaning |\n|---|---|---|---|\n")?;
         rows(&mut page, "", &root["properties"][field])?;
     }
+    let pool = serde_json::to_value(schema::egress_pool())?;
+    page += "\n## EgressPool\n\nIt is of `postern.dev/v2`, and has no namespace. See [tenants.md](tenants.md).\n";
+    page += "\n| Field | Type | Default | Meaning |\n|---|---|---|---|\n";
+    rows(&mut page, "", &pool)?;
     Ok(page)
 }
 

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use kube::{
-    Api, Client,
+    Api, Client, ResourceExt,
     api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions},
 };
 
 use super::{MANAGER, api, describe_error, metrics::Controllers};
-use crate::api::{ApiWrite, Verb, View, WriteError, WriteResult, views::Pod};
+use crate::api::{ApiWrite, Verb, View, WriteError, WriteResult, gateway::UID_LABEL, views::Pod};
 
 const WRITE_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -43,10 +43,9 @@ fn refused(error: kube::Error) -> WriteError {
 }
 
 async fn is_foreign(api: &Api<DynamicObject>, write: &ApiWrite) -> Result<bool, WriteError> {
-    let owner = &write.body["metadata"]["ownerReferences"][0]["uid"];
-    Ok(api.get_opt(&write.key.name).await.map_err(refused)?.is_some_and(|present| {
-        !present.metadata.owner_references.iter().flatten().any(|it| it.uid == *owner && it.controller == Some(true))
-    }))
+    let owner = write.body["metadata"]["labels"][UID_LABEL].as_str();
+    let present = api.get_opt(&write.key.name).await.map_err(refused)?;
+    Ok(present.is_some_and(|present| present.labels().get(UID_LABEL).map(String::as_str) != owner))
 }
 
 async fn send(api: &Api<DynamicObject>, ApiWrite { key, verb, body, .. }: &ApiWrite) -> kube::Result<Option<i64>> {
@@ -60,6 +59,7 @@ async fn send(api: &Api<DynamicObject>, ApiWrite { key, verb, body, .. }: &ApiWr
         Verb::Status => api.patch_status(name, &params, &Patch::Merge(body)).await,
         Verb::Condition => api.patch_status(name, &params, &Patch::Strategic(body)).await,
         Verb::Ungate => api.patch(name, &params, &Patch::Strategic(body)).await,
+        Verb::Scale => return api.patch_scale(name, &params, &Patch::Merge(body)).await.map(|_| None),
         Verb::Apply | Verb::ApplyUnlessForeign => api.patch(name, &params.force(), &Patch::Apply(body)).await,
         Verb::Delete | Verb::ForceDelete => {
             let [resource_version, uid] =

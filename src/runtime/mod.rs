@@ -14,6 +14,7 @@ mod client;
 mod context;
 mod control_loop;
 mod health;
+pub(crate) mod key_secret;
 mod lease;
 pub(crate) mod metrics;
 mod module;

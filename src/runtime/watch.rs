@@ -192,7 +192,7 @@ impl Watches {
             Filter::Labelled(label) => (None, config.labels(label)),
             Filter::Namespace(namespace) => (Some(namespace), config),
             Filter::Named((namespace, name)) => {
-                (None, config.fields(&format!("metadata.namespace={namespace},metadata.name={name}")))
+                (Some(namespace).filter(|it| !it.is_empty()), config.fields(&format!("metadata.name={name}")))
             }
         };
         let (client, resource) = (self.client.clone(), resource(loader.kind));

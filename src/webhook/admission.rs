@@ -100,6 +100,7 @@ pub(super) async fn mutate(rules: &dyn Admission, body: Vec<u8>, mut charge: Cha
     if request.object.is_object() {
         let mut object = request.object.clone();
         rules.mutate(&request, &mut object);
+        rules.complete(&request, &mut object).await;
         if object != request.object {
             let patch = serde_json::to_vec(&json_patch::diff(&request.object, &object)).map_err(Refusal::internal)?;
             response.patch_type = Some("JSONPatch");

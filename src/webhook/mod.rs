@@ -27,7 +27,10 @@ use k8s_openapi::api::authentication::v1::UserInfo;
 use serde::Deserialize;
 use serde_json::Value;
 
-pub use self::{routes::Routes, server::serve};
+pub use self::{
+    routes::{Routes, Token},
+    server::serve,
+};
 use crate::api::Findings;
 
 /// What the requester is doing to the object.
@@ -69,7 +72,12 @@ pub trait Admission: Send + Sync + 'static {
     /// Edits `object`, a copy of the request's. The difference is sent as a JSON patch.
     fn mutate(&self, _request: &Request, _object: &mut Value) {}
 
-    /// Judges the request as [`mutate`](Self::mutate) left it. An error denies it there and then, with every finding,
+    /// Goes on from [`mutate`](Self::mutate), with edits for which the API server must be asked something.
+    fn complete<'a>(&'a self, _request: &'a Request, _object: &'a mut Value) -> BoxFuture<'a, ()> {
+        Box::pin(async {})
+    }
+
+    /// Judges the request as those two left it. An error denies it there and then, with every finding,
     /// before the API server's schema can deny it with only some. Without an error the findings are dropped.
     fn screen<'a>(&'a self, _request: &'a Request) -> BoxFuture<'a, Findings> {
         Box::pin(async { Findings::default() })

@@ -9,6 +9,8 @@ use axum::{
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Refusal {
+    #[error("only the API server is answered, and it calls the path that the webhook configuration gives")]
+    Stranger,
     #[error("the Content-Type must be application/json")]
     MediaType,
     #[error("the body is not a valid {kind}: {reason}")]
@@ -40,6 +42,7 @@ impl Refusal {
     /// The HTTP status, and the `result` label in metrics.
     pub(super) fn class(&self) -> (StatusCode, &'static str) {
         match self {
+            Self::Stranger => (StatusCode::FORBIDDEN, "forbidden"),
             Self::MediaType => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "malformed"),
             Self::Malformed { .. } | Self::Unreadable(_) => (StatusCode::BAD_REQUEST, "malformed"),
             Self::TooLarge(_) | Self::TooComplex => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),

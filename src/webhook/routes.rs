@@ -15,6 +15,7 @@ use axum::{
 };
 use futures::StreamExt;
 use prometheus_client::registry::Registry;
+use tokio::sync::watch;
 
 use super::{
     Admission, Conversion, admission,
@@ -24,6 +25,7 @@ use super::{
     metrics::Metrics,
     refusal::Refusal,
 };
+use crate::api::hash;
 
 /// Builds the router that [`serve`](super::serve) takes.
 #[must_use]
@@ -31,31 +33,43 @@ pub struct Routes {
     router: Router,
     metrics: Metrics,
     budget: Budget,
+    token: Option<Token>,
 }
+
+/// What the path of an admission review must end with, once that is known.
+pub type Token = watch::Receiver<Option<String>>;
 
 impl Routes {
     /// Registers the `postern_admission_*` metrics under their full names.
     pub fn new(registry: &mut Registry) -> Self {
-        Self { router: Router::new(), metrics: Metrics::register(registry), budget: Budget::default() }
+        Self { router: Router::new(), metrics: Metrics::register(registry), budget: Budget::default(), token: None }
+    }
+
+    /// Has the admission routes that are added from now on answer only at `<route>/<token>`.
+    ///
+    /// An API server shows a webhook no credentials unless it was started to. The path is the one secret that every API
+    /// server can be given, through a webhook configuration, which no tenant can read.
+    pub fn with_token(self, token: Option<Token>) -> Self {
+        Self { token, ..self }
     }
 
     /// Adds `POST /validate/<module>` and `POST /mutate/<module>`.
     pub fn admission(self, module: &str, rules: Arc<dyn Admission>) -> Self {
         let (size, time) = (limits::ADMISSION_BODY, limits::ADMISSION_TIMEOUT);
-        let validator = Arc::clone(&rules);
-        self.route(&format!("/validate/{module}"), size, time, move |body, charge| {
+        let (validator, token) = (Arc::clone(&rules), self.token.clone());
+        self.route((&format!("/validate/{module}"), token.clone()), size, time, move |body, charge| {
             let rules = Arc::clone(&validator);
             async move { admission::validate(&*rules, body, charge).await }
         })
-        .route(&format!("/mutate/{module}"), size, time, move |body, charge| {
+        .route((&format!("/mutate/{module}"), token), size, time, move |body, charge| {
             let rules = Arc::clone(&rules);
             async move { admission::mutate(&*rules, body, charge).await }
         })
     }
 
-    /// Adds `POST /convert`.
+    /// Adds `POST /convert`. It needs no token, as it tells a caller nothing but what the caller sent.
     pub fn conversion(self, converter: Arc<dyn Conversion>) -> Self {
-        self.route("/convert", limits::CONVERSION_BODY, limits::CONVERSION_TIMEOUT, move |body, charge| {
+        self.route(("/convert", None), limits::CONVERSION_BODY, limits::CONVERSION_TIMEOUT, move |body, charge| {
             let converter = Arc::clone(&converter);
             compute(body, move |body| conversion::convert(&*converter, body, charge))
         })
@@ -66,15 +80,17 @@ impl Routes {
         self.router.fallback(move || async move { (StatusCode::NOT_FOUND, message) })
     }
 
-    fn route<F, A>(mut self, path: &str, size: usize, time: Duration, review: F) -> Self
+    fn route<F, A>(mut self, (path, token): (&str, Option<Token>), size: usize, time: Duration, review: F) -> Self
     where
         F: Fn(Vec<u8>, Charge) -> A + Clone + Send + Sync + 'static,
         A: Future<Output = Result<Answer, Refusal>> + Send,
     {
         let (route, metrics, budget) = (Arc::<str>::from(path), self.metrics.clone(), self.budget.clone());
+        let with_token = token.is_some().then(|| format!("{path}/{{token}}"));
         let handler = move |request: Request| async move {
             let started = Instant::now();
             let work = async move {
+                token.map_or(Ok(()), |token| check_token(&request, &token))?;
                 let mut charge = budget.open();
                 let body = read(request, size, &mut charge).await?;
                 review(body, charge).await
@@ -92,9 +108,17 @@ impl Routes {
                 }
             }
         };
-        self.router = self.router.route(path, post(handler));
+        for path in with_token.as_deref().into_iter().chain([path]) {
+            self.router = self.router.route(path, post(handler.clone()));
+        }
         self
     }
+}
+
+/// Hashes are compared, so that the time which it takes tells nothing of the token.
+fn check_token(request: &Request, token: &Token) -> Result<(), Refusal> {
+    let given = request.uri().path().rsplit('/').next().map(|given| hash(given, 32));
+    (token.borrow().as_ref().is_some_and(|token| Some(hash(token, 32)) == given)).then_some(()).ok_or(Refusal::Stranger)
 }
 
 /// Charges bytes as they arrive: a length that is only announced must not take memory from others.

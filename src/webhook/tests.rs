@@ -99,6 +99,23 @@ async fn assert_refused(path: &str, body: impl Into<Body>, code: u16, reason: &s
 }
 
 #[tokio::test]
+async fn with_a_token_only_a_caller_who_has_it_is_answered() {
+    let (token, receiver) = tokio::sync::watch::channel(None);
+    let routes = Routes::new(&mut Registry::default()).with_token(Some(receiver));
+    let router = routes.admission("test", Arc::new(Rules)).conversion(Arc::new(Rules)).into_router();
+    let ask = async |path: &str| post(&router, path, admission(&json!({})).to_string()).await;
+    assert_eq!(ask("/validate/test/s3cret").await.0, StatusCode::FORBIDDEN, "the token is not known yet");
+    token.send_replace(Some("s3cret".into()));
+    for path in ["/validate/test", "/mutate/test", "/validate/test/s3cre", "/mutate/test/S3CRET"] {
+        let (status, text) = ask(path).await;
+        assert!(status == StatusCode::FORBIDDEN && text.contains("only the API server"), "{path}: {status} {text}");
+    }
+    assert_eq!(ask("/validate/test/s3cret").await.0, StatusCode::OK);
+    assert_eq!(ask("/mutate/test/s3cret").await.0, StatusCode::OK);
+    assert_eq!(post(&router, "/convert", conversion(&json!([{}])).to_string()).await.0, StatusCode::OK);
+}
+
+#[tokio::test]
 async fn a_denial_lists_every_error_with_its_field() {
     let object = json!({"kind": "Thing", "errors": ["too big", "too red"], "warnings": ["odd"]});
     let response = review("/validate/test", &admission(&object)).await;

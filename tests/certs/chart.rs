@@ -119,6 +119,7 @@ async fn each_mode_grants_what_it_needs_and_no_more() {
         (Some("manage"), "patch", "", "pods", "any"),
         (Some("manage"), "create", "apps", "deployments", ""),
         (None, "get", "", "secrets", "other"),
+        (None, "create", "postern.dev", "vpcegressgateways", ""),
         (None, "update", "coordination.k8s.io", "leases", "other"),
         (None, "patch", "kubeovn.io", "vpc-egress-gateways", "any"),
         (None, "patch", "admissionregistration.k8s.io", "validatingwebhookconfigurations", "other"),
@@ -139,5 +140,11 @@ async fn each_mode_grants_what_it_needs_and_no_more() {
             })
             .await;
         }
+    }
+    for (verb, resource) in [("create", "deployments"), ("patch", "deployments"), ("create", "pods")] {
+        let account = format!("--as=system:serviceaccount:{NAMESPACE}:postern");
+        let answer =
+            cluster.run("kubectl", &["auth", "can-i", verb, resource, "--namespace=default", &account], "").await;
+        assert!(answer.is_err(), "it may {verb} {resource} in another namespace");
     }
 }

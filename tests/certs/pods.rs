@@ -56,8 +56,14 @@ fn only_a_gateways_pods_get_its_address_and_other_pods_never_wait_for_postern() 
     let attached = create(&json!({NETWORKS: "kube-system/external"}))?;
     refused(patch(&attached, json!({"annotations": {ADDRESS: LISTED, ALLOCATED: "true"}})), ADDRESS)?;
     let mut own = pod(&asks);
-    own["metadata"]["labels"] = json!({"postern.dev/gateway": "exit"});
-    sandbox.api.create(Kind::POD, "shop", &own)?;
+    own["metadata"]["labels"] = json!({"postern.dev/gateway": "exit", "postern.dev/gateway-namespace": "shop"});
+    sandbox.api.create(Kind::POD, lab::RELEASE_NAMESPACE, &own)?;
+    ensure!(
+        sandbox
+            .api
+            .create(Kind::POD, "shop", &own)
+            .is_err_and(|it| it.to_string().contains("is reserved for gateway shop/exit"))
+    );
 
     let reviews = postern.metric(REVIEWS)?;
     let plain = create(&Value::Null)?;

@@ -26,7 +26,8 @@ async fn a_module_that_is_off_is_granted_nothing() {
         r#"["secrets"] ["postern-ca"]"#,
         r#"["validatingwebhookconfigurations"] ["postern"]"#,
     ];
-    let for_the_process = [r#"["configmaps"] ["postern-settings"]"#, r#"["endpointslices"] null"#];
+    let for_the_process =
+        [r#"["configmaps"] ["postern-settings"]"#, r#"["endpointslices"] null"#, r#"["secrets"] ["postern-key"]"#];
     let mut both = [&for_certificates[..], &for_the_process].concat();
     both.sort_unstable();
     assert_eq!(granted("modules.egress.mode=off").await, both);

@@ -11,7 +11,7 @@ use webhook_certs::{Certificates, SelfManaged, Targets};
 
 use crate::{
     cluster::Cluster,
-    replica::Replica,
+    replica::{Replica, token},
     tools::{NAMESPACE, eventually, render, until},
 };
 
@@ -98,11 +98,12 @@ fn targets() -> Targets {
         mutating: vec!["postern".to_owned(), "postern-pods".to_owned()],
         crds: vec!["vpcegressgateways.postern.dev".to_owned()],
         service: Some(("postern-system".into(), "postern".into())),
+        token: Some(token()),
     }
 }
 
-/// All nine: the CRD's, five in the validating configuration, two in the mutating one and one in that for pods.
-pub async fn bundles(cluster: &Cluster) -> [Bundle; 9] {
+/// All ten: the CRD's, six in the validating configuration, two in the mutating one and one in that for pods.
+pub async fn bundles(cluster: &Cluster) -> [Bundle; 10] {
     let mut webhooks = vec![cluster.get(CRD).await.unwrap()["spec"]["conversion"]["webhook"].take()];
     for path in [VALIDATING, MUTATING, HOLDING] {
         webhooks.append(cluster.get(path).await.unwrap()["webhooks"].as_array_mut().unwrap());

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use postern::{
     api::Findings,
     egress::Converter,
-    webhook::{self, Admission, Request, Routes},
+    webhook::{self, Admission, Request, Routes, Token},
 };
 use prometheus_client::registry::Registry;
 use rustls::{
@@ -24,6 +24,10 @@ use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use webhook_certs::Certificates;
+
+pub fn token() -> Token {
+    tokio::sync::watch::channel(Some("token".into())).1
+}
 
 pub struct Replica {
     pub certificates: Arc<Certificates>,
@@ -43,7 +47,8 @@ impl Replica {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             response
         });
-        let admitting = Routes::new(&mut Registry::default()).admission("egress", Arc::new(Allow));
+        let admitting = Routes::new(&mut Registry::default()).with_token(Some(token()));
+        let admitting = admitting.admission("egress", Arc::new(Allow));
         let router = admitting.conversion(Arc::new(Converter)).into_router().layer(close);
         tokio::spawn(webhook::serve(listener, recorder.clone(), router, stop.clone()));
         tokio::spawn(stop.clone().run_until_cancelled_owned(Arc::clone(&certificates).run()));

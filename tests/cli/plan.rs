@@ -27,10 +27,10 @@ fn every_example_has_a_deployment_and_rows_with_nothing_to_wait_for() {
 fn the_text_shows_the_workload_the_rows_and_what_was_assumed() {
     let ran = postern("plan --agent-image example.com/postern:1 examples/network.yaml examples/failover.yaml", "");
     for line in [
-        "+ Deployment payments/payments-gateway",
+        "+ Deployment postern-system/payments-payments-",
         "replicas: 2, image: example.com/postern:1",
         "reroute to 10.16.0.2, 10.16.0.3 while BFD is up",
-        "priority 29086: drop",
+        "priority 29058: drop",
         "note: assumed that Services are in 10.96.0.0/12",
     ] {
         assert!(ran.code == 0 && ran.out.contains(line), "{line}\n{}{}", ran.out, ran.err);

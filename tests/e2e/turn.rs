@@ -193,7 +193,7 @@ impl Drop for Turn {
 /// Any test may come next, so each of Postern's replicas must be over whatever this one did to the cluster.
 fn until_recovered(lab: &Lab) -> Result<()> {
     eventually("Postern has recovered", || {
-        for pod in lab.api().list(Kind::POD, RELEASE_NAMESPACE, "")? {
+        for pod in lab.api().list(Kind::POD, RELEASE_NAMESPACE, lab::CONTROLLERS)? {
             ensure!(pod.condition("Ready")["status"] == "True", "{} is not Ready", pod.name());
             let path = format!("/api/v1/namespaces/{RELEASE_NAMESPACE}/pods/{}:9444/proxy/metrics", pod.name());
             let metrics = lab.kubectl(&["get", "--raw", &path])?;

@@ -82,6 +82,7 @@ impl Certificates {
     /// Keeps the certificate and the bundles current until dropped. Failures are logged and retried.
     pub async fn run(self: Arc<Self>) {
         let (client, targets, resolver) = (&self.client, &self.targets, &*self.resolver);
+        targets.until_token_is_known().await;
         let mut changes = targets.changes(client);
         match &self.source {
             Source::Managed(settings) => {

@@ -1,6 +1,7 @@
-//! Reads and writes the `caBundle` fields of webhook configurations and CRDs.
+//! Reads and writes the `caBundle` fields of webhook configurations and CRDs, and the webhooks' paths.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use futures::StreamExt;
 use k8s_openapi::{
     api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
@@ -10,6 +11,7 @@ use kube::{
     api::{ApiResource, DynamicObject, Patch, PatchParams},
 };
 use serde_json::{Value, json};
+use tokio::sync::watch::Receiver;
 
 use crate::{
     certificate::{self, Certificate},
@@ -19,6 +21,9 @@ use crate::{
 
 /// The field manager of our writes.
 pub(crate) const MANAGER: &str = "webhook-certs";
+
+/// On a webhook configuration: a JSON object with the route of each webhook whose path is to end with the token.
+const ROUTES: &str = "postern.dev/routes";
 
 /// The names of the objects whose bundles are kept current. One that does not exist gets its bundle when it appears.
 ///
@@ -30,6 +35,8 @@ pub struct Targets {
     pub crds: Vec<String>,
     /// Our Service's namespace and name. A bundle for another Service is another installation's, and is left alone.
     pub service: Option<(String, String)>,
+    /// A secret by which the server knows the API server. Nothing is written until it is known.
+    pub token: Option<Receiver<Option<String>>>,
 }
 
 impl Targets {
@@ -43,11 +50,26 @@ impl Targets {
     }
 
     pub(crate) fn changes(&self, client: &Client) -> Vec<Changes> {
-        self.each().iter().map(|(kind, name)| watch(Api::all_with(client.clone(), kind), name)).collect()
+        let of_token = self.token.clone().map(|token| {
+            futures::stream::unfold(token, |mut token| async move { Some((token.changed().await.ok()?, token)) })
+                .boxed()
+        });
+        self.each()
+            .iter()
+            .map(|(kind, name)| watch(Api::all_with(client.clone(), kind), name))
+            .chain(of_token)
+            .collect()
+    }
+
+    pub(crate) async fn until_token_is_known(&self) {
+        if let Some(mut token) = self.token.clone() {
+            token.wait_for(Option::is_some).await.ok();
+        }
     }
 
     pub(crate) async fn read(&self, client: &Client) -> Bundles {
         let mut bundles = Bundles { objects: Vec::new(), failure: None };
+        let token = self.token.as_ref().and_then(|token| token.borrow().clone());
         for (kind, name) in self.each() {
             let api = Api::<DynamicObject>::all_with(client.clone(), &kind);
             match call(format!("read {} {name}", kind.kind), api.get_opt(name)).await {
@@ -56,6 +78,7 @@ impl Targets {
                     kind: kind.kind,
                     name: name.to_owned(),
                     fields: fields(&object.data, self.service.as_ref()),
+                    paths: token.as_ref().map(|token| paths(&object, token)).unwrap_or_default(),
                     version: object.metadata.resource_version,
                 })),
                 Err(error) => bundles.failure = Some(error),
@@ -78,6 +101,8 @@ struct Target {
     name: String,
     version: Option<String>,
     fields: Vec<Field>,
+    /// The operations that give its webhooks their paths.
+    paths: Vec<Value>,
 }
 
 /// One `caBundle`, present or not.
@@ -94,8 +119,8 @@ impl Bundles {
     /// Gives each field what `wanted` makes of its present content. Success means that all targets now hold that.
     pub(crate) async fn write(self, wanted: impl Fn(&[Certificate]) -> Vec<Certificate>) -> Result<(), Error> {
         let mut failure = self.failure;
-        for Target { api, kind, name, version, fields } in self.objects {
-            let mut operations = operations(&fields, &wanted);
+        for Target { api, kind, name, version, fields, paths } in self.objects {
+            let mut operations = [operations(&fields, &wanted), paths].concat();
             if operations.is_empty() {
                 continue;
             }
@@ -127,6 +152,19 @@ fn fields(object: &Value, ours: Option<&(String, String)>) -> Vec<Field> {
     places.filter_map(field).collect()
 }
 
+/// The chart leaves the paths out, so that applying it again keeps them.
+fn paths(object: &DynamicObject, token: &str) -> Vec<Value> {
+    let routes = object.metadata.annotations.as_ref().and_then(|all| all.get(ROUTES));
+    let routes: Value = routes.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let operation = |(index, webhook): (usize, &Value)| {
+        let wanted = format!("{}/{token}", routes[webhook["name"].as_str()?].as_str()?);
+        let field = format!("/webhooks/{index}/clientConfig/service/path");
+        (webhook["clientConfig"].get("service")?["path"] != wanted)
+            .then(|| json!({"op": "add", "path": field, "value": wanted}))
+    };
+    object.data["webhooks"].as_array().into_iter().flatten().enumerate().filter_map(operation).collect()
+}
+
 fn operations(fields: &[Field], wanted: impl Fn(&[Certificate]) -> Vec<Certificate>) -> Vec<Value> {
     let operation = |field: &Field| {
         let wanted = wanted(&field.certificates);
@@ -142,6 +180,17 @@ mod tests {
 
     use super::*;
     use crate::authority::Authority;
+
+    #[test]
+    fn a_listed_webhook_gets_its_route_and_the_token_once() {
+        let webhook = |name, path| json!({"name": name, "clientConfig": {"service": {"path": path}}});
+        let object = json!({
+            "metadata": {"annotations": {ROUTES: r#"{"new": "/a", "done": "/b"}"#}},
+            "webhooks": [webhook("done", "/b/t"), webhook("unlisted", "/c"), webhook("new", "/a/old")],
+        });
+        let wanted = json!({"op": "add", "path": "/webhooks/2/clientConfig/service/path", "value": "/a/t"});
+        assert_eq!(paths(&serde_json::from_value(object).unwrap(), "t"), [wanted]);
+    }
 
     #[test]
     fn only_bundles_that_differ_are_written() {

@@ -5,6 +5,7 @@
 #   verbs      mutate, validate or both
 #   failure    Other projects' kinds fail open, so that Postern's absence never stops them.
 #   scale      whether the scale subresource is validated too
+#   reinvoke   whether it mutates again after a later webhook has
 #   scope      Namespaced, unless given
 #   operations CREATE and UPDATE, unless given
 #   label      only objects that have it are sent
@@ -17,6 +18,8 @@ egress:
     verbs: [mutate, validate]
     failure: Fail
     scale: true
+    # The approval signs the spec as it is in the end.
+    reinvoke: true
     # Finalizers, labels and pausing must work with no replica running. Our other annotations count as spec, because
     # conversion keeps fields in them.
     condition: &spec-or-annotations >-
@@ -24,6 +27,14 @@ egress:
       [object, oldObject].exists(side, side.metadata.?annotations.orValue({}).exists(key,
       key.startsWith('postern.dev/') && key != 'postern.dev/paused' &&
       object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
+  - name: pools
+    route: egress-pools
+    group: postern.dev
+    versions: [v2]
+    resource: egresspools
+    scope: Cluster
+    verbs: [validate]
+    failure: Fail
   - name: kube-ovn-gateways
     group: kubeovn.io
     versions: [v1]

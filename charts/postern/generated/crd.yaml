@@ -619,13 +619,21 @@ spec:
                   type: string
                 type: array
               labelSelector:
-                description: Selects the gateway pods, for the scale subresource.
+                description: Selects the gateway pods in `workload.namespace`, for the scale subresource.
                 type: string
               lastApplied:
                 description: >-
                   What Postern last wrote for the gateway, kept so that a restart loses nothing.
                   Its form may change.
                 properties:
+                  approval:
+                    description: The rights with which the last valid spec was written.
+                    enum:
+                    - Tenant
+                    - Subnets
+                    - Inherited
+                    - Administrator
+                    type: string
                   band:
                     description: The band of OVN priorities that the gateway's policies are in. 0 is the highest.
                     format: int32
@@ -640,6 +648,17 @@ spec:
                       someone has edited it.
                     format: int64
                     type: integer
+                  latestApproval:
+                    description: The rights with which that one was written.
+                    enum:
+                    - Tenant
+                    - Subnets
+                    - Inherited
+                    - Administrator
+                    type: string
+                  latestHash:
+                    description: A hash of the latest spec, valid or not.
+                    type: string
                   spec:
                     description: >-
                       The last valid spec as JSON, which is followed while the gateway is invalid.
@@ -671,6 +690,9 @@ spec:
                       items:
                         type: string
                       type: array
+                    namespace:
+                      description: Its namespace.
+                      type: string
                     node:
                       description: The node that it runs on.
                       type: string
@@ -719,7 +741,10 @@ spec:
                     description: Its kind.
                     type: string
                   name:
-                    description: Its name, in the gateway's namespace.
+                    description: Its name.
+                    type: string
+                  namespace:
+                    description: Its namespace, which is Postern's once the gateway's pods have moved there.
                     type: string
                   nodes:
                     description: The nodes that run its pods.
@@ -1222,13 +1247,21 @@ spec:
                   type: string
                 type: array
               labelSelector:
-                description: Selects the gateway pods, for the scale subresource.
+                description: Selects the gateway pods in `workload.namespace`, for the scale subresource.
                 type: string
               lastApplied:
                 description: >-
                   What Postern last wrote for the gateway, kept so that a restart loses nothing.
                   Its form may change.
                 properties:
+                  approval:
+                    description: The rights with which the last valid spec was written.
+                    enum:
+                    - Tenant
+                    - Subnets
+                    - Inherited
+                    - Administrator
+                    type: string
                   band:
                     description: The band of OVN priorities that the gateway's policies are in. 0 is the highest.
                     format: int32
@@ -1243,6 +1276,17 @@ spec:
                       someone has edited it.
                     format: int64
                     type: integer
+                  latestApproval:
+                    description: The rights with which that one was written.
+                    enum:
+                    - Tenant
+                    - Subnets
+                    - Inherited
+                    - Administrator
+                    type: string
+                  latestHash:
+                    description: A hash of the latest spec, valid or not.
+                    type: string
                   spec:
                     description: >-
                       The last valid spec as JSON, which is followed while the gateway is invalid.
@@ -1274,6 +1318,9 @@ spec:
                       items:
                         type: string
                       type: array
+                    namespace:
+                      description: Its namespace.
+                      type: string
                     node:
                       description: The node that it runs on.
                       type: string
@@ -1322,7 +1369,10 @@ spec:
                     description: Its kind.
                     type: string
                   name:
-                    description: Its name, in the gateway's namespace.
+                    description: Its name.
+                    type: string
+                  namespace:
+                    description: Its namespace, which is Postern's once the gateway's pods have moved there.
                     type: string
                   nodes:
                     description: The nodes that run its pods.

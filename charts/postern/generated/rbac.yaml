@@ -100,6 +100,13 @@ egress.admit:
     - list
     - watch
   - apiGroups:
+    - postern.dev
+    resources:
+    - egresspools
+    verbs:
+    - list
+    - watch
+  - apiGroups:
     - kubeovn.io
     resources:
     - vpc-egress-gateways
@@ -179,6 +186,13 @@ egress.manage:
     - postern.dev
     resources:
     - vpcegressgateways
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - postern.dev
+    resources:
+    - egresspools
     verbs:
     - list
     - watch
@@ -323,25 +337,33 @@ egress.manage:
   - apiGroups:
     - postern.dev
     resources:
-    - vpcegressgateways/finalizers
+    - egresspools/status
     verbs:
-    - update
+    - patch
+  - apiGroups:
+    - ""
+    resources:
+    - namespaces
+    verbs:
+    - patch
+  - apiGroups:
+    - apps
+    resources:
+    - deployments/scale
+    verbs:
+    - patch
   - apiGroups:
     - apps
     resources:
     - deployments
     verbs:
-    - get
-    - create
-    - patch
+    - delete
   - apiGroups:
     - policy
     resources:
     - poddisruptionbudgets
     verbs:
-    - get
-    - create
-    - patch
+    - delete
   - apiGroups:
     - ""
     resources:
@@ -349,12 +371,6 @@ egress.manage:
     verbs:
     - patch
     - delete
-  - apiGroups:
-    - ""
-    resources:
-    - pods
-    verbs:
-    - create
   - apiGroups:
     - admissionregistration.k8s.io
     resourceNames:
@@ -378,13 +394,35 @@ egress.manage:
     verbs:
     - create
     - patch
+  Role:
+  - apiGroups:
+    - apps
+    resources:
+    - deployments
+    verbs:
+    - get
+    - create
+    - patch
+  - apiGroups:
+    - policy
+    resources:
+    - poddisruptionbudgets
+    verbs:
+    - get
+    - create
+    - patch
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - create
   - apiGroups:
     - ""
     resources:
     - events
     verbs:
     - list
-  Role:
   - apiGroups:
     - ""
     resourceNames:
@@ -400,6 +438,13 @@ egress.observe:
     - postern.dev
     resources:
     - vpcegressgateways
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - postern.dev
+    resources:
+    - egresspools
     verbs:
     - list
     - watch
@@ -822,6 +867,17 @@ process:
     - endpointslices
     verbs:
     - list
+  - apiGroups:
+    - ""
+    resourceNames:
+    - $release-key
+    resources:
+    - secrets
+    verbs:
+    - list
+    - watch
+    - create
+    - patch
   - apiGroups:
     - ""
     resourceNames:

@@ -16,6 +16,14 @@
   "enforce-kube-ovn-tenancy" .Values.tenancy.enforceOnKubeOvn
   "kube-ovn-users" (join "," .Values.tenancy.kubeOvnUsers)
 }}
+{{- /* With --reuse-values the limits may be absent. */}}
+{{- with .Values.tenancy.limits }}
+  {{- $_ := set $flags "tenant-max-replicas" .maxReplicas }}
+  {{- $_ = set $flags "tenant-max-resources" (include "postern.pairs" .maxResources) }}
+  {{- $_ = set $flags "tenant-taints" (join "," .taints) }}
+  {{- $_ = set $flags "tenant-node-labels" (include "postern.pairs" .nodeLabels) }}
+  {{- $_ = set $flags "tenant-min-bfd-interval" (and .minBFDInterval (int64 .minBFDInterval)) }}
+{{- end }}
 {{- /* modules.someModule.someKey is --some-module-some-key. A secretName is mounted, and becomes --some-module-secret-dir. */}}
 {{- range $module, $settings := .Values.modules }}
   {{- range $key, $value := ternary (pick $settings "mode") (omit $settings "installCRD") (eq $settings.mode "off") }}
@@ -35,11 +43,7 @@
   {{- $_ = set $flags "leaf-lifetime-seconds" (int64 .Values.certificates.selfManaged.leafLifetimeSeconds) }}
 {{- end }}
 {{- if include "postern.reconciles" . }}
-  {{- $labels := list }}
-  {{- range $key, $value := .Values.agent.labels }}
-    {{- $labels = append $labels (printf "%s=%s" $key $value) }}
-  {{- end }}
-  {{- $_ := set $flags "agent-labels" (join "," $labels) }}
+  {{- $_ := set $flags "agent-labels" (include "postern.pairs" .Values.agent.labels) }}
   {{- $_ = set $flags "agent-image" .Values.agent.image }}
   {{- $_ = set $flags "agent-pull-secrets" (join "," .Values.agent.imagePullSecrets) }}
   {{- $_ = set $flags "agent-priority-class" .Values.agent.priorityClassName }}
@@ -60,4 +64,13 @@
   {{- end }}
 {{- end }}
 {{- toYaml $arguments }}
+{{- end }}
+
+{{/* A map as KEY=VALUE,KEY=VALUE. */}}
+{{- define "postern.pairs" -}}
+{{- $pairs := list }}
+{{- range $key, $value := . }}
+  {{- $pairs = append $pairs (printf "%s=%v" $key $value) }}
+{{- end }}
+{{- join "," $pairs }}
 {{- end }}

@@ -73,3 +73,11 @@ namespace: {{ .Release.Namespace | quote }}
 cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ .Release.Name }}
 {{- end }}
 {{- end }}
+
+{{/* Takes the root, and the route of each webhook. Postern writes their paths, which end with a secret token. */}}
+{{- define "postern.webhookAnnotations" -}}
+postern.dev/routes: {{ last . | toJson | quote }}
+{{- with include "postern.injectorAnnotation" (first .) }}
+{{ . }}
+{{- end }}
+{{- end }}

@@ -21,3 +21,17 @@ metadata:
     {{- end }}
 spec:
   {{- toYaml $crd.spec | nindent 2 }}
+---
+{{- $pools := .Files.Get "generated/pool-crd.yaml" | fromYaml }}
+apiVersion: {{ $pools.apiVersion }}
+kind: {{ $pools.kind }}
+metadata:
+  name: {{ $pools.metadata.name }}
+  labels:
+    {{- include "postern.labels" . | nindent 4 }}
+  annotations:
+    # Without the pools, tenants' gateways would stop.
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  {{- toYaml $pools.spec | nindent 2 }}

@@ -5,10 +5,8 @@ kind: MutatingWebhookConfiguration
 metadata:
   {{- $name := dict "name" (print .Release.Name "-pods") }}
   {{- include "postern.clusterMetadata" . | fromYaml | merge $name | toYaml | nindent 2 }}
-  {{- with include "postern.injectorAnnotation" . }}
   annotations:
-    {{ . }}
-  {{- end }}
+    {{- include "postern.webhookAnnotations" (list . (dict "template.hold.postern.dev" "/mutate/egress-hold")) | nindent 4 }}
 webhooks:
   - name: template.hold.postern.dev
     admissionReviewVersions: [v1]
@@ -21,7 +19,9 @@ webhooks:
       service:
         namespace: {{ .Release.Namespace | quote }}
         name: {{ .Release.Name | quote }}
+        {{- if not .Values.certificates.injectCABundle }}
         path: /mutate/egress-hold
+        {{- end }}
         port: 443
       {{- with include "postern.caBundle" . }}
       caBundle: {{ . }}
@@ -39,12 +39,13 @@ webhooks:
         - {key: postern.dev/gateway, operator: Exists}
         - {key: postern.dev/gateway, operator: DoesNotExist}
     matchConditions:
-      # A cluster must be able to start its network, and Postern, while Postern is down.
+      # A cluster must be able to start its network, Postern and the gateways' pods while Postern is down.
       - name: can-wait-for-postern
         expression: >-
           !object.spec.?hostNetwork.orValue(false) &&
           !(request.namespace == {{ toJson .Release.Namespace }} &&
-          object.spec.?serviceAccountName.orValue('') == {{ toJson .Release.Name }})
+          (object.spec.?serviceAccountName.orValue('') == {{ toJson .Release.Name }} ||
+          object.metadata.?labels[?'postern.dev/gateway'].hasValue()))
       # A pod that several of the copies match is sent only once.
       - name: needs-review
         expression: >-

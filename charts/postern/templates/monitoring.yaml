@@ -37,6 +37,8 @@ spec:
       interval: {{ $monitoring.podMonitor.interval }}
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_postern_dev_gateway], targetLabel: gateway}
+        # The gateway's, and not Postern's, where all these pods are.
+        - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_postern_dev_gateway_namespace], regex: (.+), targetLabel: namespace}
 {{- end }}
 {{- if $monitoring.alerts.enabled }}
 {{- $groups := .Files.Get "files/alerts.yaml"

@@ -1,10 +1,12 @@
 {{- $modules := .Files.Get "files/webhooks.yaml" | replace "$setsOwnRoute" (include "postern.setsOwnRoute" .) | fromYaml }}
 {{- range $verb, $kind := dict "mutate" "Mutating" "validate" "Validating" }}
 {{- $webhooks := list }}
+{{- $routes := dict }}
 {{- range $module, $settings := $.Values.modules }}
   {{- range dig $module list $modules }}
     {{- if and (ne $settings.mode "off") (eq $settings.mode (.mode | default $settings.mode)) (has $verb .verbs) }}
-      {{- $webhooks = append $webhooks (set . "module" $module) }}
+      {{- $webhooks = append $webhooks . }}
+      {{- $_ := set $routes (printf "%s.%s.postern.dev" .name $verb) (printf "/%s/%s" $verb (.route | default (kebabcase $module))) }}
     {{- end }}
   {{- end }}
 {{- end }}
@@ -14,22 +16,26 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: {{ $kind }}WebhookConfiguration
 metadata:
   {{- include "postern.clusterMetadata" $ | nindent 2 }}
-  {{- with include "postern.injectorAnnotation" $ }}
   annotations:
-    {{ . }}
-  {{- end }}
+    {{- include "postern.webhookAnnotations" (list $ $routes) | nindent 4 }}
 webhooks:
   {{- range $webhooks }}
-  - name: {{ .name }}.{{ $verb }}.postern.dev
+  {{- $name := printf "%s.%s.postern.dev" .name $verb }}
+  - name: {{ $name }}
     admissionReviewVersions: [v1]
     sideEffects: None
     timeoutSeconds: {{ .timeout | default 5 }}
     failurePolicy: {{ .failure }}
+    {{- if and .reinvoke (eq $verb "mutate") }}
+    reinvocationPolicy: IfNeeded
+    {{- end }}
     clientConfig:
       service:
         namespace: {{ $.Release.Namespace | quote }}
         name: {{ $.Release.Name | quote }}
-        path: /{{ $verb }}/{{ .route | default (kebabcase .module) }}
+        {{- if not $.Values.certificates.injectCABundle }}
+        path: {{ get $routes $name }}
+        {{- end }}
         port: 443
       {{- with include "postern.caBundle" $ }}
       caBundle: {{ . }}

@@ -13,6 +13,8 @@ pub const RANGES: usize = 20_000;
 pub const UNTRANSLATED: usize = 4_000;
 /// Entries in each list of destinations, which v1 carries in an annotation.
 pub const DESTINATIONS: usize = 1_000;
+/// Entries in the addresses of an `EgressPool`.
+pub const POOL_ENTRIES: usize = 1_000;
 pub const BFD_INTERVAL_MS: u32 = 3_600_000;
 /// kube-ovn's bound, past which bits a second overflow.
 pub const MBPS: u64 = 9_223_372_036_854;

@@ -11,6 +11,12 @@ pub const CONVERSION: &str = "postern.dev/conversion";
 pub const FINALIZER: &str = "postern.dev/ovn-rows";
 /// On a gateway's Deployment, budget and pods. The value is the gateway's name, shortened where needed.
 pub const LABEL: &str = "postern.dev/gateway";
+/// Beside [`LABEL`]: the gateway's namespace, as they are in Postern's.
+pub const NAMESPACE_LABEL: &str = "postern.dev/gateway-namespace";
+/// On a gateway's Deployment and budget: its UID. An owner reference cannot cross namespaces.
+pub const UID_LABEL: &str = "postern.dev/gateway-uid";
+/// The webhook's signed word of the rights with which the spec was written.
+pub const APPROVAL: &str = "postern.dev/approval";
 /// Stops all writes for a gateway, unless its value is `false`.
 pub const PAUSED: &str = "postern.dev/paused";
 /// On a gateway pod: the agent's settings, which the kubelet mounts as a file.
@@ -25,3 +31,7 @@ pub const AGENT_CONFIG: &str = "postern.dev/agent-config";
 pub const SELECTORS_MIGRATED: &str = "postern.dev/selectors-migrated";
 /// The scheduling gate that holds a selected pod until its traffic is routed.
 pub const ROUTED: &str = "postern.dev/routed";
+/// On a namespace with gateways: a hash of its UID. In one that was restored from a backup, it is of another UID.
+pub const INCARNATION_LABEL: &str = "postern.dev/incarnation";
+/// Beside that: how many gateways the namespace has.
+pub const COUNT_LABEL: &str = "postern.dev/gateways";

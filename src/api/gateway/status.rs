@@ -16,7 +16,7 @@ pub struct Status {
     pub ready: bool,
     /// The number of gateway pods, for the scale subresource.
     pub replicas: i32,
-    /// Selects the gateway pods, for the scale subresource.
+    /// Selects the gateway pods in `workload.namespace`, for the scale subresource.
     pub label_selector: String,
     /// The internal addresses of each pod that carries traffic, joined by a comma.
     #[serde(rename = "internalIPs")]
@@ -50,6 +50,29 @@ pub struct LastApplied {
     pub deployment_generation: i64,
     /// The same for the PodDisruptionBudget.
     pub budget_generation: i64,
+    /// The rights with which the last valid spec was written.
+    pub approval: Approval,
+    /// A hash of the latest spec, valid or not.
+    pub latest_hash: String,
+    /// The rights with which that one was written.
+    pub latest_approval: Approval,
+}
+
+/// `Subnets` is a tenant who may `use` the gateway's subnets. `Inherited` was accepted by a release that kept no record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
+pub enum Approval {
+    Tenant,
+    Subnets,
+    #[default]
+    Inherited,
+    Administrator,
+}
+
+impl Approval {
+    /// Whether the rules for tenants apply.
+    pub fn is_restricted(self) -> bool {
+        self < Self::Inherited
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -65,6 +88,8 @@ pub enum Phase {
 pub struct Member {
     /// The pod's name.
     pub pod: String,
+    /// Its namespace.
+    pub namespace: String,
     /// The node that it runs on.
     pub node: String,
     /// Its addresses in the internal subnet.
@@ -96,7 +121,9 @@ pub struct Workload {
     pub api_version: String,
     /// Its kind.
     pub kind: String,
-    /// Its name, in the gateway's namespace.
+    /// Its namespace, which is Postern's once the gateway's pods have moved there.
+    pub namespace: String,
+    /// Its name.
     pub name: String,
     /// The nodes that run its pods.
     pub nodes: Vec<String>,

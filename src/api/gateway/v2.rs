@@ -12,6 +12,7 @@ use k8s_openapi::{
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{PAUSED, status::Status};
+use crate::api::Key;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -20,6 +21,19 @@ pub struct Gateway {
     pub metadata: ObjectMeta,
     pub spec: Spec,
     pub status: Option<Status>,
+}
+
+impl Gateway {
+    pub fn key(&self) -> Key {
+        Key::new(self.metadata.namespace.clone().unwrap_or_default(), self.metadata.name.clone().unwrap_or_default())
+    }
+
+    /// The Deployment that the status names. Format 1 names no namespace, and has it in the gateway's.
+    pub fn reported_workload(&self) -> Option<Key> {
+        let workload = self.status.as_ref().map(|status| &status.workload).filter(|it| !it.name.is_empty())?;
+        let namespace = Some(&workload.namespace).filter(|it| !it.is_empty()).or(self.metadata.namespace.as_ref())?;
+        Some(Key::new(namespace, &workload.name))
+    }
 }
 
 /// Any value but `false` pauses, so that a typing mistake does not leave Postern writing.

@@ -7,14 +7,28 @@ use k8s_openapi::{api::core::v1::Taint, jiff::Timestamp};
 use serde::Deserialize;
 
 use super::{Candidacy, Condition, condition, nullable};
-use crate::api::{Labels, Meta, NAMESPACE_NAME};
+use crate::api::{Labels, Meta, NAMESPACE_NAME, gateway::INCARNATION_LABEL, hash};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(from = "RawNamespace")]
 pub struct Namespace {
+    pub uid: String,
     pub labels: Labels,
+    pub created: Option<Timestamp>,
     /// When its deletion was asked for.
     pub deleted: Option<Timestamp>,
+}
+
+impl Namespace {
+    /// What [`INCARNATION_LABEL`] is to hold.
+    pub fn incarnation(&self) -> String {
+        hash(&self.uid, 5)
+    }
+
+    /// Whether it has been restored from a backup, and Postern still waits for its gateways.
+    pub fn is_restored(&self) -> bool {
+        self.labels.get(INCARNATION_LABEL).is_some_and(|label| label != self.incarnation())
+    }
 }
 
 #[derive(Deserialize)]
@@ -27,7 +41,8 @@ impl From<RawNamespace> for Namespace {
         // The API server adds this label, so a namespace read from a file lacks it.
         let others = metadata.labels.iter().filter(|(key, _)| *key != NAMESPACE_NAME);
         let deleted = metadata.deletion_timestamp.as_ref().and_then(|text| text.parse().ok());
-        Self { labels: others.chain([(NAMESPACE_NAME, metadata.name.as_str())]).collect(), deleted }
+        let labels = others.chain([(NAMESPACE_NAME, metadata.name.as_str())]).collect();
+        Self { uid: metadata.uid, labels, created: metadata.creation_timestamp, deleted }
     }
 }
 

@@ -12,6 +12,7 @@ pub mod ovn4nfv;
 mod pod;
 mod pod_annotations;
 mod service;
+mod signing_key;
 mod webhooks;
 mod workload;
 
@@ -29,8 +30,9 @@ pub use kubeslice::{
 };
 pub use network_policy::{NetworkPolicy, PolicyEffect};
 pub use ovn4nfv::Network;
-pub use pod::{GatewayPod, HeldPod, Pod, SERVING};
-pub use pod_annotations::OWN_ROUTES;
+pub use pod::{AttachedPod, GatewayPod, HeldPod, Pod, SERVING};
+pub use pod_annotations::{NETWORKS, OWN_ROUTES};
 pub use service::{EndpointSlice, Protocol, Service, ServicePort};
+pub use signing_key::{KeySecret, SigningKey};
 pub use webhooks::MutatingWebhooks;
 pub use workload::{AgentConfig, Budget, Deployment, ReplicaSet};

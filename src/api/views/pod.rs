@@ -40,6 +40,16 @@ struct Rare {
     held: Option<HeldPod>,
     deleted: Option<Timestamp>,
     own_route: Option<&'static str>,
+    attached: Option<AttachedPod>,
+}
+
+/// A pod with a network of Multus's, which may be one that gateways have addresses in.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AttachedPod {
+    pub uid: String,
+    pub created: Option<Timestamp>,
+    /// Those that decide its addresses there, as a JSON object.
+    pub annotations: Box<str>,
 }
 
 /// A pod that has Postern's scheduling gate.
@@ -61,6 +71,10 @@ impl Pod {
 
     pub fn held(&self) -> Option<&HeldPod> {
         self.rare.as_ref()?.held.as_ref()
+    }
+
+    pub fn attached(&self) -> Option<&AttachedPod> {
+        self.rare.as_ref()?.attached.as_ref()
     }
 
     /// When its deletion was asked for.
@@ -117,6 +131,7 @@ struct RawMeta {
     labels: Labels,
     annotations: Annotations,
     owner_references: Vec<OwnerRef>,
+    creation_timestamp: Option<Timestamp>,
     /// The end of the grace period.
     deletion_timestamp: Option<Timestamp>,
     deletion_grace_period_seconds: i64,
@@ -200,7 +215,13 @@ impl From<RawPod> for Pod {
         let is_held = deletion_timestamp.is_none() && spec.scheduling_gates.iter().any(|gate| gate.name == ROUTED);
         let networks = [&annotations.default_network, &annotations.networks];
         let grace = SignedDuration::from_secs(metadata.deletion_grace_period_seconds);
+        let created = metadata.creation_timestamp;
         let rare = Rare {
+            attached: annotations.of_attachments().map(|annotations| AttachedPod {
+                uid: uid.clone(),
+                created,
+                annotations,
+            }),
             machine: annotations.machine,
             held: is_held.then(|| HeldPod {
                 uid: uid.clone(),

@@ -1,6 +1,6 @@
 //! The annotations of a pod that Postern reads. kube-ovn's keys begin with a provider, so they are no fixed fields.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use serde::{
     Deserialize, Deserializer,
@@ -13,6 +13,9 @@ use crate::api::{Key, gateway::SETTINGS};
 /// With one of these, kube-ovn gives a pod of the default VPC a policy that outranks every gateway.
 pub const OWN_ROUTES: [&str; 3] =
     ["ovn.kubernetes.io/north_gateway", "ovn.kubernetes.io/eip", "ovn.kubernetes.io/snat"];
+
+/// Multus's annotations. In their JSON form, each network may have `ips`.
+pub const NETWORKS: [&str; 2] = ["k8s.v1.cni.cncf.io/networks", "v1.multus-cni.io/default-network"];
 
 #[derive(Default)]
 pub(super) struct Annotations {
@@ -27,6 +30,25 @@ pub(super) struct Annotations {
     /// Multus's annotations for further networks, and for one in place of the pod network.
     pub networks: String,
     pub default_network: String,
+    /// Those by which kube-ovn is asked for, or tells, an address on an attachment.
+    of_attachments: BTreeMap<String, Value>,
+}
+
+impl Annotations {
+    /// Those that decide the addresses of its attachments, as a JSON object. `None` if it has no attachment.
+    pub fn of_attachments(&self) -> Option<Box<str>> {
+        let multus = NETWORKS.into_iter().zip([&self.networks, &self.default_network]).filter(|(_, it)| !it.is_empty());
+        let mut all: BTreeMap<&str, Value> = multus.map(|(name, text)| (name, text.as_str().into())).collect();
+        (!all.is_empty()).then(|| {
+            all.extend(self.of_attachments.iter().map(|(name, value)| (name.as_str(), value.clone())));
+            serde_json::json!(all).to_string().into()
+        })
+    }
+}
+
+fn is_about_an_attachments_address(key: &str) -> bool {
+    key.split_once(".kubernetes.io/")
+        .is_some_and(|(provider, name)| provider != "ovn" && (name.starts_with("ip_") || name == "logical_switch"))
 }
 
 impl<'de> Deserialize<'de> for Annotations {
@@ -57,6 +79,9 @@ impl<'de> Visitor<'de> for Annotations {
                 key if OWN_ROUTES.contains(&key) => {
                     let is_set = all.next_value::<Value>()? != "";
                     self.own_route = self.own_route.or(OWN_ROUTES.into_iter().find(|it| is_set && *it == key));
+                }
+                name if is_about_an_attachments_address(name) => {
+                    self.of_attachments.insert(name.into(), all.next_value()?);
                 }
                 _ => all.next_value().map(|IgnoredAny| ())?,
             }

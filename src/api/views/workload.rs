@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Condition, condition};
 use crate::api::{
     Meta,
-    gateway::{AGENT_CONFIG, AGENT_CONTAINER, AGENT_IMAGE, LABEL},
+    gateway::{AGENT_CONFIG, AGENT_CONTAINER, AGENT_IMAGE, LABEL, NAMESPACE_LABEL},
 };
 
 /// What all gateway pods have in common.
@@ -25,7 +25,7 @@ impl From<PodTemplateSpec> for AgentConfig {
     fn from(template: PodTemplateSpec) -> Self {
         let (mut labels, pod) =
             (template.metadata.and_then(|it| it.labels).unwrap_or_default(), template.spec.unwrap_or_default());
-        labels.remove(LABEL);
+        labels.retain(|name, _| ![LABEL, NAMESPACE_LABEL].contains(&name.as_str()));
         let agent = pod.containers.into_iter().find(|container| container.name == AGENT_CONTAINER);
         Self {
             image: agent.and_then(|container| container.image).unwrap_or_default(),
@@ -42,6 +42,8 @@ pub struct Deployment {
     pub metadata: Meta,
     /// As it was applied, before any mutating webhook changed the template.
     pub agent: AgentConfig,
+    /// As its spec asks.
+    pub replicas: i32,
     status: DeploymentStatus,
 }
 
@@ -64,10 +66,11 @@ struct RawMeta {
 impl From<RawDeployment> for Deployment {
     fn from(RawDeployment { mut metadata, spec, status }: RawDeployment) -> Self {
         // A Deployment of format 1 has only the image in an annotation, and may lack even that.
+        let replicas = spec.replicas.unwrap_or(1);
         let noted = metadata.annotations.get(AGENT_CONFIG).and_then(|text| serde_json::from_str(text).ok());
         let mut agent: AgentConfig = noted.unwrap_or_else(|| spec.template.into());
         agent.image = metadata.annotations.remove(AGENT_IMAGE).unwrap_or(agent.image);
-        Self { agent, metadata: metadata.rest, status }
+        Self { agent, replicas, metadata: metadata.rest, status }
     }
 }
 
@@ -92,6 +95,16 @@ impl Deployment {
     pub fn updated(&self) -> bool {
         self.status.observed_generation >= self.metadata.generation
             && self.status.updated_replicas == self.status.replicas
+    }
+
+    /// Whether Kubernetes has looked at it, and so adopted the ReplicaSets that it selects.
+    pub fn is_observed(&self) -> bool {
+        self.status.observed_generation > 0
+    }
+
+    /// Whether it asks for `count` pods, and has them all available.
+    pub fn is_complete_with(&self, count: i32) -> bool {
+        self.replicas == count && self.rolled_out() && self.status.available_replicas >= count
     }
 
     /// Whether any pod is available.

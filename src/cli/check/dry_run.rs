@@ -12,7 +12,7 @@ use super::{
     remark::Remarks,
 };
 use crate::{
-    api::{Cluster, Findings, Key, Kind, KindLoader, View, views::Vpc},
+    api::{Cluster, Findings, Key, Kind, KindLoader, View, egress_pool::EgressPool, views::Vpc},
     cli::live::{self, Failure},
     egress::admit,
     input::{self, Document},
@@ -109,8 +109,10 @@ impl<'a> DryRun<'a> {
     /// Stores what is only referred to, and then admits the rest in order.
     pub fn apply(&mut self, egress: &admit::Config) -> Outcome {
         let mut outcome = Outcome::default();
-        let (judged, referred): (Vec<_>, Vec<_>) =
+        let (mut judged, referred): (Vec<_>, Vec<_>) =
             std::mem::take(&mut self.items).into_iter().partition(|item| admitted(item.document).is_some());
+        // A gateway is held to a pool wherever that stands in the input.
+        judged.sort_by_key(|item| item.loader.kind != EgressPool::KIND);
         for Item { document, loader, key, mut object } in referred {
             inherit(&mut object, self.stored.get(&(loader.kind, key.clone())));
             if let Err(error) = self.cluster.insert_manifest(&object) {

@@ -5,6 +5,7 @@ use serde_json::Value;
 use crate::{
     api::{
         Cluster, Findings, KindLoader,
+        egress_pool::EgressPool,
         gateway::{self, KUBE_OVN, V1, v2::Gateway},
         views::{AntreaGateway, KubeOvnGateway, Network, Pod, ServiceExport, Slice, Subnet},
     },
@@ -23,6 +24,7 @@ pub const ADMITTED: &[Admitted] = &[
         reads: &[ADMISSION_INPUTS, &[KindLoader::of::<Pod>()]],
         review: gateway,
     },
+    Admitted { loader: KindLoader::of::<EgressPool>(), reads: &[ADMISSION_INPUTS], review: egress_pool },
     Admitted { loader: KindLoader::of::<Network>(), reads: &[&[KindLoader::of::<Subnet>()]], review: network },
     Admitted { loader: KindLoader::of::<AntreaGateway>(), reads: &[], review: antrea_gateway },
     Admitted { loader: KindLoader::of::<ServiceExport>(), reads: &[&[KindLoader::of::<Slice>()]], review: export },
@@ -59,6 +61,10 @@ fn gateway(object: &mut Value, &Context { old, cluster, egress, .. }: &Context) 
         *object = stored;
     }
     findings
+}
+
+fn egress_pool(object: &mut Value, context: &Context) -> Findings {
+    admit::egress_pool::review(object, context.old, context.cluster, context.egress)
 }
 
 fn network(object: &mut Value, &Context { old, cluster, .. }: &Context) -> Findings {

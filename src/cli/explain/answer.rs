@@ -5,7 +5,11 @@ use std::{fmt, net::IpAddr};
 use serde::Serialize;
 
 use super::foreign::Shadow;
-use crate::{cli::output::some_of, egress::explain::Carrier};
+use crate::{
+    api::{Key, net::NetSet},
+    cli::output::some_of,
+    egress::explain::{Carrier, Trace},
+};
 
 /// Gateways that do not select the pod, of which the drawing names no more.
 const NAMED: usize = 10;
@@ -24,6 +28,44 @@ pub struct Answer {
     pub not_matching: Vec<Reason>,
     pub shadows: Vec<Shadow>,
     pub notes: Vec<String>,
+}
+
+impl Answer {
+    /// Adds the paths of one of the pod's addresses. `rest` is the address and the way of what no gateway takes.
+    pub fn add(
+        &mut self,
+        from: IpAddr,
+        trace: Trace,
+        describe: impl Fn(&NetSet) -> String,
+        rest: (Option<IpAddr>, String),
+    ) {
+        for share in trace.shares {
+            let mut seen_as: Vec<IpAddr> = share.carriers.iter().map(|carrier| carrier.address).collect();
+            seen_as.dedup();
+            let exit = if seen_as.is_empty() { Exit::Dropped } else { Exit::Gateway };
+            self.paths.push(Path {
+                source: Some(share.source),
+                gateway: Some(share.gateway.to_string()),
+                replicas: share.carriers,
+                ..Path::plain(from, describe(&share.destinations), exit, seen_as, share.choice)
+            });
+        }
+        if !trace.rest.is_empty() {
+            self.paths.push(Path::plain(from, describe(&trace.rest), Exit::Normal, Vec::from_iter(rest.0), rest.1));
+        }
+        for (found, list) in [(trace.losers, &mut self.lost), (trace.unmatched, &mut self.not_matching)] {
+            for reason in found.into_iter().map(|(gateway, reason)| Reason { gateway: gateway.to_string(), reason }) {
+                list.extend((!list.contains(&reason)).then_some(reason));
+            }
+        }
+    }
+
+    /// Whether a gateway selects the pod.
+    pub fn involves(&self, gateway: &Key) -> bool {
+        let gateway = gateway.to_string();
+        self.paths.iter().any(|path| path.gateway.as_ref() == Some(&gateway))
+            || self.lost.iter().any(|lost| lost.gateway == gateway)
+    }
 }
 
 #[derive(PartialEq, Eq, Serialize)]

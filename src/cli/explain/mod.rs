@@ -2,6 +2,7 @@
 
 mod answer;
 mod foreign;
+mod own_namespace;
 mod path_query;
 mod services;
 
@@ -20,6 +21,7 @@ use super::{
 use crate::{
     api::{
         Cluster, Filter, KindLoader, View,
+        egress_pool::EgressPool,
         gateway::LABEL,
         views::{Budget, EndpointSlice, NetworkPolicy, Pod, Service},
     },
@@ -30,8 +32,8 @@ use crate::{
 
 /// Show how a pod's traffic leaves the cluster, by which address, and why
 ///
-/// It needs only the right to read the cluster. With --ovn-northbound it also names other policies that outrank
-/// Postern's.
+/// It needs only the right to read the cluster. With the right to view the pod's namespace alone, it goes by the statuses
+/// of the gateways there. With --ovn-northbound it also names other policies that outrank Postern's.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   postern explain shop/api-0
@@ -84,6 +86,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
                 unread.push(format!(
                     "you may not list {kind}, so the answer may be wrong for Services and the API server"
                 ));
+            }
+            // The statuses tell what the pools would.
+            Err(Failure::Forbidden(_)) if loader.kind == EgressPool::KIND => {}
+            Err(Failure::Forbidden(_)) => {
+                let (cluster, config) = (own_namespace::read(&client, &pod).await?, args.settings.resolve(None));
+                let answer = own_namespace::answer(&pod, args.to, &cluster, &config.admit)?;
+                return args.output.print(&answer, || answer.to_string());
             }
             result => result?,
         }

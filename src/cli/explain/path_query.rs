@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::{
-    answer::{Answer, Exit, Path, Reason},
+    answer::{Answer, Exit, Path},
     foreign::{self, Shadow},
     services,
 };
@@ -86,11 +86,7 @@ impl PathQuery<'_> {
                 answer.paths.push(Path::plain(address, target.clone(), Exit::Normal, Vec::new(), reason));
             }
         }
-        let involved = |gateway: &String| {
-            answer.paths.iter().any(|path| path.gateway.as_ref() == Some(gateway))
-                || answer.lost.iter().any(|lost| lost.gateway == *gateway)
-        };
-        let doubts = plan.gateways().filter(|key| involved(&key.to_string())).flat_map(|key| self.doubts(&plan, key));
+        let doubts = plan.gateways().filter(|key| answer.involves(key)).flat_map(|key| self.doubts(&plan, key));
         answer.notes = doubts.collect();
         let outdated = plan.outdated(vpc, self.cluster, self.view());
         if !outdated.is_empty() {
@@ -159,27 +155,8 @@ impl PathQuery<'_> {
             trace.rest = NetSet::default();
         }
         answer.shadows.extend(shadows);
-        for share in trace.shares {
-            let mut seen_as: Vec<IpAddr> = share.carriers.iter().map(|carrier| carrier.address).collect();
-            seen_as.dedup();
-            let exit = if seen_as.is_empty() { Exit::Dropped } else { Exit::Gateway };
-            answer.paths.push(Path {
-                source: Some(share.source),
-                gateway: Some(share.gateway.to_string()),
-                replicas: share.carriers,
-                ..Path::plain(from, describe(&share.destinations), exit, seen_as, share.choice)
-            });
-        }
-        if !trace.rest.is_empty() {
-            let (seen_as, way) = self.normal_exit(sender);
-            let reason = format!("{way}, because no gateway takes this traffic");
-            answer.paths.push(Path::plain(from, describe(&trace.rest), Exit::Normal, Vec::from_iter(seen_as), reason));
-        }
-        for (found, list) in [(trace.losers, &mut answer.lost), (trace.unmatched, &mut answer.not_matching)] {
-            for reason in found.into_iter().map(|(gateway, reason)| Reason { gateway: gateway.to_string(), reason }) {
-                list.extend((!list.contains(&reason)).then_some(reason));
-            }
-        }
+        let (seen_as, way) = self.normal_exit(sender);
+        answer.add(from, trace, describe, (seen_as, format!("{way}, because no gateway takes this traffic")));
     }
 
     /// Why no gateway takes traffic to an address, whatever its spec says.

@@ -118,8 +118,7 @@ impl Comparison<'_> {
         for write in self.after.plan.writes(key, self.cluster) {
             let GatewayWrite::Apply { object, known, .. } = write else {
                 if let GatewayWrite::Settings { pod, .. } = write {
-                    let (object, details) =
-                        (format!("Pod {}/{pod}", key.namespace), vec!["new settings, with no restart".into()]);
+                    let (object, details) = (format!("Pod {pod}"), vec!["new settings, with no restart".into()]);
                     changes.push(Change { action: Verb::Update, object, details });
                 }
                 continue;

@@ -12,6 +12,7 @@ use crate::{
     cli::options,
     egress::hold_webhooks,
     runtime::Module,
+    webhook::Token,
 };
 
 /// Run the webhooks and the controller
@@ -50,7 +51,7 @@ impl Modules {
     }
 
     pub fn checked(self, process: &Process) -> anyhow::Result<Vec<Box<dyn Module>>> {
-        let release = Key::new(&process.namespace, &process.name);
+        let release = process.release();
         Ok(vec![
             Box::new(self.egress.module(self.ovn.clone(), release.clone())?),
             Box::new(self.cloud_routes.module()?),
@@ -95,6 +96,10 @@ enum LogFormat {
 }
 
 impl Process {
+    pub fn release(&self) -> Key {
+        Key::new(&self.namespace, &self.name)
+    }
+
     pub fn start_logging(&self) -> anyhow::Result<()> {
         let filter = EnvFilter::try_new(&self.log_level).map_err(|error| anyhow::anyhow!("--log-level: {error}"))?;
         let logs = tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).with_writer(std::io::stderr);
@@ -112,7 +117,7 @@ pub struct Tls {
     /// Serve tls.crt and tls.key from this folder, and keep no CA
     #[arg(long = "tls-dir", env = "POSTERN_TLS_DIR", value_name = "DIR")]
     dir: Option<PathBuf>,
-    /// Whether to keep the CA in the webhook configurations and the CRD
+    /// Whether to keep the CA in the webhook configurations and the CRD, and the token in the webhooks' paths
     #[arg(long, env = "POSTERN_INJECT_CA_BUNDLE", default_value_t = true, action = ArgAction::Set)]
     inject_ca_bundle: bool,
     /// The life of a CA that Postern makes
@@ -124,12 +129,18 @@ pub struct Tls {
 }
 
 impl Tls {
-    pub fn certificates(self, client: Client, Process { namespace, name, .. }: &Process) -> Certificates {
+    /// Whether the webhooks' paths get the token, which only Postern can write there.
+    pub fn writes_webhooks(&self) -> bool {
+        self.inject_ca_bundle
+    }
+
+    pub fn certificates(self, client: Client, Process { namespace, name, .. }: &Process, token: Token) -> Certificates {
         let ours = || Targets {
             validating: vec![name.clone()],
             mutating: vec![name.clone(), hold_webhooks::name(name)],
             crds: vec![Gateway::KIND.resource()],
             service: Some((namespace.clone(), name.clone())),
+            token: Some(token),
         };
         let targets = if self.inject_ca_bundle { ours() } else { Targets::default() };
         if let Some(dir) = self.dir {

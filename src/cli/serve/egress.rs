@@ -7,7 +7,11 @@ use ipnet::IpNet;
 use crate::{
     api::{Key, views::AgentConfig},
     cli::options::{self, network},
-    egress::{self, Tenancy, admit, hold_webhooks},
+    egress::{
+        self, Tenancy,
+        admit::{self, TenantLimits},
+        hold_webhooks,
+    },
     runtime::step::Mode,
 };
 
@@ -35,7 +39,7 @@ pub struct Egress {
     /// The image of gateway pods
     #[arg(long, env = "POSTERN_AGENT_IMAGE", value_name = "IMAGE")]
     agent_image: Option<String>,
-    /// Pull secrets of gateway pods, which must exist in each gateway's namespace
+    /// Pull secrets of gateway pods, in Postern's namespace
     #[arg(long, env = "POSTERN_AGENT_PULL_SECRETS", value_delimiter = ',', value_name = "NAMES")]
     agent_pull_secrets: Vec<String>,
     /// The priority class of gateway pods
@@ -54,6 +58,26 @@ pub struct Egress {
     #[arg(long, env = "POSTERN_KUBE_OVN_USERS", value_delimiter = ',', value_name = "USERS")]
     #[arg(default_value = "system:serviceaccount:kube-system:ovn")]
     kube_ovn_users: Vec<String>,
+    /// The most replicas of a tenant's gateway [default: 3]
+    #[arg(long, env = "POSTERN_TENANT_MAX_REPLICAS", value_name = "COUNT")]
+    tenant_max_replicas: Option<u8>,
+    /// The most that a tenant's gateway pod may request, or have as its limit [default: cpu=500m,memory=512Mi]
+    #[arg(long, env = "POSTERN_TENANT_MAX_RESOURCES", value_delimiter = ',', value_parser = resource, value_name = "NAME=QUANTITY")]
+    tenant_max_resources: Option<Vec<(String, String)>>,
+    /// The keys of the taints that a tenant's gateway pod may tolerate
+    #[arg(long, env = "POSTERN_TENANT_TAINTS", value_delimiter = ',', value_name = "KEYS")]
+    tenant_taints: Vec<String>,
+    /// The labels of the nodes that a tenant's gateway pod must keep to
+    #[arg(long, env = "POSTERN_TENANT_NODE_LABELS", value_delimiter = ',', value_parser = label, value_name = "KEY=VALUE")]
+    tenant_node_labels: Vec<(String, String)>,
+    /// The shortest BFD interval of a tenant's gateway [default: 100]
+    #[arg(long, env = "POSTERN_TENANT_MIN_BFD_INTERVAL", value_name = "MILLISECONDS")]
+    tenant_min_bfd_interval: Option<u32>,
+}
+
+fn resource(text: &str) -> Result<(String, String), &'static str> {
+    let pair = label(text).ok().filter(|(_, quantity)| admit::syntax::quantity(quantity).is_some());
+    pair.ok_or("write it as NAME=QUANTITY, such as memory=512Mi")
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {
@@ -71,10 +95,23 @@ impl Egress {
             priority_class: self.agent_priority_class,
             labels: self.agent_labels.into_iter().collect(),
         };
+        let usual = TenantLimits::default();
+        let tenants = TenantLimits {
+            replicas: self.tenant_max_replicas.unwrap_or(usual.replicas),
+            resources: self.tenant_max_resources.map_or(usual.resources, |all| all.into_iter().collect()),
+            taints: self.tenant_taints,
+            node_labels: self.tenant_node_labels.into_iter().collect(),
+            bfd_interval: self.tenant_min_bfd_interval.unwrap_or(usual.bfd_interval),
+        };
         Ok(egress::Module {
             mode: self.mode,
             config: egress::Config {
-                admit: admit::Config { cluster_router: self.cluster_router },
+                admit: admit::Config {
+                    cluster_router: self.cluster_router,
+                    namespace: release.namespace.clone(),
+                    tenants,
+                    checks_approvals: true,
+                },
                 cluster_cidrs: self.cluster_cidrs.into_iter().collect(),
                 open_to_custom_vpcs: self.open_to_custom_vpcs.into_iter().collect(),
                 agent,

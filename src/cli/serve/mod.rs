@@ -22,14 +22,14 @@ use axum::{
     response::Response,
 };
 use prometheus_client::registry::Registry;
-use tokio::{net::TcpListener, task::JoinSet};
+use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 pub use self::args::Args;
 use crate::{
     egress::Converter,
     runtime::{
-        Elector, Host, Module, Recorder, Releases, Replicas, Runtime, Store, Watches,
+        Elector, Host, Module, Recorder, Releases, Replicas, Runtime, Store, Watches, key_secret,
         metrics::{self, Controllers},
         operations,
         published::{Published, PublishedModule},
@@ -61,7 +61,9 @@ pub async fn run(Args { process, tls, modules, kube }: Args) -> anyhow::Result<(
     tracing::info!(version = env!("CARGO_PKG_VERSION"), identity, "starting");
 
     let mut registry = Registry::default();
-    let certificates = Arc::new(tls.certificates(client.clone(), &process));
+    let token = watch::Sender::new(None);
+    let required_token = tls.writes_webhooks().then(|| token.subscribe());
+    let certificates = Arc::new(tls.certificates(client.clone(), &process, token.subscribe()));
     let (store, replicas) = (Store::default(), Replicas::default());
     let watches = Watches::new(client.clone(), store.clone(), None);
     let elector = Elector::new(client.clone(), &process.namespace, &process.name, &identity, watches.clone());
@@ -84,12 +86,13 @@ pub async fn run(Args { process, tls, modules, kube }: Args) -> anyhow::Result<(
     };
     tokio::spawn(published.publish(client.clone(), process.namespace.clone(), process.name.clone()));
     // Conversion is served in every mode, because stored gateways must stay readable.
-    let routes = Routes::new(&mut registry).conversion(Arc::new(Converter));
+    let routes = Routes::new(&mut registry).conversion(Arc::new(Converter)).with_token(required_token);
     let mut host = Host::new(&runtime, &mut registry);
     for module in modules {
         module.start(&mut host);
     }
     let routes = host.routes(routes);
+    host.spawn(key_secret::keep(runtime.clone(), process.release(), token));
     host.spawn(replicas.clone().follow(client.clone(), process.namespace.clone(), process.name.clone()));
     if host.controls {
         host.spawn(runtime.releases.clone().follow(client, process.name.clone()));

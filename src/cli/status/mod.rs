@@ -22,13 +22,14 @@ use super::{
 };
 use crate::api::{
     Kind, View,
+    egress_pool::EgressPool,
     gateway::v2::Gateway,
     views::{AntreaGateway, Network, ServiceExport, Slice},
 };
 
 /// Each module: its name as in `--NAME-mode`, the kinds that it waits for, and how to get their CRDs.
 const MODULES: &[(&str, &[Kind], &str)] = &[
-    ("egress", &[Gateway::KIND], REINSTALL),
+    ("egress", &[Gateway::KIND, EgressPool::KIND], REINSTALL),
     ("networks", &[Network::KIND], "run `helm upgrade` with modules.networks.installCRD=true"),
     ("gateway-node", &[AntreaGateway::KIND], "install Antrea's multi-cluster CRDs"),
     ("exports", &[ServiceExport::KIND, Slice::KIND], "install KubeSlice's worker CRDs"),

@@ -6,8 +6,6 @@ use std::{
     sync::Arc,
 };
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-
 use super::{report::sides, sides::listed, traffic};
 use crate::{
     api::{
@@ -22,7 +20,7 @@ use crate::{
 pub(super) trait Stored: Send + Sync + 'static {
     fn spec(&self) -> &v2::Spec;
     /// None for one of kube-ovn's.
-    fn metadata(&self) -> Option<&ObjectMeta>;
+    fn ours(&self) -> Option<&Gateway>;
 }
 
 impl Stored for Gateway {
@@ -30,8 +28,8 @@ impl Stored for Gateway {
         &self.spec
     }
 
-    fn metadata(&self) -> Option<&ObjectMeta> {
-        Some(&self.metadata)
+    fn ours(&self) -> Option<&Gateway> {
+        Some(self)
     }
 }
 
@@ -40,7 +38,7 @@ impl Stored for KubeOvnGateway {
         &self.spec
     }
 
-    fn metadata(&self) -> Option<&ObjectMeta> {
+    fn ours(&self) -> Option<&Gateway> {
         None
     }
 }

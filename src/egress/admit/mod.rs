@@ -5,13 +5,16 @@
 //!                                                          └─────> report ──> findings on the author's paths
 //! ```
 
+pub(super) mod approval;
 mod balancing;
 mod defaults;
+pub mod egress_pool;
 #[cfg(test)]
 pub(crate) mod fixtures;
 mod gateway_index;
 pub(crate) mod namespace_selectors;
 mod neighbours;
+mod ownership;
 mod parse;
 mod placement;
 pub mod pods;
@@ -27,6 +30,7 @@ mod sides;
 mod subject;
 pub(crate) mod syntax;
 mod tenancy;
+mod tenant_limits;
 #[cfg(test)]
 mod tests;
 mod traffic;
@@ -39,12 +43,15 @@ pub use self::{
     defaults::defaults,
     review::{review, schema_errors},
     subject::Config,
+    tenant_limits::TenantLimits,
 };
 pub(super) use self::{
+    neighbours::ANOTHERS,
+    ownership::{Ownership, withdrawn},
     pools::unusable_pool,
-    review::{Proposal, accepted, sources_only, stored},
+    review::{Proposal, Reader, accepted, sources_only, stored},
     shared_addresses::AddressSharing,
     sides::listed,
     subject::internal_subnet,
-    tenancy::RequiredRights,
+    tenancy::{RequiredRights, refusals},
 };

@@ -13,17 +13,19 @@ use super::{
     gateway_index::{GatewayIndex, Listing},
     read::Group,
     report::FindingsBuilder,
-    syntax, traffic,
+    syntax, tenancy, traffic,
 };
 use crate::{
     api::{
         Key, Labels, Operator, Selector,
-        gateway::v2,
+        gateway::v2::{self, Gateway},
         net::{Family, NetSet},
     },
     egress::spec::{PodSource, Ranges, Rank, Spec},
 };
 
+/// What a tenant is told in place of a gateway's name.
+pub const ANOTHERS: &str = "a gateway of another namespace";
 /// Overlapping gateways that one review names.
 const NAMED: usize = 8;
 /// Selector comparisons that one review spends looking for shared pods. They decide only a warning.
@@ -34,21 +36,29 @@ pub(super) struct Other<'a> {
     pub spec: &'a v2::Spec,
     pub traffic: &'a Spec,
     /// None for one of kube-ovn's.
-    pub metadata: Option<&'a ObjectMeta>,
+    pub ours: Option<&'a Gateway>,
 }
 
 impl Other<'_> {
     pub fn group(&self) -> Group {
-        if self.metadata.is_some() { Group::Postern } else { Group::KubeOvn }
+        if self.ours.is_some() { Group::Postern } else { Group::KubeOvn }
     }
 
     /// False for one of kube-ovn's.
     pub fn is_younger_than(&self, subject: &Subject) -> bool {
         let created = |metadata: &ObjectMeta| born(metadata.creation_timestamp.as_ref());
-        self.metadata.is_some_and(|it| (created(subject.metadata), &subject.key) < (created(it), self.key))
+        self.ours.is_some_and(|it| (created(subject.metadata), &subject.key) < (created(&it.metadata), self.key))
+    }
+
+    /// It costs a signature's check, so ask only once the two are known to clash.
+    pub fn is_permitted(&self, subject: &Subject) -> bool {
+        self.ours.is_none_or(|gateway| tenancy::is_permitted(gateway, subject.cluster, subject.config))
     }
 
     pub fn title(&self, subject: &Subject) -> String {
+        if subject.is_for_tenant && self.key.namespace != subject.key.namespace {
+            return ANOTHERS.into();
+        }
         let owner = match self.group() {
             group if group == subject.group => "",
             Group::Postern => "Postern's ",
@@ -73,12 +83,7 @@ pub(super) fn others<'a>(
     listings: impl Iterator<Item = &'a Listing>,
 ) -> impl Iterator<Item = Other<'a>> {
     listings
-        .map(|Listing { key, gateway, traffic }| Other {
-            key,
-            spec: gateway.spec(),
-            traffic,
-            metadata: gateway.metadata(),
-        })
+        .map(|Listing { key, gateway, traffic }| Other { key, spec: gateway.spec(), traffic, ours: gateway.ours() })
         .filter(|other| *other.key != subject.key || other.group() != subject.group)
 }
 
@@ -92,13 +97,13 @@ pub(super) fn check_overlaps(subject: &Subject, spec: &Spec, report: &mut Findin
         if !Family::ALL.into_iter().any(|family| spec.destinations.intersects(&theirs.destinations, family)) {
             continue;
         }
-        let Some((field, shared)) = own.overlap(theirs) else { continue };
+        let Some((field, shared)) = own.overlap(theirs).filter(|_| other.is_permitted(subject)) else { continue };
         if named == NAMED {
             return report.warn("spec.sources", "overlaps still more gateways, which are not listed");
         }
         named += 1;
-        let outcome = match (subject.group, other.metadata) {
-            (Group::Postern, Some(metadata)) => {
+        let outcome = match (subject.group, other.ours) {
+            (Group::Postern, Some(Gateway { metadata, .. })) => {
                 let replicas = [subject.spec, other.spec].map(|spec| spec.replicas);
                 winner(
                     [Rank::new(subject.metadata, spec), Rank::new(metadata, theirs)],

@@ -11,15 +11,18 @@ use super::{
 use crate::{
     api::{
         Labels,
-        gateway::{self, v2::AntiAffinity},
+        gateway::v2::AntiAffinity,
         views::{NetworkPolicy, Node, PolicyEffect},
     },
-    egress::spec::{Spec, Workload},
+    egress::{
+        names,
+        spec::{Spec, Workload},
+    },
 };
 
 pub(super) fn check_nodes(subject: &Subject, spec: &Spec, report: &mut FindingsBuilder) {
     let nodes = &subject.cluster.nodes;
-    let room = if nodes.synced {
+    let room = if nodes.synced && !subject.is_for_tenant {
         let fitting = nodes.iter().filter(|(key, node)| fits(&spec.workload, &key.name, node));
         Some(fitting.take(spec.replicas.into()).count())
     } else {
@@ -91,20 +94,25 @@ fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
 
 pub(super) fn check_namespace(subject: &Subject, report: &mut FindingsBuilder) {
     const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
-    let (namespace, name) = (&subject.key.namespace, subject.key.name.as_str());
+    if subject.is_ours() && subject.is_for_tenant {
+        return;
+    }
+    let namespace = if subject.is_ours() { &subject.config.namespace } else { &subject.key.namespace };
     let level = subject.cluster.namespaces.named(namespace).and_then(|namespace| namespace.labels.get(ENFORCE));
     if let Some(level) = level.filter(|level| *level != "privileged") {
         let message = format!(
             "namespace {namespace} enforces the Pod Security level {level}, which refuses gateway pods; label it \
-             {ENFORCE}=privileged, or use another"
+             {ENFORCE}=privileged"
         );
         report.warn("metadata.namespace", message);
     }
 
     let labels: Labels = if subject.is_ours() {
-        [(gateway::LABEL, name)].into_iter().collect()
+        names::pod_labels(&subject.key).into_iter().collect()
     } else {
-        [("app", "vpc-egress-gateway"), ("ovn.kubernetes.io/vpc-egress-gateway", name)].into_iter().collect()
+        [("app", "vpc-egress-gateway"), ("ovn.kubernetes.io/vpc-egress-gateway", &subject.key.name)]
+            .into_iter()
+            .collect()
     };
     let selecting =
         || subject.cluster.network_policies.in_namespace(namespace).filter(|(_, it)| it.pods.matches(&labels));
@@ -112,9 +120,8 @@ pub(super) fn check_namespace(subject: &Subject, report: &mut FindingsBuilder) {
         let passage = |policy: &NetworkPolicy| if direction == "ingress" { policy.ingress } else { policy.egress };
         if let Some((PolicyEffect::Restricted, key)) = selecting().map(|(key, policy)| (passage(policy), key)).max() {
             let message = format!(
-                "NetworkPolicy {} restricts the {direction} of the gateway's pods, and so the traffic that they \
-                 forward; add a policy that allows them all {direction}",
-                key.name
+                "NetworkPolicy {key} restricts the {direction} of the gateway's pods, and so the traffic that they \
+                 forward; add a policy that allows them all {direction}"
             );
             report.warn("metadata.namespace", message);
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{
-    Config, RequiredRights, Subject, balancing, namespace_selectors, neighbours,
+    Config, RequiredRights, Subject, approval, balancing, namespace_selectors, neighbours, ownership,
     parse::parse,
     placement, pools,
     read::{self, Group, Manifest},
@@ -17,6 +17,7 @@ use crate::{
         Cluster, Findings, Severity,
         gateway::{
             CONVERSION, V1,
+            status::Approval,
             v2::{Gateway, Source},
         },
     },
@@ -28,8 +29,14 @@ use crate::{
 /// Of two gateways whose untranslated sources clash, only the younger gets the error. A subnet that is not routed and a pool with no usable
 /// address are only warned of: an invalid gateway stops following its pods, so new ones would leave by their nodes.
 /// The checks that can only advise the author are left to [`review`].
-pub(crate) fn stored(gateway: &Gateway, cluster: &Cluster, config: &Config) -> (Option<Spec>, Findings) {
-    let subject = Subject::new(gateway, Group::Postern, cluster, config);
+pub(crate) fn stored(
+    gateway: &Gateway,
+    approval: Approval,
+    cluster: &Cluster,
+    config: &Config,
+) -> (Option<Spec>, Findings) {
+    let subject =
+        Subject { is_for_tenant: approval.is_restricted(), ..Subject::new(gateway, Group::Postern, cluster, config) };
     let mut report = FindingsBuilder::default();
     if let Some(note) = gateway.metadata.annotations.as_ref().and_then(|annotations| annotations.get(CONVERSION)) {
         read::unsupported(&serde_json::from_str(note).unwrap_or_default(), |_| report::annotation(), &mut report);
@@ -38,6 +45,10 @@ pub(crate) fn stored(gateway: &Gateway, cluster: &Cluster, config: &Config) -> (
     routing::check_routed(&subject, &spec, Severity::Warning, &mut report);
     pools::check(&subject, &spec, Severity::Warning, &mut report);
     untranslated::check(&subject, &spec, true, &mut report);
+    ownership::check(&subject, &mut report);
+    if approval.is_restricted() {
+        shared_addresses::check_not_taken_over(gateway, &subject, &mut report);
+    }
     ((!report.findings.has_errors()).then_some(spec), report.findings)
 }
 
@@ -48,8 +59,8 @@ pub(in crate::egress) fn accepted(gateway: &Gateway, config: &Config) -> Option<
     (!report.findings.has_errors()).then_some(spec)
 }
 
-/// The traffic that an invalid gateway asks for, as far as it can be read, and no replicas.
-pub(in crate::egress) fn sources_only(gateway: &Gateway, config: &Config) -> Spec {
+/// The traffic that an invalid gateway asks for, as far as it can be read and is its author's to ask for.
+pub(in crate::egress) fn sources_only(gateway: &Gateway, approval: Approval, config: &Config) -> Spec {
     let is_readable = |source: &Source| {
         let selectors =
             source.pods.iter().chain(&source.except).flat_map(|it| [&it.namespace_selector, &it.pod_selector]);
@@ -58,16 +69,28 @@ pub(in crate::egress) fn sources_only(gateway: &Gateway, config: &Config) -> Spe
         is_valid
     };
     let mut spec = gateway.spec.clone();
-    spec.sources.retain(is_readable);
+    let namespace = gateway.metadata.namespace.as_deref().unwrap_or_default();
+    spec.sources
+        .retain(|source| is_readable(source) && (!approval.is_restricted() || tenancy::is_confined(source, namespace)));
     Spec { vpc: super::vpc(&spec, config).into(), when_unavailable: spec.when_unavailable, ..traffic::parse(&spec) }
 }
 
 /// Judges the creation of a gateway of any API version or, given the `old` one in the same version, an update.
 pub fn review(object: &Value, old: Option<&Value>, cluster: &Cluster, config: &Config) -> Findings {
-    Proposal::new(object, old).review(cluster, config)
+    Proposal::new(object, old).review(Reader::Administrator, cluster, config)
 }
 
-/// A creation or an update, read once for the two questions that are asked of it.
+/// Who gets the findings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reader {
+    Administrator,
+    /// One whose gateway keeps to what is its own. Others' gateways are not named.
+    Tenant,
+    /// One whose gateway does not. It gets no advice either, which would tell of the pods and gateways that it reaches.
+    OversteppingTenant,
+}
+
+/// A creation or an update, read once for all the questions that are asked of it.
 pub struct Proposal<'a> {
     object: &'a Value,
     old: Option<&'a Value>,
@@ -80,28 +103,41 @@ impl<'a> Proposal<'a> {
     }
 
     /// See [`review`].
-    pub fn review(&self, cluster: &Cluster, config: &Config) -> Findings {
-        self.findings(true, cluster, config)
+    pub fn review(&self, reader: Reader, cluster: &Cluster, config: &Config) -> Findings {
+        self.findings(reader, cluster, config)
     }
 
     /// Whether [`review`](Self::review) would find an error. It spares the searches that can only warn.
     pub fn is_refused(&self, cluster: &Cluster, config: &Config) -> bool {
-        self.findings(false, cluster, config).has_errors()
+        self.findings(Reader::OversteppingTenant, cluster, config).has_errors()
     }
 
-    fn findings(&self, advise: bool, cluster: &Cluster, config: &Config) -> Findings {
+    fn findings(&self, reader: Reader, cluster: &Cluster, config: &Config) -> Findings {
         if self.old.is_some_and(|old| old["metadata"]["deletionTimestamp"].is_string()) {
             return Findings::default();
         }
         let old = self.old.map(Manifest::read);
-        let findings = validate(&self.manifest, old.as_ref(), advise, cluster, config);
+        let is_for_tenant = reader != Reader::Administrator;
+        let advise = reader != Reader::OversteppingTenant;
+        let findings = validate(&self.manifest, old.as_ref(), (is_for_tenant, advise), cluster, config);
         let Some(old) = old else { return findings };
-        crate::api::review::ratchet(findings, &validate(&old, None, false, cluster, config))
+        crate::api::review::ratchet(findings, &validate(&old, None, (is_for_tenant, false), cluster, config))
     }
 
-    /// Judges the whole converted spec, not the edit. None if an update leaves the spec as it is.
-    pub fn required_rights(&self, cluster: &Cluster, config: &Config) -> Option<RequiredRights> {
-        self.changes_spec().then(|| tenancy::required_rights(&self.manifest, cluster, config))
+    /// Judges the whole converted spec, not the edit.
+    pub fn required_rights(&self, cluster: &Cluster, config: &Config) -> RequiredRights {
+        let Manifest { gateway, group, layout, readable, .. } = &self.manifest;
+        if !readable {
+            let mut rights = RequiredRights::default();
+            rights.powers.error("spec", "cannot be read, so what it reaches is unknown");
+            return rights;
+        }
+        tenancy::required_rights(&Subject::new(gateway, *group, cluster, config), layout.clone())
+    }
+
+    /// The value of the annotation which says that the spec was written with `approval`.
+    pub fn signed(&self, approval: Approval, cluster: &Cluster) -> Option<String> {
+        Some(approval::sign(&self.manifest.gateway, approval, cluster.signing_key()?))
     }
 
     /// Whether it is a creation, or an update of the spec.
@@ -121,12 +157,18 @@ fn same_spec(a: &Value, b: &Value) -> bool {
     namespace_selectors::mean_the_same(&a["spec"], &b["spec"]) && (a["apiVersion"] != V1 || note(a) == note(b))
 }
 
-fn validate(manifest: &Manifest, old: Option<&Manifest>, advise: bool, cluster: &Cluster, config: &Config) -> Findings {
+fn validate(
+    manifest: &Manifest,
+    old: Option<&Manifest>,
+    (is_for_tenant, advise): (bool, bool),
+    cluster: &Cluster,
+    config: &Config,
+) -> Findings {
     let mut findings = manifest.schema_errors.clone();
     if !manifest.readable {
         return findings;
     }
-    let subject = Subject::new(&manifest.gateway, manifest.group, cluster, config);
+    let subject = Subject { is_for_tenant, ..Subject::new(&manifest.gateway, manifest.group, cluster, config) };
     let mut report = FindingsBuilder::new(manifest.layout.clone());
     let old = old.filter(|old| old.readable && subject.is_ours());
     let old = old.map(|old| Subject::new(&old.gateway, old.group, cluster, config));
@@ -139,6 +181,7 @@ fn validate(manifest: &Manifest, old: Option<&Manifest>, advise: bool, cluster: 
     let spec = parse(&subject, &mut report);
     routing::check_routed(&subject, &spec, Severity::Error, &mut report);
     pools::check(&subject, &spec, Severity::Error, &mut report);
+    ownership::check(&subject, &mut report);
     shared_addresses::check(&subject, old.as_ref(), &mut report);
     untranslated::check(&subject, &spec, false, &mut report);
     if advise {

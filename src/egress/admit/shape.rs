@@ -34,6 +34,20 @@ pub(super) fn fill(value: &mut Value, schema: &Schema) {
     }
 }
 
+/// Takes out every field that says no more than its absence would.
+pub(super) fn remove_defaults(value: &mut Value, schema: &Schema) {
+    match (value, &schema.properties, items(schema)) {
+        (Value::Object(fields), Some(properties), _) => fields.retain(|name, field| {
+            let Some(schema) = properties.get(name) else { return !field.is_null() };
+            remove_defaults(field, schema);
+            let is_empty = [json!(null), json!(""), json!([]), json!({})].contains(field);
+            !is_empty && schema.default.as_ref().is_none_or(|default| default.0 != *field)
+        }),
+        (Value::Array(list), _, Some(schema)) => list.iter_mut().for_each(|item| remove_defaults(item, schema)),
+        _ => {}
+    }
+}
+
 /// What `value` should have been, if it is not what the schema asks for.
 fn schema_error(value: &Value, schema: &Schema) -> Option<String> {
     if let Some(choices) = schema.enum_.as_ref().filter(|choices| choices.iter().all(|choice| choice.0 != *value)) {

@@ -3,23 +3,54 @@
 use std::{collections::BTreeMap, net::IpAddr};
 
 use super::{
-    Config, Subject,
+    Config, Subject, approval,
     neighbours::{Other, indexes, others},
+    ownership::Ownership,
     read::Group,
     report::{FindingsBuilder, sides},
     sides::listed,
 };
 use crate::api::{
     Cluster, Key, Severity,
-    gateway::v2::{Gateway, is_being_deleted},
+    gateway::v2::{self, Gateway, is_being_deleted},
 };
+
+const CHOOSE_ANOTHER: &str = "choose another, or remove it there first";
 
 /// Each address with its subnet, and the path of its side and its index there.
 fn own_addresses<'a>(subject: &Subject<'a>) -> BTreeMap<(&'a str, IpAddr), (&'static str, usize)> {
-    ([subject.internal_subnet(), &subject.spec.external.subnet].into_iter().zip(sides(subject.spec)))
+    (subject.subnets().into_iter().zip(sides(subject.spec)))
         .filter(|(subnet, _)| !subnet.is_empty())
         .flat_map(|(subnet, (path, side))| listed(side).map(move |(index, address)| ((subnet, address), (path, index))))
         .collect()
+}
+
+/// One that lists an address which is not its own has no place in the queue for it.
+fn may_list(other: &Other, (subnet, address): (&str, IpAddr), Subject { cluster, config, .. }: &Subject) -> bool {
+    other.ours.is_none_or(|gateway| {
+        let (approval, _) = approval::of(gateway, cluster, config);
+        Ownership::new(subnet, &other.key.namespace, cluster).allows_address(address, approval)
+    })
+}
+
+/// Whether `holder` was accepted with the address, and `gateway` has added it since. Age must not win it then.
+fn takes_over(gateway: &Gateway, holder: &Gateway, address: IpAddr) -> bool {
+    let has_applied = |gateway: &Gateway| {
+        let spec = gateway.status.as_ref().and_then(|it| serde_json::from_str::<v2::Spec>(&it.last_applied.spec).ok());
+        spec.is_some_and(|spec| {
+            sides(&spec).into_iter().flat_map(|(_, side)| listed(side)).any(|(_, it)| it == address)
+        })
+    };
+    !is_being_deleted(&holder.metadata) && has_applied(holder) && !has_applied(gateway)
+}
+
+/// The webhook's rule for an edit, for a tenant's gateway that was stored without it.
+pub(super) fn check_not_taken_over(gateway: &Gateway, subject: &Subject, report: &mut FindingsBuilder) {
+    each_shared(subject, |other, (_, address), field| {
+        if other.is_younger_than(subject) && other.ours.is_some_and(|holder| takes_over(gateway, holder, address)) {
+            report.error(field, format_args!("{address} is also listed by {}; {CHOOSE_ANOTHER}", other.title(subject)));
+        }
+    });
 }
 
 /// Shows `visit` each of the subject's addresses that another gateway lists, with its subnet and its field.
@@ -33,7 +64,7 @@ fn each_shared(subject: &Subject, mut visit: impl FnMut(&Other, (&str, IpAddr), 
         let internal = super::internal_subnet(other.spec, subject.cluster, subject.config);
         for (subnet, side) in [(internal, &other.spec.internal), (&other.spec.external.subnet, &other.spec.external)] {
             for place in listed(side).map(|(_, address)| (subnet, address)) {
-                if let Some((path, index)) = own.get(&place) {
+                if let Some((path, index)) = own.get(&place).filter(|_| may_list(&other, place, subject)) {
                     visit(&other, place, format!("{path}.ips[{index}]"));
                 }
             }
@@ -46,15 +77,16 @@ pub(super) fn check(subject: &Subject, old: Option<&Subject>, report: &mut Findi
     let before = old.map(own_addresses);
     each_shared(subject, |other, place, field| {
         let is_added = before.as_ref().is_some_and(|before| !before.contains_key(&place));
-        let (severity, advice) = if other.group() != subject.group || other.metadata.is_some_and(is_being_deleted) {
-            (Severity::Warning, "only one pod can hold it, so the later one waits until the other lets go")
-        } else if !subject.is_ours() || is_added && other.is_younger_than(subject) {
-            (Severity::Error, "choose another, or remove it there first")
-        } else if other.is_younger_than(subject) {
-            (Severity::Warning, "this gateway is older and keeps it")
-        } else {
-            (Severity::Warning, "this gateway waits until that one is deleted")
-        };
+        let (severity, advice) =
+            if other.group() != subject.group || other.ours.is_some_and(|it| is_being_deleted(&it.metadata)) {
+                (Severity::Warning, "only one pod can hold it, so the later one waits until the other lets go")
+            } else if !subject.is_ours() || is_added && other.is_younger_than(subject) {
+                (Severity::Error, CHOOSE_ANOTHER)
+            } else if other.is_younger_than(subject) {
+                (Severity::Warning, "this gateway is older and keeps it")
+            } else {
+                (Severity::Warning, "this gateway waits until that one is deleted")
+            };
         report.add(severity, field, format_args!("{} is also listed by {}; {advice}", place.1, other.title(subject)));
     });
 }
@@ -72,11 +104,12 @@ impl AddressSharing {
     pub fn of(gateway: &Gateway, cluster: &Cluster, config: &Config) -> Self {
         let (subject, mut sharing) = (Subject::new(gateway, Group::Postern, cluster, config), Self::default());
         each_shared(&subject, |other, (_, address), _| {
-            if other.metadata.is_some_and(|metadata| !is_being_deleted(metadata)) {
-                sharing.has_successor = true;
-                if !other.is_younger_than(&subject) {
-                    sharing.holder.get_or_insert_with(|| (other.key.clone(), address));
-                }
+            let Some(theirs) = other.ours.filter(|it| !is_being_deleted(&it.metadata)) else { return };
+            sharing.has_successor = true;
+            let is_refused =
+                || approval::of(theirs, cluster, config).0.is_restricted() && takes_over(theirs, gateway, address);
+            if !other.is_younger_than(&subject) && !is_refused() {
+                sharing.holder.get_or_insert_with(|| (other.key.clone(), address));
             }
         });
         sharing

@@ -67,7 +67,8 @@ pub(super) fn check_shared_provider(subject: &Subject, report: &mut FindingsBuil
     let Some(provider) = subnets.named(name).filter(|subnet| !subnet.is_ovn()).map(|subnet| &subnet.provider) else {
         return;
     };
-    if let Some((other, _)) = subnets.iter().find(|(key, subnet)| subnet.provider == *provider && key.name != *name) {
+    let mut others = subnets.iter().filter(|(key, subnet)| subnet.provider == *provider && key.name != *name);
+    if let Some((other, _)) = others.next().filter(|_| !subject.is_for_tenant) {
         let message = format!(
             "subnets {name} and {other} have the same provider, {provider}, so kube-ovn may take the pods' addresses \
              from either; give each its own NetworkAttachmentDefinition"

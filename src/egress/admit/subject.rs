@@ -7,6 +7,7 @@ use super::{
     read::Group,
     report::{self, FindingsBuilder},
     syntax,
+    tenant_limits::TenantLimits,
 };
 use crate::api::{
     Cluster, Key, Table, View,
@@ -15,15 +16,27 @@ use crate::api::{
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase")]
 pub struct Config {
     /// The name of kube-ovn's default VPC.
     pub cluster_router: String,
+    /// The namespace of the gateway pods.
+    pub namespace: String,
+    pub tenants: TenantLimits,
+    /// Unset where the key is not at hand, as for the commands, which take a spec for an administrator's unless the
+    /// status says otherwise.
+    #[serde(skip)]
+    pub checks_approvals: bool,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { cluster_router: "ovn-cluster".into() }
+        Self {
+            cluster_router: "ovn-cluster".into(),
+            namespace: "postern-system".into(),
+            tenants: TenantLimits::default(),
+            checks_approvals: false,
+        }
     }
 }
 
@@ -72,17 +85,19 @@ pub(super) struct Subject<'a> {
     pub group: Group,
     pub cluster: &'a Cluster,
     pub config: &'a Config,
+    /// Whether the findings are read by someone who may know nothing of other namespaces, or of the nodes.
+    pub is_for_tenant: bool,
 }
 
 impl<'a> Subject<'a> {
-    pub(super) fn new(
-        Gateway { metadata, spec, .. }: &'a Gateway,
-        group: Group,
-        cluster: &'a Cluster,
-        config: &'a Config,
-    ) -> Self {
-        let key = Key::new(metadata.namespace.clone().unwrap_or_default(), metadata.name.clone().unwrap_or_default());
-        Self { key, metadata, spec, group, cluster, config }
+    pub(super) fn new(gateway: &'a Gateway, group: Group, cluster: &'a Cluster, config: &'a Config) -> Self {
+        let Gateway { metadata, spec, .. } = gateway;
+        Self { key: gateway.key(), metadata, spec, group, cluster, config, is_for_tenant: false }
+    }
+
+    /// The internal one and the external one.
+    pub(super) fn subnets(&self) -> [&'a str; 2] {
+        [self.internal_subnet(), &self.spec.external.subnet]
     }
 
     pub(super) fn is_ours(&self) -> bool {

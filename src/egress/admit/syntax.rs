@@ -8,7 +8,7 @@ fn split_number(text: &str) -> (&str, &str) {
 }
 
 /// A Kubernetes quantity that is not negative, in billionths, which is the precision that Kubernetes keeps.
-pub(in crate::egress) fn quantity(text: &str) -> Option<u128> {
+pub fn quantity(text: &str) -> Option<u128> {
     let (number, suffix) = split_number(text.strip_prefix('+').unwrap_or(text));
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: u128 = format!("{whole}{fraction}").parse().ok()?;

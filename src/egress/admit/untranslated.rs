@@ -34,7 +34,7 @@ pub(super) fn check(subject: &Subject, spec: &Spec, elder_keeps: bool, report: &
             continue;
         }
         let theirs = all_networks(subject, &other.traffic.untranslated);
-        if !Family::ALL.into_iter().any(|family| own.intersects(&theirs, family)) {
+        if !Family::ALL.into_iter().any(|family| own.intersects(&theirs, family)) || !other.is_permitted(subject) {
             continue;
         }
         let (severity, advice) = if !subject.is_ours() || other.group() == Group::KubeOvn {

@@ -8,6 +8,7 @@ use super::{Hop, InternalPort, Replica, node_health};
 use crate::{
     api::{Cluster, Key, gateway::status::BfdState, net::Family, views::GatewayPod},
     egress::{
+        admit::Ownership,
         names,
         problem::{Problem, Reason},
         resolve::{ResolvedGateway, Sessions},
@@ -55,7 +56,9 @@ pub fn assign<'a>(gateway: &ResolvedGateway, pods: impl Iterator<Item = &'a Key>
         replica.was_next_hop = is_listed || pod.serving;
         let grace = UNREADY_GRACES[usize::from(replica.internal.iter().any(|it| session(*it) == BfdState::Up))];
         let is_excused = !pod.ready && is_listed && pod.running && unready_for(&pod.uid) < grace;
-        replica.problem = obstacle(&replica, pod.ready || is_excused);
+        replica.problem = (gateway.withdrawn.clone())
+            .or_else(|| obstacle(&replica, pod.ready || is_excused))
+            .or_else(|| anothers_address(&replica, gateway, cluster));
         if replica.problem.is_none() {
             link(&mut replica, session);
             let message = || format!("pod {} is not ready, and stays a next hop for a few seconds", key.name);
@@ -130,6 +133,17 @@ fn obstacle(replica: &Replica, ready: bool) -> Option<Problem> {
         return because(Reason::WorkloadNetworkNotReady, "has no OVN port in the internal subnet; check kube-ovn");
     }
     None
+}
+
+/// kube-ovn can give a pod an address that its gateway does not list, and a pool can come to hold it.
+fn anothers_address(replica: &Replica, gateway: &ResolvedGateway, cluster: &Cluster) -> Option<Problem> {
+    let ownership = Ownership::new(&gateway.spec()?.external.subnet, &gateway.key.namespace, cluster);
+    let address = replica.external.iter().find(|address| ownership.is_anothers(**address))?;
+    Some(Reason::AddressWithdrawn.because(format!(
+        "pod {} has {address}, which an EgressPool keeps for other namespaces; list addresses for the gateway, or \
+         delete the pod",
+        replica.key.name
+    )))
 }
 
 fn link(replica: &mut Replica, session: impl Fn(IpAddr) -> BfdState) {

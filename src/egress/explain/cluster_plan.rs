@@ -92,7 +92,7 @@ impl ClusterPlan {
 
     /// The Deployment and the budget of a gateway whose spec can be followed.
     pub fn workload(&self, key: &Key, cluster: &Cluster) -> Option<[Value; 2]> {
-        Some(WorkloadBuilder::new(self.index.gateways.get(key)?, &self.index, cluster)?.objects())
+        WorkloadBuilder::new(self.index.gateways.get(key)?, &self.index, cluster)?.objects()
     }
 
     /// The writes that its workload and its pods need.
@@ -113,7 +113,7 @@ impl ClusterPlan {
             let has_spec = gateway.spec().is_some();
             all.push(if has_spec { "it follows its last valid spec" } else { "it only drops" }.into());
         }
-        all.extend(gateway.address_in_use().map(|problem| problem.message));
+        all.extend(gateway.withdrawn.clone().or_else(|| gateway.address_in_use()).map(|problem| problem.message));
         all.extend(gateway.traffic.iter().flat_map(|traffic| traffic.unresolved.iter().cloned()));
         all.extend(self.plans.get(key).and_then(|plan| plan.obstacle(&self.index)).map(|problem| problem.message));
         if gateway.lifecycle == Lifecycle::Paused {
@@ -122,7 +122,7 @@ impl ClusterPlan {
             );
         }
         if self.index.overlaps.band(key) >= BANDS {
-            all.push(format!("{BANDS} overlapping gateways are above it, so it forwards nothing"));
+            all.push("too many overlapping gateways are above it, so it forwards nothing".into());
         }
         all
     }

@@ -1,6 +1,7 @@
 //! What the command line asks: the plan of a whole cluster, and where a pod's traffic goes, and why.
 
 mod cluster_plan;
+mod from_statuses;
 mod inferred_ovn;
 mod preview;
 mod reasons;
@@ -9,5 +10,6 @@ mod tests;
 mod trace;
 
 pub use cluster_plan::{ClusterPlan, Sender};
+pub use from_statuses::trace_from_statuses;
 pub use inferred_ovn::{InferredOvn, annotation};
 pub use trace::{Carrier, Share, Trace};

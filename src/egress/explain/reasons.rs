@@ -15,6 +15,24 @@ use crate::{
     },
 };
 
+pub const LOCAL: &str = "on the pod's own node, as trafficPolicy is Local";
+pub const ONLY: &str = "the only one that carries traffic";
+pub const ECMP: &str = "OVN picks one for each connection, as balancing is ECMP";
+pub const OTHER_DESTINATIONS: &str = "its destinations leave this traffic out";
+
+pub fn own_of(replicas: usize) -> String {
+    format!("this source's own of {replicas}, as balancing is PerSource")
+}
+
+pub fn pods(PodSelector { namespaces, pods }: &PodSelector) -> String {
+    let pods = if pods.0.is_empty() { "all pods".into() } else { format!("pods with {pods}") };
+    if namespaces.0.is_empty() {
+        format!("{pods} in every namespace")
+    } else {
+        format!("{pods} in namespaces with {namespaces}")
+    }
+}
+
 /// Why a gateway that selects the sender gets none of its traffic to `wanted`, some of which `winner` takes.
 pub fn loss(
     plan: &ClusterPlan,
@@ -26,7 +44,7 @@ pub fn loss(
     let band = |key: &Key| plan.index.overlaps.band(key);
     let no_replica = format!("no replica carries {} traffic", Family::of(sender.address));
     match winner.map(|key| &plan.index.gateways[key]).filter(|winner| band(&winner.key) <= band(&gateway.key)) {
-        _ if wanted.is_empty() => "its destinations leave this traffic out".into(),
+        _ if wanted.is_empty() => OTHER_DESTINATIONS.into(),
         Some(winner) if winner.rank < gateway.rank => {
             format!("{} wins, because {}", winner.key, winner.rank.advantage(&gateway.rank))
         }
@@ -92,13 +110,8 @@ pub fn source(gateway: &ResolvedGateway, sender: &Sender, cluster: &Cluster) -> 
     };
     let untranslated = traffic.untranslated.contains(sender.address);
     let chosen = traffic.pods.iter().find(|source| !untranslated && selects(source, sender, cluster));
-    if let Some(PodSource { selector: PodSelector { namespaces, pods }, within: None, .. }) = chosen {
-        let pods = if pods.0.is_empty() { "all pods".into() } else { format!("pods with {pods}") };
-        return if namespaces.0.is_empty() {
-            format!("{pods} in every namespace")
-        } else {
-            format!("{pods} in namespaces with {namespaces}")
-        };
+    if let Some(PodSource { selector, within: None, .. }) = chosen {
+        return pods(selector);
     }
     let holds = |name: &&String| {
         let mut blocks = cluster.subnets.named(name).into_iter().flat_map(|subnet| &subnet.blocks);

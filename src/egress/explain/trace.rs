@@ -110,10 +110,10 @@ impl ClusterPlan {
         let choice = match candidate.policy.name.split('.').next() {
             _ if hops.is_empty() => format!("no replica carries {family} traffic"),
             _ if carriers.is_empty() => format!("its rows still lead to {}, which is no replica's address", hops[0]),
-            Some(LOCAL) => "on the pod's own node, as trafficPolicy is Local".into(),
-            _ if carrying <= 1 && carriers.len() == 1 => "the only one that carries traffic".into(),
-            Some(OWN) => format!("this source's own of {carrying}, as balancing is PerSource"),
-            _ => "OVN picks one for each connection, as balancing is ECMP".into(),
+            Some(LOCAL) => reasons::LOCAL.into(),
+            _ if carrying <= 1 && carriers.len() == 1 => reasons::ONLY.into(),
+            Some(OWN) => reasons::own_of(carrying),
+            _ => reasons::ECMP.into(),
         };
         Share {
             gateway: candidate.owner.clone(),

@@ -13,20 +13,25 @@ use super::{
     Affected, claims,
     deletions::DeletionIndex,
     departures::Departures,
+    forbidden_addresses::{ForbiddenAddressIndex, Offence, OffenceInput},
     held::HeldIndex,
+    leftovers::LeftoverIndex,
     overlaps::OverlapIndex,
     own_routes::OwnRouteIndex,
     pod_ports::{MachineIndex, ports_of},
     replicas::ReplicaIndex,
     selection::{Difference, SelectionIndex, SelectionInput},
-    upgrades::UpgradeIndex,
+    upgrades::{UpgradeIndex, Workloads},
 };
 use crate::{
     api::{
-        Changes, Cluster, Key, MultiMap, View,
+        Changes, Cluster, Key, Meta, MultiMap, View,
+        egress_pool::{self, EgressPool},
         gateway::v2::{Gateway, is_being_deleted},
         net::NetSet,
-        views::{Attachment, Budget, Deployment, Namespace, Node, Pod, Pool, ReplicaSet, ServiceCidr, Subnet, Vpc},
+        views::{
+            Attachment, Budget, Deployment, KeySecret, Namespace, Node, Pod, Pool, ReplicaSet, ServiceCidr, Subnet, Vpc,
+        },
     },
     egress::{
         names::RowNames,
@@ -49,6 +54,8 @@ pub struct ClusterIndex {
     pub held: HeldIndex,
     pub deletions: DeletionIndex,
     pub own_routes: OwnRouteIndex,
+    pub leftovers: LeftoverIndex,
+    forbidden_addresses: ForbiddenAddressIndex,
     /// The gateways whose status says that they have served.
     pub served: BTreeSet<Key>,
     /// Set where not every pod is known. Overlaps are then missed, so no gateway rises above its stored band.
@@ -56,6 +63,8 @@ pub struct ClusterIndex {
     referrers: MultiMap<Reference, Key>,
     by_workload: MultiMap<Key, Key>,
     machines: MachineIndex,
+    /// Most changes of a pool are of its status.
+    pool_specs: BTreeMap<Key, egress_pool::Spec>,
     departures: BTreeMap<Key, Departures>,
 }
 
@@ -67,6 +76,8 @@ struct Batch<'a> {
     ovn: &'a dyn OvnView,
     date: Timestamp,
     affected: Affected,
+    /// The keys of the Deployments that the gateways which were resolved again had, or have.
+    workloads: BTreeSet<Key>,
 }
 
 impl Batch<'_> {
@@ -92,6 +103,9 @@ impl ClusterIndex {
             held: HeldIndex::default(),
             deletions: DeletionIndex::default(),
             own_routes: OwnRouteIndex::default(),
+            leftovers: LeftoverIndex::default(),
+            forbidden_addresses: ForbiddenAddressIndex::default(),
+            pool_specs: BTreeMap::new(),
             served: BTreeSet::new(),
             lacks_pods: false,
             referrers: MultiMap::default(),
@@ -108,7 +122,15 @@ impl ClusterIndex {
         (ovn_changes, ovn): (&ovn::Changes, &dyn OvnView),
         date: Timestamp,
     ) -> Affected {
-        let mut batch = Batch { changes, ovn_changes, cluster, ovn, date, affected: Affected::default() };
+        let mut batch = Batch {
+            changes,
+            ovn_changes,
+            cluster,
+            ovn,
+            date,
+            affected: Affected::default(),
+            workloads: BTreeSet::new(),
+        };
         for key in changes.of::<Gateway>() {
             batch.affected.of(key);
         }
@@ -121,6 +143,10 @@ impl ClusterIndex {
             effect.ports.extend(groups.values().flatten().cloned());
         }
         self.note_released(&mut batch);
+        // A deleted gateway has no pods while their ports are unknown, which says nothing of whether it may go.
+        if ovn_changes.everything {
+            self.deletions.clear();
+        }
         let (routers, mut pods) = self.follow_topology(&batch);
         let resolved = self.resolve(routers, &mut batch);
         self.follow_workloads(&resolved, &mut pods, &mut batch);
@@ -128,10 +154,25 @@ impl ClusterIndex {
         self.follow_deletions(&pods, &mut batch);
         self.follow_own_routes(!resolved.is_empty(), &pods, &mut batch);
         self.follow_served(&mut batch);
+        for key in batch.keys::<Deployment>().chain(batch.keys::<Budget>()).chain(&batch.workloads) {
+            let is_owned = |object: &Meta| self.by_workload.get(key).any(|gateway| self.gateways[gateway].owns(object));
+            self.leftovers.review(key, is_owned, cluster);
+        }
         for pod in &pods {
             self.held.review(pod, cluster);
+            self.forbidden_addresses
+                .review(pod, OffenceInput { cluster, replicas: &self.replicas, config: &self.config.admit });
         }
         batch.affected
+    }
+
+    /// The pods that have to go for an address which is not theirs.
+    pub fn offences<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = Offence<'a>> {
+        self.forbidden_addresses.offences(OffenceInput {
+            cluster,
+            replicas: &self.replicas,
+            config: &self.config.admit,
+        })
     }
 
     /// What to tell a gateway's agent that has been `told` some departures.
@@ -181,12 +222,15 @@ impl ClusterIndex {
     /// Resolves again each gateway whose answer may have changed, and returns those.
     fn resolve(&mut self, routers: BTreeSet<String>, batch: &mut Batch) -> BTreeSet<Key> {
         let Batch { changes, ovn_changes, cluster, .. } = *batch;
-        let is_edited = |key: &&Key| self.gateways.get(key).map(|it| &it.version) != Version::of(key, cluster).as_ref();
+        let namespace = &self.config.admit.namespace;
+        let is_edited =
+            |key: &&Key| self.gateways.get(key).map(|it| &it.version) != Version::of(key, cluster, namespace).as_ref();
         let mut keys: BTreeSet<Key> = changes.of::<Gateway>().filter(is_edited).cloned().collect();
-        if ovn_changes.everything || changes.any::<ServiceCidr>() {
+        let is_any_pool_edited = self.follow_pools(batch);
+        if ovn_changes.everything || changes.any::<ServiceCidr>() || changes.any::<KeySecret>() || is_any_pool_edited {
             keys.extend(cluster.gateways.keys().chain(self.gateways.keys()).cloned());
         }
-        let kinds = [Vpc::KIND, Subnet::KIND, Pool::KIND, Attachment::KIND];
+        let kinds = [Vpc::KIND, Subnet::KIND, Pool::KIND, Attachment::KIND, Namespace::KIND];
         let objects = kinds
             .into_iter()
             .flat_map(|kind| changes.of_kind(kind).map(move |key| Reference::Object(kind, key.clone())));
@@ -205,13 +249,23 @@ impl ClusterIndex {
         keys
     }
 
+    /// Returns whether any spec has changed.
+    fn follow_pools(&mut self, batch: &Batch) -> bool {
+        let edited = batch.keys::<EgressPool>().filter(|key| {
+            let (old, new) = (self.pool_specs.remove(*key), batch.cluster.egress_pools.get(key).map(|pool| &pool.spec));
+            self.pool_specs.extend(new.map(|spec| (Key::clone(key), spec.clone())));
+            old.as_ref() != new
+        });
+        edited.count() > 0
+    }
+
     /// Returns the references, old and new, that it may share with other gateways.
     fn resolve_one(&mut self, key: &Key, batch: &mut Batch) -> Vec<Reference> {
         let old = self.gateways.remove(key);
         let metadata = batch.cluster.gateways.get(key).map(|it| &it.metadata).filter(|it| is_being_deleted(it));
         let deleted = metadata.and_then(|it| Some((it.uid.as_deref()?, it.deletion_timestamp.as_ref()?.0)));
         let deletion = self.deletions.update(key, deleted, batch.date);
-        let new = Version::of(key, batch.cluster).map(|version| {
+        let new = Version::of(key, batch.cluster, &self.config.admit.namespace).map(|version| {
             let shared = (&self.config, &self.topology);
             Arc::new(ResolvedGateway::new(key, (version, deletion), old.as_deref(), batch.cluster, batch.ovn, shared))
         });
@@ -219,7 +273,10 @@ impl ClusterIndex {
         let mut shared = Vec::new();
         for (gateway, present) in [(&old, false), (&new, true)] {
             let Some(gateway) = gateway else { continue };
-            self.by_workload.set(gateway.workload_key(), key.clone(), present);
+            for workload in gateway.workload_keys() {
+                self.by_workload.set(workload.clone(), key.clone(), present);
+                batch.workloads.insert(workload.clone());
+            }
             for reference in &gateway.references {
                 self.referrers.set(reference.clone(), key.clone(), present);
                 if matches!(reference, Reference::Address(_) | Reference::Untranslated(_)) {
@@ -246,9 +303,10 @@ impl ClusterIndex {
         }
         for key in keys.union(resolved) {
             let gateway = self.gateways.get(key);
-            let deployment = gateway.and_then(|gateway| gateway.deployment(cluster));
-            pods.extend(self.replicas.refresh(key, deployment.map(|it| it.metadata.uid.as_str()), cluster));
-            self.upgrades.update(key, gateway.and_then(|it| it.active_spec()).map(|(spec, _)| spec).zip(deployment));
+            let deployments: Vec<_> =
+                gateway.iter().flat_map(|it| it.deployments(cluster)).map(|it| &it.metadata).collect();
+            pods.extend(self.replicas.refresh(key, &deployments, cluster));
+            self.upgrades.update(key, gateway.and_then(|gateway| Workloads::of(gateway, cluster)));
             batch.affected.of(key);
         }
         for key in self.upgrades.advance() {

@@ -44,6 +44,11 @@ impl DeletionIndex {
         self.0.entry(key.clone()).or_insert(deleted).stage
     }
 
+    /// Has each gateway go through the stages again, when it is next updated.
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

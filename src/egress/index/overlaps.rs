@@ -1,9 +1,12 @@
 //! Gives each gateway a band of priorities, so that of two which can match one packet, the better ranked is above.
 //!
-//! A band is a gateway's depth among those that it overlaps, and 0 is the highest.
+//! A band is a gateway's depth among those that it overlaps, and 0 is the highest. The rank that tenants can have has a
+//! range of bands to itself, so however many gateways they make or pause, no other moves.
 
 use std::{
+    cmp::Ordering,
     collections::{BTreeMap, BTreeSet},
+    ops::Range,
     sync::Arc,
 };
 
@@ -20,6 +23,17 @@ const HIGHEST: u16 = 29089;
 pub const LOWEST: u16 = 29001;
 const BAND_HEIGHT: u16 = 4;
 pub const BANDS: usize = ((HIGHEST - LOWEST) / BAND_HEIGHT) as usize;
+
+const OF_TENANTS: Range<usize> = 7..15;
+
+/// The bands that a gateway can have.
+fn bands_of(rank: &Rank) -> Range<usize> {
+    match rank.against_tenants() {
+        Ordering::Less => 0..BANDS,
+        Ordering::Equal => OF_TENANTS,
+        Ordering::Greater => OF_TENANTS.end..BANDS,
+    }
+}
 
 /// The highest priority of a band. `None` past the last.
 pub fn top_priority(band: usize) -> Option<u16> {
@@ -118,10 +132,15 @@ impl OverlapIndex {
         while let Some((rank, key)) = queue.pop_first() {
             let Some((claim, old)) = self.claims.get(&key).filter(|(claim, _)| !claim.is_pinned) else { continue };
             let rivals: Vec<_> = self.rivals(&key).collect();
-            let better = rivals.iter().filter(|(_, rival, _)| rival.rank < rank);
-            let mut band = better.map(|(.., band)| band + 1).fold(claim.highest, usize::max);
+            let bands = bands_of(&rank);
+            let is_out_of_the_way = |rival: &Claim, band| band >= BANDS && bands_of(&rival.rank).end <= bands.start;
+            let better = rivals.iter().filter(|(_, rival, band)| rival.rank < rank && !is_out_of_the_way(rival, *band));
+            let mut band = better.map(|(.., band)| band + 1).fold(claim.highest.max(bands.start), usize::max);
             while rivals.iter().any(|(_, rival, theirs)| rival.is_pinned && *theirs == band) {
                 band += 1;
+            }
+            if band >= bands.end {
+                band = band.max(BANDS);
             }
             if band != *old {
                 for (other, rival, _) in rivals {

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::api::{Cluster, Key, MultiMap};
+use k8s_openapi::jiff::Timestamp;
+
+use crate::api::{Cluster, Key, Meta, MultiMap};
 
 /// An owner reference cannot cross namespaces, so an object is known by its namespace and its UID.
 type Uid = Key;
@@ -44,6 +46,8 @@ pub struct ReplicaIndex {
     workloads: Owned<Key>,
     replicas: Owned<Key>,
     nodes: Owned<String>,
+    /// When each gateway's newest ReplicaSet was made.
+    template_times: BTreeMap<Key, Timestamp>,
 }
 
 impl ReplicaIndex {
@@ -53,6 +57,11 @@ impl ReplicaIndex {
 
     pub fn pods_of<'a>(&'a self, gateway: &Key) -> impl Iterator<Item = &'a Key> + use<'a> {
         self.replicas.owned_by.get(gateway)
+    }
+
+    /// Since when a gateway's pods have asked for the addresses that they do, at the latest.
+    pub fn template_time(&self, gateway: &Key) -> Option<Timestamp> {
+        self.template_times.get(gateway).copied()
     }
 
     /// The gateways that have a replica on a node.
@@ -80,14 +89,16 @@ impl ReplicaIndex {
         owners.iter().filter_map(|owner| self.workloads.owner_of.get(owner)).cloned().collect()
     }
 
-    /// Follows the chain down from the UID of a gateway's Deployment. Returns the pods that joined or left the gateway.
-    pub fn refresh(&mut self, gateway: &Key, deployment: Option<&str>, cluster: &Cluster) -> Vec<Key> {
-        let uid = |uid: &str| Uid::new(&gateway.namespace, uid);
-        let sets = deployment.into_iter().flat_map(|it| self.replica_sets.owned_by.get(&uid(it)));
-        let sets: BTreeSet<Uid> =
-            sets.filter_map(|set| Some(uid(&cluster.replica_sets.get(set)?.metadata.uid))).collect();
-        let pods = sets.iter().flat_map(|set| self.pods.owned_by.get(set)).cloned().collect();
-        replace(&mut self.workloads, gateway, &sets.into_iter().chain(deployment.map(uid)).collect());
+    /// Follows the chain down from a gateway's Deployments. Returns the pods that joined or left the gateway.
+    pub fn refresh(&mut self, gateway: &Key, deployments: &[&Meta], cluster: &Cluster) -> Vec<Key> {
+        let uid = |object: &Meta| Uid::new(&object.namespace, &object.uid);
+        let sets = deployments.iter().flat_map(|it| self.replica_sets.owned_by.get(&uid(it)));
+        let sets: Vec<&Meta> = sets.filter_map(|set| Some(&cluster.replica_sets.get(set)?.metadata)).collect();
+        let pods = sets.iter().flat_map(|set| self.pods.owned_by.get(&uid(set))).cloned().collect();
+        self.template_times.remove(gateway);
+        self.template_times
+            .extend(sets.iter().filter_map(|set| set.creation_timestamp).max().map(|it| (gateway.clone(), it)));
+        replace(&mut self.workloads, gateway, &sets.iter().chain(deployments).map(|object| uid(object)).collect());
         replace(&mut self.replicas, gateway, &pods)
     }
 }

@@ -1,5 +1,6 @@
 //! Rolls a change of the chart's `agent` values out to one gateway at a time. Each is first tried as a dry run, and the
-//! rollout stops at the first gateway that refuses it or does not recover.
+//! rollout stops at the first gateway that refuses it or does not recover. The move of a gateway's pods into Postern's
+//! namespace takes its turn in the same way.
 //!
 //! The state is on each Deployment, so a new leader goes on where the old one stopped.
 
@@ -7,10 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     api::{
-        Key,
+        Cluster, Key,
+        gateway::status::Approval,
         views::{AgentConfig, Deployment},
     },
-    egress::spec::Spec,
+    egress::{resolve::ResolvedGateway, spec::Spec},
 };
 
 /// `rolling` while a change is on trial. Otherwise `own` for an image from the gateway's spec, or `chart`.
@@ -29,6 +31,35 @@ pub struct AgentChoice {
 impl AgentChoice {
     pub fn label(&self) -> (String, String) {
         (STATE.into(), self.state.into())
+    }
+}
+
+/// A gateway whose Deployment follows its spec.
+#[derive(Clone, Copy)]
+pub struct Workloads<'a> {
+    pub spec: &'a Spec,
+    pub current: Option<&'a Deployment>,
+    /// The one that its pods have yet to move from.
+    pub previous: Option<&'a Deployment>,
+    /// The previous Deployment cannot follow an edit, so an edited gateway does not wait its turn to move.
+    is_edited: bool,
+}
+
+impl<'a> Workloads<'a> {
+    pub fn of(gateway: &'a ResolvedGateway, cluster: &'a Cluster) -> Option<Self> {
+        let (spec, _) = gateway.active_spec()?;
+        let is_edited = gateway.approval.0 != Approval::Inherited;
+        Some(Self {
+            spec,
+            current: gateway.deployment(cluster),
+            previous: gateway.previous_deployment(cluster),
+            is_edited,
+        })
+    }
+
+    /// The previous Deployment, while its pods wait for their turn to move.
+    fn unmoved(&self) -> Option<&'a Deployment> {
+        self.previous.filter(|_| self.current.is_none() && !self.is_edited)
     }
 }
 
@@ -94,22 +125,27 @@ impl UpgradeIndex {
         }
     }
 
-    pub fn update(&mut self, key: &Key, active: Option<(&Spec, &Deployment)>) {
+    pub fn update(&mut self, key: &Key, active: Option<Workloads>) {
         self.rolling.remove(key);
         self.proven.remove(key);
         self.health.remove(key).map(|health| self.behind.remove(&(health, key.clone())));
-        let Some((spec, deployment)) = active else { return };
-        let health = match (state(deployment), deployment.rolled_out(), deployment.available()) {
+        let Some(workloads @ Workloads { spec, current, previous, .. }) = active else { return };
+        let Some(deployment) = current.or(workloads.unmoved()) else { return };
+        let health = match (current.and_then(state), deployment.rolled_out(), deployment.available()) {
             (Some(ROLLING), ..) => Health::Rolling,
             (_, true, _) => Health::Well,
             (_, false, true) => Health::Unwell,
             (_, false, false) => Health::Down,
         };
         self.rolling.extend((health == Health::Rolling).then(|| key.clone()));
-        if self.kept(spec, deployment) != self.wanted(spec) {
+        if current.is_none() || self.kept(spec, deployment) != self.wanted(spec) {
             self.behind.insert((health, key.clone()));
             self.health.insert(key.clone(), health);
-        } else if health == Health::Well && deployment.available() && deployment.agent == self.chart {
+        } else if health == Health::Well
+            && deployment.available()
+            && deployment.agent == self.chart
+            && previous.is_none()
+        {
             self.proven.insert(key.clone());
         }
     }
@@ -147,22 +183,22 @@ impl UpgradeIndex {
         self.dry_run.as_ref().filter(|_| self.next.as_ref() == Some(key))?.as_ref().err()
     }
 
-    /// Whether a gateway still has older values of the chart's.
+    /// Whether a gateway still has older values of the chart's, or has yet to begin its move.
     pub fn is_waiting(&self, key: &Key) -> bool {
         self.health.contains_key(key)
     }
 
-    pub fn choice(&self, key: &Key, spec: &Spec, deployment: Option<&Deployment>) -> AgentChoice {
+    /// `None` while its pods are to stay with the previous Deployment.
+    pub fn choice(&self, key: &Key, Workloads { spec, current, previous, .. }: Workloads) -> Option<AgentChoice> {
         let (wanted, settled) = (self.wanted(spec), if spec.workload.image.is_some() { OWN } else { CHART });
-        let Some(deployment) = deployment else { return AgentChoice { config: wanted, state: settled } };
-        let is_rolling = state(deployment) == Some(ROLLING);
+        let is_rolling = current.and_then(state) == Some(ROLLING);
         let (config, is_rolling) = match self.health.get(key) {
-            None => (wanted, is_rolling && !deployment.rolled_out()),
+            None => (wanted, is_rolling && (previous.is_some() || !current.is_some_and(Deployment::rolled_out))),
             // One with no working pod has nothing to lose, and may be waiting for just this change.
             Some(Health::Down) if self.was_proven => (wanted, false),
             Some(_) if self.next.as_ref() == Some(key) && self.untried().is_none() => (wanted, true),
-            Some(_) => (self.kept(spec, deployment), is_rolling),
+            Some(_) => (self.kept(spec, current?), is_rolling),
         };
-        AgentChoice { config, state: if is_rolling { ROLLING } else { settled } }
+        Some(AgentChoice { config, state: if is_rolling { ROLLING } else { settled } })
     }
 }

@@ -37,15 +37,15 @@ pub struct EgressBackend {
     pub config: Config,
     /// The release's namespace and name.
     pub release: Key,
-    /// That of the configuration which holds pods, if holding is on.
-    pub hold_input: Option<KindLoader>,
+    /// Those of the Secret with the key and, if holding is on, of the configuration which holds pods.
+    pub named_inputs: Vec<KindLoader>,
     pub stalled: Gauge,
     pub held: Gauge,
 }
 
 impl EgressBackend {
-    async fn warnings(&self, namespace: &str, pods: Vec<String>) -> kube::Result<BTreeMap<String, String>> {
-        let api = Api::<Event>::namespaced(self.ovn.runtime.client.clone(), namespace);
+    async fn warnings(&self, pods: Vec<String>) -> kube::Result<BTreeMap<String, String>> {
+        let api = Api::<Event>::namespaced(self.ovn.runtime.client.clone(), &self.release.namespace);
         let mut warnings = BTreeMap::new();
         for uid in pods {
             let params = ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning"));
@@ -70,8 +70,8 @@ impl EgressBackend {
         Err("see that its admission plugin MutatingAdmissionWebhook is on".into())
     }
 
-    async fn try_pod(&self, namespace: &str, pod: Value) -> Result<(), String> {
-        let api = runtime::api(&self.ovn.runtime.client, Pod::KIND, Some(namespace));
+    async fn try_pod(&self, pod: Value) -> Result<(), String> {
+        let api = runtime::api(&self.ovn.runtime.client, Pod::KIND, Some(&self.release.namespace));
         let pod = serde_json::from_value(pod).map_err(|error| error.to_string())?;
         match api.create(&PostParams { dry_run: true, ..PostParams::default() }, &pod).await {
             // A rollout frees a pod's share of the quota before it creates the next.
@@ -95,7 +95,7 @@ impl Backend for EgressBackend {
     type Reconciler = EgressReconciler;
 
     fn inputs(&self) -> Vec<KindLoader> {
-        [ADMISSION_INPUTS, PLANNING_INPUTS, self.hold_input.as_slice()].concat()
+        [ADMISSION_INPUTS, PLANNING_INPUTS, &self.named_inputs].concat()
     }
 
     fn reconciler(&self, mode: Mode, seed: u64) -> EgressReconciler {
@@ -117,11 +117,11 @@ impl Backend for EgressBackend {
                 EgressReply::WebhooksProbed(in_time(self.probe_webhooks(&revision)).await)
             }
             EgressRequest::TryPod(gateway, pod) => {
-                let result = in_time(self.try_pod(&gateway.namespace, pod)).await;
+                let result = in_time(self.try_pod(pod)).await;
                 EgressReply::PodTried(gateway, result)
             }
             EgressRequest::ListWarnings(gateway, pods) => {
-                let warnings = tokio::time::timeout(TIMEOUT, self.warnings(&gateway.namespace, pods)).await;
+                let warnings = tokio::time::timeout(TIMEOUT, self.warnings(pods)).await;
                 EgressReply::Warnings(gateway, warnings.ok().and_then(Result::ok))
             }
         }

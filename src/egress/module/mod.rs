@@ -6,6 +6,7 @@ mod admitter;
 mod backend;
 mod grants;
 mod pods;
+mod pools;
 mod removal;
 mod request;
 mod rights;

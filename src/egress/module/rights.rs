@@ -12,7 +12,7 @@ use super::{
     request::{is_kube_ovn, with_timeout},
 };
 use crate::{
-    api::{Finding, Findings, Severity, View, views::Subnet},
+    api::{Finding, Findings, Severity, View, gateway::status::Approval, views::Subnet},
     egress::admit::RequiredRights,
     webhook::Request,
 };
@@ -27,53 +27,65 @@ pub struct Tenancy {
     pub kube_ovn_users: Vec<String>,
 }
 
+/// What a requester's rights come to, for one gateway.
+pub(super) struct Verdict {
+    /// Whether the requester may create gateways in every namespace, whatever is allowed in this one.
+    pub is_admin: bool,
+    /// What the spec may be signed with, if there are no refusals.
+    pub approval: Approval,
+    pub refusals: Findings,
+}
+
 impl Tenancy {
     /// `required_rights` is called only for a requester whom some could be denied.
     pub(super) async fn check(
         &self,
         requester: &Requester<'_>,
         required_rights: impl FnOnce() -> RequiredRights,
-    ) -> Findings {
-        let findings = self.refusals(requester, required_rights).await.unwrap_or_else(|reason| {
-            let mut findings = Findings::default();
-            findings.error("spec", format!("cannot check your rights; try again: {reason}"));
-            findings
+    ) -> Verdict {
+        let mut verdict = self.verdict(requester, required_rights).await.unwrap_or_else(|reason| {
+            let mut refusals = Findings::default();
+            refusals.error("spec", format!("cannot check your rights; try again: {reason}"));
+            Verdict { is_admin: false, approval: Approval::Tenant, refusals }
         });
         if is_kube_ovn(requester.request) && !self.enforce_on_kube_ovn {
-            return findings.into_iter().map(|finding| Finding { severity: Severity::Warning, ..finding }).collect();
+            let warn = |finding| Finding { severity: Severity::Warning, ..finding };
+            verdict.refusals = verdict.refusals.into_iter().map(warn).collect();
         }
-        findings
+        verdict
     }
 
-    async fn refusals(
+    async fn verdict(
         &self,
         requester: &Requester<'_>,
         required_rights: impl FnOnce() -> RequiredRights,
-    ) -> Result<Findings, String> {
+    ) -> Result<Verdict, String> {
         let listed = &self.privileged_namespaces;
         let is_admin = requester.is_admin().await?;
-        let only = if !listed.is_empty() && !listed.contains(&requester.request.namespace) {
-            Some(format!("only gateways in these namespaces may do that: {}", listed.join(", ")))
-        } else {
-            (!is_admin).then(|| "only someone who may create gateways in every namespace may do that".to_owned())
+        let only = match (listed.is_empty() || listed.contains(&requester.request.namespace), is_admin) {
+            (true, true) => {
+                return Ok(Verdict { is_admin, approval: Approval::Administrator, refusals: Findings::default() });
+            }
+            (false, true) => format!("only gateways in these namespaces may do that: {}", listed.join(", ")),
+            (_, false) => "only someone who may create gateways in every namespace may do that".to_owned(),
         };
-        let Some(only) = only else { return Ok(Findings::default()) };
-        let required_rights = required_rights();
+        let RequiredRights { powers, subnets } = required_rights();
         let explain = |power: Finding| Finding { message: format!("{}; {only}", power.message), ..power };
-        let mut findings: Findings = required_rights.powers.into_iter().map(explain).collect();
+        let mut refusals: Findings = powers.into_iter().map(explain).collect();
         if !is_admin {
-            let answers = join_all(required_rights.subnets.iter().map(|(_, name)| requester.may_use(name))).await;
-            for ((field, name), allowed) in required_rights.subnets.iter().zip(answers) {
+            for (subnet, allowed) in
+                subnets.iter().zip(join_all(subnets.iter().map(|it| requester.may_use(&it.name))).await)
+            {
                 if !allowed? {
-                    let resource = Subnet::KIND.resource();
-                    findings.error(
-                        field,
-                        format!("you may not use subnet {name}; ask for the verb use on it in {resource}"),
-                    );
+                    refusals.error(&subnet.field, &subnet.refusal);
                 }
             }
         }
-        Ok(findings)
+        Ok(Verdict {
+            is_admin,
+            approval: if subnets.is_empty() { Approval::Tenant } else { Approval::Subnets },
+            refusals,
+        })
     }
 }
 
@@ -102,6 +114,9 @@ impl Requester<'_> {
 
     /// Asked within the gateway's namespace, so that a role binding there can grant it.
     async fn may_use(&self, subnet: &str) -> Result<bool, String> {
+        if subnet.is_empty() {
+            return Ok(false);
+        }
         self.may(ResourceAttributes {
             verb: Some("use".into()),
             group: Some(Subnet::KIND.group.into()),

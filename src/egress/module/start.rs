@@ -7,13 +7,14 @@ use super::{
     Admitter, Tenancy,
     backend::{EgressBackend, hold_input},
     pods::{PodAdmitter, PodHolder},
+    pools::PoolAdmitter,
     removal::{RemovalGuard, create_marker},
 };
 use crate::{
     api::Key,
     egress::resolve::{ADMISSION_INPUTS, Config},
     ovn::{self, Link, Ovn},
-    runtime::{self, Backend, Host, OvnBackend, Runtime, metrics, step::Mode},
+    runtime::{self, Backend, Host, OvnBackend, Runtime, key_secret, metrics, step::Mode},
 };
 
 pub struct Module {
@@ -48,6 +49,7 @@ impl runtime::Module for Module {
             Admitter::new(cluster.clone(), runtime.client.clone(), config.admit.clone(), tenancy),
         );
         host.admit(PodAdmitter::ROUTE, PodAdmitter::new(cluster.clone(), config.admit.clone()));
+        host.admit(PoolAdmitter::ROUTE, PoolAdmitter { cluster: cluster.clone(), config: config.admit.clone() });
         host.admit(PodHolder::ROUTE, PodHolder { cluster: cluster.clone(), config: config.admit.clone() });
         host.admit(RemovalGuard::ROUTE, RemovalGuard { runtime: runtime.clone(), release: release.clone() });
         if mode == Mode::Manage {
@@ -63,10 +65,11 @@ impl runtime::Module for Module {
         );
         host.registry.register("postern_held_pods", "Pods that wait to be routed before they start", held.clone());
         register(host.registry, runtime.clone(), ovn.clone());
-        let hold_input = config.hold_webhooks.clone().map(hold_input);
+        let named_inputs =
+            config.hold_webhooks.clone().map(hold_input).into_iter().chain([key_secret::input(&release)]).collect();
         host.control(
             mode,
-            EgressBackend { ovn: OvnBackend { ovn, runtime }, config, release, hold_input, stalled, held },
+            EgressBackend { ovn: OvnBackend { ovn, runtime }, config, release, named_inputs, stalled, held },
         );
     }
 }

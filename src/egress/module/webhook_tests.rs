@@ -155,7 +155,7 @@ async fn a_tenant_is_refused_each_power_and_each_subnet_at_once() {
         ("spec.policies[0].ipBlocks", ONLY_ADMINS),
         (&annotation, "spec.precedence of v2: can take traffic from other gateways"),
         ("spec.image", ONLY_ADMINS),
-        ("spec.internalSubnet", "you may not use subnet theirs"),
+        ("spec.internalSubnet", "you may not use this subnet"),
     ];
     expect(&plain(), VALIDATE, &creation("tenant", V1, &patch), &expected).await;
 }
@@ -163,8 +163,7 @@ async fn a_tenant_is_refused_each_power_and_each_subnet_at_once() {
 #[tokio::test]
 async fn a_tenant_cannot_leave_its_subnet_to_a_vpc_that_comes_later() {
     let review = creation("tenant", V2, &confined(json!({"vpc": "later"})));
-    expect(&plain(), VALIDATE, &review, &[("spec.internal.subnet", "whichever subnet becomes the VPC's default")])
-        .await;
+    expect(&plain(), VALIDATE, &review, &[("spec.internal.subnet", "you may not use this subnet")]).await;
 }
 
 #[tokio::test]
@@ -240,12 +239,21 @@ async fn scaling_goes_through_the_count_rules_and_tenancy() {
         expect(&router, VALIDATE, &scaling("admin", version, 3), &[(field, "3 replicas need 3 addresses")]).await;
     }
     let router = router(lab(), Tenancy::default(), cases::gateway(V2, "a", &patch));
-    expect(&router, VALIDATE, &scaling("tenant", V2, 0), &[("spec.sources[0].cidrs", ONLY_ADMINS)]).await;
+    let expected = [
+        ("spec.sources[0].cidrs", ONLY_ADMINS),
+        ("spec.external.ips[0]", "198.51.100.9 is not yours"),
+        ("spec.external.ips[1]", "198.51.100.10 is not yours"),
+    ];
+    expect(&router, VALIDATE, &scaling("tenant", V2, 0), &expected).await;
 }
 
 #[tokio::test]
 async fn mutation_refuses_with_the_full_list_and_otherwise_only_patches() {
-    let expected = [("spec.replicas", "from 0 to 10"), ("spec.sources[0].cidrs", ONLY_ADMINS)];
+    let expected = [
+        ("spec.replicas", "from 0 to 10"),
+        ("spec.sources[0].cidrs", ONLY_ADMINS),
+        ("spec.replicas", "more than the 3"),
+    ];
     expect(&plain(), MUTATE, &creation("tenant", V2, &json!({"replicas": 11})), &expected).await;
     let response = expect(&plain(), MUTATE, &creation("admin", V2, &json!({"replicas": 4})), &[]).await;
     assert!(response["patch"].is_string() && response["warnings"].is_null(), "{response}");

@@ -29,7 +29,7 @@ impl AddressRequests {
             }
             let (since, mut next) = before.remove(&pod.uid).unwrap_or((now, now + SOON));
             if next <= now {
-                writes.push(GatewayWrite::RequestAddress { pod: replica.key.name.clone(), uid: pod.uid.clone() });
+                writes.push(GatewayWrite::RequestAddress { pod: replica.key.clone(), uid: pod.uid.clone() });
                 next = now + if now - since < SOON_FOR { SOON } else { LATER };
             }
             self.0.insert(pod.uid.clone(), (since, next));

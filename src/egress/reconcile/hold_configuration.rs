@@ -49,6 +49,8 @@ pub struct HoldConfiguration {
     entries: BTreeMap<Key, (BTreeSet<HoldEntry>, u64)>,
     serial: u64,
     has_gateways: bool,
+    /// Those of the namespaces that are not copies from a backup.
+    incarnations: BTreeSet<String>,
     /// Whether the object and the entries have been compared since either changed.
     is_compared: bool,
     /// The one that is being written or probed, with the UID of the object.
@@ -75,6 +77,15 @@ impl HoldConfiguration {
         }
     }
 
+    pub fn set_incarnations(&mut self, incarnations: BTreeSet<String>) {
+        (self.incarnations, self.is_compared) = (incarnations, false);
+    }
+
+    /// Whether the API server uses the list as it should be.
+    pub fn is_settled(&self) -> bool {
+        self.is_compared && self.attempt.is_none() && self.in_use.is_some()
+    }
+
     pub fn object_changed(&mut self) {
         self.is_compared = false;
     }
@@ -98,7 +109,7 @@ impl HoldConfiguration {
             return None;
         };
         let entries = self.entries.values().flat_map(|(entries, _)| entries).cloned();
-        let (wanted, list) = hold_webhooks::render(template, entries, self.has_gateways);
+        let (wanted, list) = hold_webhooks::render(template, (entries, &self.incarnations), self.has_gateways);
         let (metadata, revision) = (&object.metadata, Revision { name: wanted.clone(), serial: self.serial });
         if object.webhooks == list {
             self.stored = Some((wanted.clone(), metadata.uid.clone(), metadata.generation));

@@ -20,6 +20,11 @@ pub struct Inputs<'a> {
 }
 
 impl Inputs<'_> {
+    /// The date as a status has it.
+    pub fn date_text(&self) -> String {
+        self.date.strftime("%FT%TZ").to_string()
+    }
+
     pub fn plan(&self, key: &Key) -> Plan {
         Plan::new(key, self.index, (self.cluster, self.northbound), &|uid| self.unready.duration(key, uid, self.now))
     }

@@ -10,12 +10,20 @@ use super::{
     held_pods::HeldPods,
     hold_configuration::{HoldAction, HoldConfiguration},
     inputs::Inputs,
+    namespace_labels::NamespaceLabels,
     ovn_queue::OvnQueue,
     pod_timers::UnreadyPods,
+    pool_statuses::PoolStatuses,
+    removals::Removals,
     write_state::{Facts, WriteState},
 };
 use crate::{
-    api::{Changes, Cluster, Key, Verb, View, views::MutatingWebhooks},
+    api::{
+        Changes, Cluster, Key, Verb, View,
+        egress_pool::EgressPool,
+        gateway::v2::Gateway,
+        views::{MutatingWebhooks, Namespace},
+    },
     egress::{
         index::{Affected, ClusterIndex, Effect},
         resolve::Config,
@@ -45,6 +53,9 @@ struct Writers {
     held: HeldPods,
     webhooks: HoldConfiguration,
     dry_runs: AgentDryRuns,
+    removals: Removals,
+    pools: PoolStatuses,
+    labels: NamespaceLabels,
 }
 
 impl EgressReconciler {
@@ -64,6 +75,9 @@ impl EgressReconciler {
             held: HeldPods::new(seed),
             webhooks: HoldConfiguration::default(),
             dry_runs: AgentDryRuns::default(),
+            removals: Removals::new(seed),
+            pools: PoolStatuses::default(),
+            labels: NamespaceLabels::new(seed),
         };
         Self { mode, has_started: false, index, unready: UnreadyPods::default(), graces: Timers::default(), writers }
     }
@@ -116,7 +130,8 @@ impl Reconciler for EgressReconciler {
         now: Time,
     ) -> (Vec<Write<EgressRequest>>, Option<Time>) {
         let Observed { cluster, changes, backend: mut seen_ovn, results, date } = seen;
-        seen_ovn.changes.everything |= !std::mem::replace(&mut self.has_started, true);
+        let is_first = !std::mem::replace(&mut self.has_started, true);
+        seen_ovn.changes.everything |= is_first;
         let mut affected = self.follow((changes, cluster), &seen_ovn, &results, (now, date));
         let Self { mode, index, unready, graces, writers, .. } = self;
         let held = std::mem::take(&mut index.held.changed);
@@ -137,9 +152,7 @@ impl Reconciler for EgressReconciler {
             return (preview(&affected, writers.session.access(), &mut writers.api.counts, inputs), due.min());
         }
         writers.held.changed.extend(held);
-        if changes.any::<MutatingWebhooks>() {
-            writers.webhooks.object_changed();
-        }
+        writers.note(changes, is_first, inputs);
         writes.extend(lock.map(|request| Write::Backend(EgressRequest::Ovn(request))));
         writes.extend(writers.advance(affected, inputs));
         (writes, due.chain(writers.next_due(now)).min())
@@ -161,6 +174,19 @@ impl From<HoldAction> for Write<EgressRequest> {
 }
 
 impl Writers {
+    /// Passes on the changes that no index follows.
+    fn note(&mut self, changes: &Changes, is_first: bool, inputs @ Inputs { cluster, .. }: &Inputs) {
+        self.pools.note(changes);
+        if changes.any::<MutatingWebhooks>() {
+            self.webhooks.object_changed();
+        }
+        let gateways = changes.of::<Gateway>().chain(cluster.gateways.keys().take_while(|_| is_first));
+        let namespaces = changes.of::<Namespace>().chain(cluster.namespaces.keys().take_while(|_| is_first));
+        if self.labels.update(gateways, namespaces, inputs) {
+            self.webhooks.set_incarnations(self.labels.incarnations());
+        }
+    }
+
     /// Returns the write that follows from this one, if any does.
     fn finish(&mut self, finished: Finished<EgressReply>, inputs: &Inputs) -> Option<Write<EgressRequest>> {
         let now = inputs.now;
@@ -169,6 +195,14 @@ impl Writers {
                 return self.webhooks.finish_write(&result, now).map(Into::into);
             }
             Finished::Api(_, write, result) if write.verb == Verb::Ungate => self.held.finish(&write, &result, now),
+            Finished::Api(_, write, result) if write.kind == EgressPool::KIND => self.pools.finish(&result),
+            Finished::Api(key, write, result) if write.kind == Namespace::KIND => {
+                self.labels.finish(&key, &result, now)
+            }
+            // A gateway's own deletions are sent in its name.
+            Finished::Api(key, write, result) if write.verb == Verb::Delete && key == write.key => {
+                return self.removals.finish(&write, &result, now);
+            }
             Finished::Api(key, write, result) => self.api.finish_write(&key, &write, &result, inputs),
             Finished::Backend(EgressReply::Warnings(key, warnings)) => self.api.finish_warnings(&key, warnings, now),
             Finished::Backend(EgressReply::WebhooksProbed(result)) => self.webhooks.finish_probe(result, now),
@@ -179,7 +213,7 @@ impl Writers {
     }
 
     fn advance(&mut self, affected: Affected, inputs: &Inputs) -> Vec<Write<EgressRequest>> {
-        let Self { session, ovn, api, held, webhooks, dry_runs } = self;
+        let Self { session, ovn, api, held, webhooks, dry_runs, removals, pools, labels } = self;
         let cause = |(key, Effect { rows, ports, workload }): (Key, Effect)| {
             if workload {
                 api.workload_changed(&key);
@@ -210,6 +244,9 @@ impl Writers {
         }
         writes.extend(webhooks.advance(inputs).map(Into::into));
         writes.extend(dry_runs.take_due(inputs).map(|(key, pod)| Write::Backend(EgressRequest::TryPod(key, pod))));
+        writes.extend(removals.advance(inputs));
+        let plain = [pools.advance(inputs), labels.advance(webhooks.is_settled(), inputs)];
+        writes.extend(plain.into_iter().flatten().map(|write| Write::Api(write.key.clone(), write)));
         for key in webhooks.take_decided(inputs.now) {
             api.add(key);
         }
@@ -229,7 +266,7 @@ impl Writers {
     }
 
     fn next_due(&self, now: Time) -> Option<Time> {
-        let Self { session, ovn, api, held, webhooks, dry_runs } = self;
+        let Self { session, ovn, api, held, webhooks, dry_runs, removals, pools, labels } = self;
         let has_work = api.has_work() || session.is_idle() && (ovn.has_work(now) || api.wants_probe);
         let times = [
             has_work.then_some(now),
@@ -240,6 +277,9 @@ impl Writers {
             held.raise_due(&ovn.progress).filter(|_| session.is_idle()),
             webhooks.next_due(now),
             dry_runs.next_due(),
+            removals.next_due(),
+            pools.next_due(),
+            labels.next_due(),
         ];
         times.into_iter().flatten().min()
     }

@@ -13,7 +13,8 @@ use crate::{
         assign::stranded,
         problem::{Problem, Reason},
         render::{
-            GatewayWrite, Generations, OvnResult, Plan, StatusBuilder, WorkloadBuilder, paused_status, pod_writes,
+            GatewayWrite, Generations, OvnResult, Plan, StatusBuilder, WorkloadBuilder, deletions, paused_status,
+            pod_writes,
         },
         resolve::{Lifecycle, ResolvedGateway},
     },
@@ -76,42 +77,42 @@ pub struct WriteState {
     migrate_at: Option<Time>,
 }
 
-fn condition_time(inputs: &Inputs) -> String {
-    inputs.date.strftime("%FT%TZ").to_string()
-}
-
 impl WriteState {
     /// `may_retry` is false while the write that `failure` is about must wait. Reporting a failure wakes the gateway.
     pub fn due(&mut self, plan: &Plan, gateway: &Gateway, facts: &Facts, may_retry: bool, inputs: &Inputs) -> Due {
         let mut due = Due::default();
         let Some(resolved) = plan.gateway.as_deref() else { return due };
+        // Not even a pause keeps an address that has been withdrawn.
+        if resolved.withdrawn.is_some() || resolved.hands_over() {
+            due.writes.extend(resolved.deployments(inputs.cluster).filter_map(|it| GatewayWrite::scale(it, 0)));
+        }
         let mut finalizers = gateway.metadata.finalizers.clone().unwrap_or_default();
         match (plan.lifecycle(), finalizers.iter().any(|finalizer| finalizer == FINALIZER)) {
             (Lifecycle::Paused, _) => {
-                due.writes.extend(paused_status(gateway, &condition_time(inputs)));
-                if let Some(GatewayWrite::Status { notices, .. }) = due.writes.first_mut() {
+                due.writes.extend(paused_status(gateway, &inputs.date_text()));
+                if let Some(GatewayWrite::Status { notices, .. }) = due.writes.last_mut() {
                     self.notices = std::mem::take(notices);
                 }
                 return due;
             }
             (Lifecycle::Terminating | Lifecycle::Deleting, false) => return due,
             (Lifecycle::Deleting, true) if facts.rows.is_committed() => {
-                finalizers.retain(|finalizer| finalizer != FINALIZER);
-                self.notices = vec![Notice::normal("DeleteSuccess", "the gateway's rows have left OVN")];
-                due.writes.push(GatewayWrite::Finalizers(finalizers));
-                return due;
+                due.writes = deletions(resolved, inputs.cluster);
+                if due.writes.is_empty() {
+                    finalizers.retain(|finalizer| finalizer != FINALIZER);
+                    self.notices = vec![Notice::normal("DeleteSuccess", "the gateway's rows have left OVN")];
+                    due.writes.push(GatewayWrite::Finalizers(finalizers));
+                    return due;
+                }
+                // Otherwise the status is to say why they fail.
+                if self.failure.is_none() {
+                    return due;
+                }
             }
             (Lifecycle::Active, false) => {
                 due.writes.push(GatewayWrite::Finalizers([finalizers, vec![FINALIZER.into()]].concat()));
             }
             (_, true) => {}
-        }
-        if resolved.hands_over() && plan.replicas.iter().any(|replica| !replica.pod.terminating) {
-            let stop = |it: &Deployment| GatewayWrite::ScaleToZero {
-                deployment: resolved.workload.clone(),
-                uid: it.metadata.uid.clone(),
-            };
-            due.writes.extend(resolved.deployment(inputs.cluster).map(stop));
         }
         let generations = *self.generations.get_or_insert_with(|| Generations::stored(gateway));
         if let Some(workload) =
@@ -124,7 +125,7 @@ impl WriteState {
         self.failure.take_if(|_| due.writes.is_empty());
         due.writes.retain(|_| may_retry || self.failure.is_none());
         // Its version is unknown after that, so the status waits for the watch.
-        let changes_gateway = matches!(due.writes.first(), Some(GatewayWrite::Finalizers(_)));
+        let changes_gateway = due.writes.iter().any(|write| matches!(write, GatewayWrite::Finalizers(_)));
 
         self.for_pods(plan, facts, inputs, &mut due);
         let is_decided =
@@ -132,7 +133,9 @@ impl WriteState {
         if !changes_gateway && is_decided {
             self.for_status((plan, resolved, gateway), facts, inputs, &mut due);
         }
-        if plan.lifecycle() == Lifecycle::Active && gateway.spec.lacks_namespace_selector() {
+        // The edit raises the generation, which would end an approval that the status does not record yet.
+        let is_recorded = gateway.status.as_ref().is_some_and(|status| !status.last_applied.latest_hash.is_empty());
+        if plan.lifecycle() == Lifecycle::Active && gateway.spec.lacks_namespace_selector() && is_recorded {
             if due.writes.is_empty() && self.migrate_at.is_none_or(|at| at <= inputs.now) {
                 due.writes.push(GatewayWrite::MigrateSelectors { uid: resolved.version.uid.clone() });
                 self.migrate_at = Some(inputs.now + MIGRATION_INTERVAL);
@@ -162,7 +165,7 @@ impl WriteState {
         due.wants_probe = !stranded.is_empty() && !facts.has_dead_chassis;
         due.look_again_at(due.wants_probe.then(|| now + STRANDED_INTERVAL));
         for replica in stranded.into_iter().filter(|_| facts.has_dead_chassis) {
-            due.writes.push(GatewayWrite::Replace { pod: replica.key.name.clone(), uid: replica.pod.uid.clone() });
+            due.writes.push(GatewayWrite::Replace { pod: replica.key.clone(), uid: replica.pod.uid.clone() });
         }
 
         let pods = plan.replicas.iter().map(|replica| &replica.pod);
@@ -191,7 +194,6 @@ impl WriteState {
         let builder = StatusBuilder {
             index: inputs.index,
             cluster: inputs.cluster,
-            deployment: resolved.deployment(inputs.cluster),
             generations: self.generations.unwrap_or_default(),
             is_workload_current: self.is_workload_current,
             are_agents_current: self.delivered_at.is_none(),
@@ -203,7 +205,7 @@ impl WriteState {
             rows: &facts.rows,
             not_held: if let Holding::Failed(cause) = &facts.holding { Some(cause) } else { None },
         };
-        let Some(mut write) = builder.write(&condition_time(inputs)) else { return };
+        let Some(mut write) = builder.write(&inputs.date_text()) else { return };
         if let GatewayWrite::Status { minor, notices, .. } = &mut write {
             let earliest =
                 self.status_written.map(|last| last + COUNT_INTERVAL).filter(|it| *minor && *it > inputs.now);
@@ -218,7 +220,7 @@ impl WriteState {
     /// Takes a write's result. Returns whether the gateway needs another look that no watch will prompt.
     pub fn finish(&mut self, write: &ApiWrite, result: &WriteResult, inputs: &Inputs) -> bool {
         let reason = match write.verb {
-            Verb::Apply | Verb::ApplyUnlessForeign => Reason::ReconcileWorkloadFailed,
+            Verb::Apply | Verb::ApplyUnlessForeign | Verb::Scale | Verb::Delete => Reason::ReconcileWorkloadFailed,
             Verb::Finalizers if self.notices.is_empty() => Reason::AddFinalizerFailed,
             _ => {
                 // The kubelet's time starts when the annotation is stored.
@@ -228,7 +230,7 @@ impl WriteState {
             }
         };
         match result {
-            Ok(Some(generation)) if write.verb != Verb::Finalizers => {
+            Ok(Some(generation)) if matches!(write.verb, Verb::Apply | Verb::ApplyUnlessForeign) => {
                 let Generations { deployment, budget } = self.generations.get_or_insert_default();
                 let (applied, cached) = if write.kind == Deployment::KIND {
                     (deployment, inputs.cluster.deployments.get(&write.key).map(|it| it.metadata.generation))

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, sync::Arc};
 
 use crate::{
-    api::{Cluster, Key, views::Pod},
+    api::{Cluster, Key, gateway::INCARNATION_LABEL, views::Pod},
     egress::{
         admit::pods::title,
         index::{ClusterIndex, port_on, ports_of},
@@ -27,6 +27,13 @@ pub enum Hold {
 impl Hold {
     pub const NO_PORT: &str = "kube-ovn has not made its port yet";
 
+    fn restored(namespace: &str) -> String {
+        format!(
+            "its namespace was restored from a backup, and not all of its gateways are back yet; Postern waits ten \
+             minutes for them, or until `kubectl label namespace {namespace} {INCARNATION_LABEL}-`"
+        )
+    }
+
     pub fn of(key: &Key, pod: &Pod, index: &ClusterIndex, cluster: &Cluster, ovn: &dyn OvnView) -> Self {
         let Some(held) = pod.held().filter(|_| pod.live && index.replicas.gateway_of(key).is_none()) else {
             return Self::Needless;
@@ -34,6 +41,9 @@ impl Hold {
         let Some(namespace) = cluster.namespaces.named(&key.namespace) else {
             return Self::Blocked("Postern has not seen its namespace yet".into(), None);
         };
+        if namespace.is_restored() {
+            return Self::Blocked(Self::restored(&key.namespace), None);
+        }
         let (mut selecting, mut has_ports) = (Vec::new(), false);
         for (name, sources) in index.held.gateways(&namespace.labels, &pod.labels) {
             let Some(gateway) = index.gateways.get(name) else { continue };

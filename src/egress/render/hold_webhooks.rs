@@ -1,10 +1,12 @@
 //! The webhooks that hold new pods. The chart makes one that matches no pod, and the others are copies of it.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::{Value, json};
 
 use super::HoldEntry;
-use crate::api::{Operator, Requirement, gateway::LABEL, hash};
+use crate::api::{Operator, Requirement, gateway::INCARNATION_LABEL, hash};
 
 pub const TEMPLATE: &str = "template.hold.postern.dev";
 /// It is called for a dry run on a `ConfigMap` whose label [`PROBE_LABEL`] has the revision of the list. That tells when
@@ -27,15 +29,17 @@ pub fn name(release: &str) -> String {
 /// The revision and the whole list, in the form in which the API server returns it.
 pub(crate) fn render(
     template: &Value,
-    entries: impl Iterator<Item = HoldEntry>,
+    (entries, incarnations): (impl Iterator<Item = HoldEntry>, &BTreeSet<String>),
     has_gateways: bool,
 ) -> (String, Vec<Value>) {
     let mut list = vec![template.clone()];
     list.extend(HoldEntry::merged(entries).into_iter().map(|entry| for_pods(template, entry)));
+    list.push(for_pods(template, of_restored_namespaces(incarnations)));
     if has_gateways {
         let labelled = json!({"matchExpressions": [{"key": REMOVAL_LABEL, "operator": "Exists"}]});
         let mut webhook = for_config_maps(template, REMOVAL, "CREATE", labelled);
-        webhook["clientConfig"]["service"]["path"] = "/mutate/egress-removal".into();
+        let path = &mut webhook["clientConfig"]["service"]["path"];
+        *path = path.as_str().unwrap_or("/").replace("/egress-hold", "/egress-removal").into();
         list.push(webhook);
     }
     let revision = hash(&json!(list).to_string(), 8);
@@ -43,10 +47,18 @@ pub(crate) fn render(
     (revision, list)
 }
 
-fn for_pods(template: &Value, HoldEntry { mut selector, is_for_annotated }: HoldEntry) -> Value {
+fn of_restored_namespaces(incarnations: &BTreeSet<String>) -> HoldEntry {
+    let operators = [Some(Operator::Exists), (!incarnations.is_empty()).then(|| Operator::NotIn(incarnations.clone()))];
+    let mut entry = HoldEntry::default();
+    let requirements =
+        operators.into_iter().flatten().map(|operator| Requirement { key: INCARNATION_LABEL.into(), operator });
+    entry.selector.namespaces.0.extend(requirements);
+    entry
+}
+
+fn for_pods(template: &Value, HoldEntry { selector, is_for_annotated }: HoldEntry) -> Value {
     let mut webhook = template.clone();
     webhook["name"] = format!("{}.hold.postern.dev", hash(&format!("{selector:?}{is_for_annotated}"), 8)).into();
-    selector.pods.0.push(Requirement { key: LABEL.into(), operator: Operator::DoesNotExist });
     webhook["namespaceSelector"] = json!(LabelSelector::from(&selector.namespaces));
     webhook["objectSelector"] = json!(LabelSelector::from(&selector.pods));
     if let Some(conditions) = webhook["matchConditions"].as_array_mut().filter(|_| is_for_annotated) {

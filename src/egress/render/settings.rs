@@ -15,7 +15,7 @@ pub fn pod_writes(plan: &Plan, index: &ClusterIndex, result: &OvnResult) -> Vec<
         // hop is gone, so that the budget counts only replicas that serve.
         let serving = replica.serving();
         if serving != replica.pod.serving && if serving { applied } else { result.is_committed() } {
-            writes.push(GatewayWrite::Gate { pod: replica.key.name.clone(), uid: replica.pod.uid.clone(), serving });
+            writes.push(GatewayWrite::Gate { pod: replica.key.clone(), uid: replica.pod.uid.clone(), serving });
         }
     }
     writes
@@ -48,5 +48,5 @@ fn settings(
     let settings = (told.as_ref() != Some(&wanted)).then(|| serde_json::to_string(&wanted).ok())??;
     // An agent becomes ready only with settings, which is proof enough of its first.
     let material = told.is_some_and(|it| (it.families, it.untranslated) != (wanted.families, wanted.untranslated));
-    Some(GatewayWrite::Settings { pod: replica.key.name.clone(), uid: replica.pod.uid.clone(), settings, material })
+    Some(GatewayWrite::Settings { pod: replica.key.clone(), uid: replica.pod.uid.clone(), settings, material })
 }

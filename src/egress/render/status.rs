@@ -13,7 +13,7 @@ use crate::{
     api::{
         Cluster, Key, View,
         gateway::{
-            FINALIZER, LABEL,
+            FINALIZER,
             status::{BfdState, LastApplied, Member, Phase, Status, Workload},
             v2::Gateway,
         },
@@ -21,6 +21,7 @@ use crate::{
         views::Deployment,
     },
     egress::{
+        admit::ANOTHERS,
         assign::Replica,
         index::{BANDS, ClusterIndex},
         names,
@@ -35,7 +36,6 @@ pub struct StatusBuilder<'a> {
     pub gateway: &'a Gateway,
     pub resolved: &'a ResolvedGateway,
     pub plan: &'a Plan,
-    pub deployment: Option<&'a Deployment>,
     pub rows: &'a OvnResult,
     pub generations: Generations,
     /// Whether the Deployment is as the spec asks.
@@ -83,12 +83,13 @@ impl StatusBuilder<'_> {
             },
             ready: ready.is_ok(),
             replicas: self.staying().count().try_into().unwrap_or(i32::MAX),
-            label_selector: format!("{LABEL}={}", names::label(&self.plan.key.name)),
-            workload: self.deployment.map(|deployment| self.workload(deployment)).unwrap_or_default(),
+            label_selector: self.label_selector(),
+            workload: self.reported_deployment().map(|deployment| self.workload(deployment)).unwrap_or_default(),
             ..old.clone()
         };
         status.last_applied.deployment_generation = self.generations.deployment;
         status.last_applied.budget_generation = self.generations.budget;
+        (status.last_applied.latest_approval, status.last_applied.latest_hash) = self.resolved.approval.clone();
         let follows_spec = self.plan.active_traffic().is_some();
         if let Some(accepted) = self.resolved.accepted.as_ref().filter(|_| follows_spec && self.rows.is_committed()) {
             let band = self.index.overlaps.band(&self.plan.key).try_into().unwrap_or(i32::MAX);
@@ -96,6 +97,7 @@ impl StatusBuilder<'_> {
                 spec: accepted.text.clone(),
                 spec_hash: accepted.hash.clone(),
                 band,
+                approval: accepted.approval,
                 ..status.last_applied
             };
         }
@@ -121,6 +123,35 @@ impl StatusBuilder<'_> {
         status
     }
 
+    /// The previous one for as long as it has pods, since only the status says that there is one.
+    fn reported_deployment(&self) -> Option<&Deployment> {
+        self.resolved.previous_deployment(self.cluster).or_else(|| self.resolved.deployment(self.cluster))
+    }
+
+    /// The one whose pods are to serve.
+    fn deployment(&self) -> Option<&Deployment> {
+        self.resolved.deployments(self.cluster).next()
+    }
+
+    fn label_selector(&self) -> String {
+        let has = |name| self.reported_deployment().is_none_or(|it| it.metadata.labels.get(name).is_some());
+        let labels = names::pod_labels(&self.plan.key).into_iter().filter(|(name, _)| has(name));
+        labels.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(",")
+    }
+
+    /// The first few, with one word for all that the status may not name.
+    fn names<'k>(&self, gateways: impl Iterator<Item = &'k Key>) -> String {
+        let mut has_hidden = false;
+        let shown = gateways.filter_map(|key| {
+            if self.resolved.may_name(key) {
+                Some(key.to_string())
+            } else {
+                (!std::mem::replace(&mut has_hidden, true)).then(|| ANOTHERS.into())
+            }
+        });
+        first_of(shown, 3, ", ")
+    }
+
     fn staying(&self) -> impl Iterator<Item = &Replica> {
         self.plan.replicas.iter().filter(|replica| !replica.pod.terminating)
     }
@@ -129,6 +160,7 @@ impl StatusBuilder<'_> {
         let text = |addresses: &[IpAddr]| addresses.iter().map(ToString::to_string).collect();
         Member {
             pod: replica.key.name.clone(),
+            namespace: replica.key.namespace.clone(),
             node: replica.pod.node.clone(),
             internal_ips: text(&replica.internal),
             external_ips: text(&replica.external),
@@ -142,6 +174,7 @@ impl StatusBuilder<'_> {
         Workload {
             api_version: Deployment::KIND.api_version(),
             kind: Deployment::KIND.name.into(),
+            namespace: deployment.metadata.namespace.clone(),
             name: deployment.metadata.name.clone(),
             nodes: nodes.into_iter().filter(|node| !node.is_empty()).cloned().collect(),
         }
@@ -152,12 +185,12 @@ impl StatusBuilder<'_> {
             return Err(invalid.clone());
         }
         let key = &self.plan.key;
-        let above = first_of(self.index.overlaps.above(key), 3, ", ");
+        let above = self.names(self.index.overlaps.above(key));
         match self.index.overlaps.band(key) {
             _ if above.is_empty() => Ok("the spec is valid".into()),
             band if band < BANDS => Ok(format!("the spec is valid; where it overlaps {above}, it loses")),
             _ => Err(Reason::TooManyOverlaps.because(format!(
-                "{BANDS} gateways that overlap in turn rank above this one ({above}), and OVN has no priority left; \
+                "too many gateways that overlap in turn rank above this one ({above}), and OVN has no priority left; \
                  narrow the sources or destinations"
             ))),
         }
@@ -168,7 +201,7 @@ impl StatusBuilder<'_> {
         // Its drop stays at the lowest priority, whatever its rank.
         let never_serves = !self.plan.served && self.resolved.spec().is_some_and(|spec| spec.replicas == 0);
         let overlapping = never_serves.then(|| self.index.overlaps.overlapping(&self.plan.key)).into_iter().flatten();
-        match first_of(overlapping.filter(|key| self.index.served.contains(*key)), 3, ", ") {
+        match self.names(overlapping.filter(|key| self.index.served.contains(*key))) {
             none if none.is_empty() => Ok("no other gateway takes any of its traffic".into()),
             others => Err(Reason::Shadowed.because(format!(
                 "traffic of its sources leaves by {others}, because this gateway has never had a replica; to have it \
@@ -191,14 +224,14 @@ impl StatusBuilder<'_> {
         Err(Reason::Shadowed.because(format!(
             "traffic of its sources leaves by {}, because {why}; leave them out there with sources[].except, or give the \
              gateway that should win the higher precedence",
-            first_of(winners.map(|it| &it.key), 3, ", ")
+            self.names(winners.map(|it| &it.key))
         )))
     }
 
     fn agent_refusal(&self) -> Option<Problem> {
         let cause = self.index.upgrades.refusal(&self.plan.key)?;
         Some(Reason::AgentChangeRefused.because(format!(
-            "a pod with the chart's new agent values would be refused, so their rollout stops here: {cause}"
+            "its new pods would be refused, so the rollout of the chart's values stops here: {cause}"
         )))
     }
 
@@ -226,10 +259,14 @@ impl StatusBuilder<'_> {
 
     fn init(&self) -> Result<String, Problem> {
         self.resolved.traffic.as_ref().and(self.resolved.networks.as_ref()).map_err(Clone::clone)?;
-        self.resolved.address_in_use().map_or(Ok(()), Err)?;
-        match (self.failure, self.deployment) {
+        self.resolved.withdrawn.clone().or_else(|| self.resolved.address_in_use()).map_or(Ok(()), Err)?;
+        match (self.failure, self.deployment()) {
             (Some(failure), _) => Err(failure.clone()),
             (None, None) => Err(Reason::Processing.because("creating the Deployment")),
+            (None, Some(deployment)) if deployment.metadata.key() != self.resolved.workload => Ok(format!(
+                "Deployment {} exists, and its pods move to namespace {} once those of the gateways before it have",
+                deployment.metadata.name, self.resolved.workload.namespace
+            )),
             (None, Some(deployment)) if self.index.upgrades.is_waiting(&self.plan.key) => Ok(format!(
                 "Deployment {} exists, and takes the new agent values once the gateways before it have recovered with them",
                 deployment.metadata.name
@@ -279,6 +316,7 @@ impl StatusBuilder<'_> {
             self.rows()?;
             return Err(Reason::Processing.because("being deleted; it stays until its terminating pods are gone"));
         }
+        self.resolved.withdrawn.clone().map_or(Ok(()), Err)?;
         self.validated()?;
         self.init()?;
         self.rows()?;
@@ -286,7 +324,7 @@ impl StatusBuilder<'_> {
             return Err(Reason::Processing.because("being deleted"));
         };
         self.plan.obstacle(self.index).map_or(Ok(()), Err)?;
-        if let Some(failure) = self.deployment.and_then(Deployment::failure) {
+        if let Some(failure) = self.deployment().and_then(Deployment::failure) {
             return Err(Reason::ReconcileWorkloadFailed.because(format!("cannot create the gateway's pods: {failure}")));
         }
         let problems: Vec<Problem> = self.staying().filter_map(|replica| self.problem(replica)).collect();
@@ -306,7 +344,11 @@ impl StatusBuilder<'_> {
                 spec.vpc
             )));
         }
-        if serving != wanted || !self.is_workload_current || !self.deployment.is_some_and(Deployment::updated) {
+        if self.resolved.deployment(self.cluster).and(self.resolved.previous_deployment(self.cluster)).is_some() {
+            let namespace = &self.resolved.workload.namespace;
+            return Err(Reason::Processing.because(format!("{count}; its pods are moving to namespace {namespace}")));
+        }
+        if serving != wanted || !self.is_workload_current || !self.deployment().is_some_and(Deployment::updated) {
             return Err(Reason::Processing.because(format!("{count}; waiting for the Deployment")));
         }
         if !self.are_agents_current {

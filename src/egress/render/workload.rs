@@ -8,7 +8,7 @@ use k8s_openapi::{
         policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec},
     },
     apimachinery::pkg::{
-        apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference},
+        apis::meta::v1::{LabelSelector, ObjectMeta},
         util::intstr::IntOrString,
     },
 };
@@ -19,15 +19,14 @@ use super::{GatewayWrite, pod_template::PodTemplate};
 use crate::{
     api::{
         Cluster, Kind, Meta, View,
-        gateway::{AGENT_CONFIG, AGENT_IMAGE, LABEL, v2::Gateway},
+        gateway::{AGENT_CONFIG, AGENT_IMAGE, UID_LABEL, v2::Gateway},
         hash,
         views::{AgentConfig, Budget, Deployment},
     },
     egress::{
-        index::{AgentChoice, ClusterIndex},
-        names,
+        index::{AgentChoice, ClusterIndex, Workloads},
+        names::{self, MANAGED_BY},
         resolve::{ResolvedGateway, ResolvedNetworks},
-        spec::Spec,
     },
 };
 
@@ -51,58 +50,98 @@ impl Generations {
 
 pub struct WorkloadBuilder<'a> {
     gateway: &'a ResolvedGateway,
-    spec: &'a Spec,
+    workloads: Workloads<'a>,
     networks: &'a ResolvedNetworks,
-    agent: AgentChoice,
+    /// `None` while the pods wait for their turn to move.
+    agent: Option<AgentChoice>,
     selector: LabelSelector,
 }
 
 impl<'a> WorkloadBuilder<'a> {
     /// `None` unless the gateway's spec can be followed.
-    pub fn new(gateway: &'a ResolvedGateway, index: &'a ClusterIndex, cluster: &Cluster) -> Option<Self> {
-        let (spec, networks) = gateway.active_spec()?;
-        let match_labels = Some([(LABEL.into(), names::label(&gateway.key.name))].into());
-        let agent = index.upgrades.choice(&gateway.key, spec, gateway.deployment(cluster));
-        Some(Self { gateway, spec, networks, agent, selector: LabelSelector { match_labels, match_expressions: None } })
+    pub fn new(gateway: &'a ResolvedGateway, index: &'a ClusterIndex, cluster: &'a Cluster) -> Option<Self> {
+        let (workloads, (_, networks)) = Workloads::of(gateway, cluster).zip(gateway.active_spec())?;
+        let match_labels = Some(names::pod_labels(&gateway.key).map(|(name, value)| (name.into(), value)).into());
+        let (agent, selector) =
+            (index.upgrades.choice(&gateway.key, workloads), LabelSelector { match_labels, match_expressions: None });
+        Some(Self { gateway, workloads, networks, agent, selector })
     }
 
-    /// The Deployment and the budget.
-    pub fn objects(&self) -> [Value; 2] {
-        [json!(self.deployment()), json!(self.budget())]
+    /// The Deployment and the budget, unless the pods wait for their turn to move.
+    pub fn objects(&self) -> Option<[Value; 2]> {
+        Some([json!(self.deployment(self.agent.as_ref()?)), json!(self.budget())])
     }
 
     /// A pod as the Deployment would make it with `agent`, for a dry run.
     pub fn pod(&self, agent: &AgentConfig) -> Value {
-        let Self { spec, networks, selector, .. } = self;
-        let template = PodTemplate { spec, networks, agent, selector }.build();
+        let Self { workloads, networks, selector, .. } = self;
+        let template = PodTemplate { spec: workloads.spec, networks, agent, selector }.build();
         // A refusal quotes the name, and a generated one would change the status at every try.
-        let name = Some(format!("{}-dry-run", self.gateway.workload));
+        let name = Some(format!("{}-dry-run", self.gateway.workload.name));
         let metadata = ObjectMeta { name, ..template.metadata.unwrap_or_default() };
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template.spec})
     }
 
-    /// An apply for each of the two that is not as wanted.
+    /// An apply for each of the two that is not as wanted, and the next step of a move.
     pub fn writes(&self, cluster: &Cluster, applied: Generations) -> Vec<GatewayWrite> {
-        let budget = cluster.budgets.get(&self.gateway.workload_key()).map(|budget| &budget.metadata);
-        let budget = budget.filter(|budget| budget.controller() == Some(&self.gateway.version.uid));
-        let deployment = self.gateway.deployment(cluster).map(|deployment| &deployment.metadata);
-        let (wanted_deployment, wanted_budget) = (self.deployment(), self.budget());
+        let Workloads { spec, current, previous, .. } = self.workloads;
+        // One more pod goes only when the successors of the others serve.
+        let has_successors = current.is_some_and(|it| it.is_complete_with(self.replicas()));
+        let scale = previous.and_then(|previous| {
+            let replicas = match self.agent {
+                None => spec.replicas.into(),
+                Some(_) => (previous.replicas - i32::from(has_successors)).clamp(0, spec.replicas.into()),
+            };
+            GatewayWrite::scale(previous, replicas)
+        });
+        let Some(agent) = &self.agent else { return Vec::from_iter(scale) };
+        let (key, deployment, budget) = (&self.gateway.workload, self.deployment(agent), self.budget());
+        let present =
+            [cluster.deployments.get(key).map(|it| &it.metadata), cluster.budgets.get(key).map(|it| &it.metadata)];
         let writes = [
-            apply(Deployment::KIND, (&wanted_deployment, &wanted_deployment.metadata), deployment, applied.deployment),
-            apply(Budget::KIND, (&wanted_budget, &wanted_budget.metadata), budget, applied.budget),
+            self.apply(Deployment::KIND, (&deployment, &deployment.metadata), present[0], applied.deployment),
+            self.apply(Budget::KIND, (&budget, &budget.metadata), present[1], applied.budget),
+            scale,
         ];
         writes.into_iter().flatten().collect()
     }
 
-    fn deployment(&self) -> apps::Deployment {
-        let Self { spec, networks, agent, selector, .. } = self;
+    fn apply(
+        &self,
+        kind: Kind,
+        (object, wanted): (&impl Serialize, &ObjectMeta),
+        present: Option<&Meta>,
+        generation: i64,
+    ) -> Option<GatewayWrite> {
+        let ours = present.filter(|present| self.gateway.owns(present));
+        // That of an earlier gateway of this name is about to be deleted. Its pods may have addresses that this one may not.
+        let is_leftover = ours.is_none() && present.is_some_and(|it| it.labels.get(MANAGED_BY.0) == Some(MANAGED_BY.1));
+        let has_labels = |present: &Meta| {
+            wanted.labels.iter().flatten().all(|(name, value)| present.labels.get(name) == Some(value))
+        };
+        let is_applied = ours.is_some_and(|present| present.generation == generation && has_labels(present));
+        (!is_applied && !is_leftover).then(|| GatewayWrite::Apply {
+            kind,
+            object: json!(object),
+            known: ours.is_some(),
+        })
+    }
+
+    /// Those that the previous Deployment does not have. A surge would need a spare address.
+    fn replicas(&self) -> i32 {
+        (i32::from(self.workloads.spec.replicas) - self.workloads.previous.map_or(0, |previous| previous.replicas))
+            .max(0)
+    }
+
+    fn deployment(&self, agent: &AgentChoice) -> apps::Deployment {
+        let Self { workloads: Workloads { spec, .. }, networks, selector, .. } = self;
         // A surge would need a spare address and a spare node.
         let one_by_one = RollingUpdateDeployment {
             max_surge: Some(IntOrString::Int(0)),
             max_unavailable: Some(IntOrString::Int(1)),
         };
         let spec = DeploymentSpec {
-            replicas: Some(spec.replicas.into()),
+            replicas: Some(self.replicas()),
             revision_history_limit: Some(2),
             selector: selector.clone(),
             strategy: Some(DeploymentStrategy {
@@ -133,37 +172,26 @@ impl<'a> WorkloadBuilder<'a> {
 
     fn metadata(&self, spec: &impl Serialize) -> ObjectMeta {
         let ResolvedGateway { key, version, workload, .. } = self.gateway;
-        let labels = BTreeMap::from([
-            (LABEL.into(), names::label(&key.name)),
-            (APPLIED.into(), hash(&serde_json::to_string(spec).unwrap_or_default(), 8)),
-            ("app.kubernetes.io/managed-by".into(), "postern".into()),
-        ]);
-        let owner = OwnerReference {
-            api_version: Gateway::KIND.api_version(),
-            kind: Gateway::KIND.name.into(),
-            name: key.name.clone(),
-            uid: version.uid.clone(),
-            controller: Some(true),
-            block_owner_deletion: Some(true),
-        };
+        let own = [
+            (UID_LABEL, version.uid.clone()),
+            (APPLIED, hash(&serde_json::to_string(spec).unwrap_or_default(), 8)),
+            (MANAGED_BY.0, MANAGED_BY.1.into()),
+        ];
         ObjectMeta {
-            name: Some(workload.clone()),
-            namespace: Some(key.namespace.clone()),
-            labels: Some(labels),
-            owner_references: Some(vec![owner]),
+            name: Some(workload.name.clone()),
+            namespace: Some(workload.namespace.clone()),
+            labels: Some(
+                names::pod_labels(key).into_iter().chain(own).map(|(name, value)| (name.into(), value)).collect(),
+            ),
             ..ObjectMeta::default()
         }
     }
 }
 
-fn apply(
-    kind: Kind,
-    (object, wanted): (&impl Serialize, &ObjectMeta),
-    present: Option<&Meta>,
-    generation: i64,
-) -> Option<GatewayWrite> {
-    let has_labels =
-        |present: &Meta| wanted.labels.iter().flatten().all(|(name, value)| present.labels.get(name) == Some(value));
-    let is_applied = present.is_some_and(|present| present.generation == generation && has_labels(present));
-    (!is_applied).then(|| GatewayWrite::Apply { kind, object: json!(object), known: present.is_some() })
+/// The deletion of each object that a gateway still has.
+pub fn deletions(gateway: &ResolvedGateway, cluster: &Cluster) -> Vec<GatewayWrite> {
+    let budgets = gateway.workload_keys().filter_map(|key| Some((Budget::KIND, &cluster.budgets.get(key)?.metadata)));
+    let all = gateway.deployments(cluster).map(|it| (Deployment::KIND, &it.metadata)).chain(budgets);
+    let staying = all.filter(|(_, object)| gateway.owns(object) && object.deletion_timestamp.is_none());
+    staying.map(|(kind, object)| GatewayWrite::Delete { kind, key: object.key(), uid: object.uid.clone() }).collect()
 }

@@ -5,10 +5,13 @@ use std::fmt;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::api::{
-    ApiWrite, Key, Kind, Notice, Verb, View,
-    gateway::{SELECTORS_MIGRATED, SETTINGS, status::Status, v2::Gateway},
-    views::{Deployment, Pod, SERVING},
+use crate::{
+    api::{
+        ApiWrite, Key, Kind, Notice, Verb,
+        gateway::{SELECTORS_MIGRATED, SETTINGS, status::Status, v2::Gateway},
+        views::{Deployment, Pod, SERVING},
+    },
+    input,
 };
 
 /// Any change to a pod makes kube-ovn look at it again. Nothing reads this one.
@@ -24,9 +27,15 @@ pub enum GatewayWrite {
         object: Value,
         known: bool,
     },
-    /// Stop the replicas of a deleted gateway, whose addresses another one waits for.
-    ScaleToZero {
-        deployment: String,
+    Scale {
+        deployment: Key,
+        uid: String,
+        replicas: i32,
+    },
+    /// The Deployment or the budget of a gateway that is deleted.
+    Delete {
+        kind: Kind,
+        key: Key,
         uid: String,
     },
     /// Touch the gateway, so that defaulting writes out its namespace selectors. A patch of the spec would take the
@@ -36,24 +45,24 @@ pub enum GatewayWrite {
     },
     /// `material` if they change how the agent treats packets.
     Settings {
-        pod: String,
+        pod: Key,
         uid: String,
         settings: String,
         material: bool,
     },
     Gate {
-        pod: String,
+        pod: Key,
         uid: String,
         serving: bool,
     },
     /// Touch a pod that has no address yet, so that kube-ovn tries again at once.
     RequestAddress {
-        pod: String,
+        pod: Key,
         uid: String,
     },
     /// Remove a pod whose node is dead.
     Replace {
-        pod: String,
+        pod: Key,
         uid: String,
     },
     /// `minor` if only the count of selected pods changed.
@@ -65,36 +74,35 @@ pub enum GatewayWrite {
 }
 
 impl GatewayWrite {
+    /// `None` if the Deployment has so many already.
+    pub fn scale(deployment: &Deployment, replicas: i32) -> Option<Self> {
+        let (key, uid) = (deployment.metadata.key(), deployment.metadata.uid.clone());
+        (deployment.replicas != replicas).then_some(Self::Scale { deployment: key, uid, replicas })
+    }
+
     /// A write to the gateway itself fails unless it still has `version`.
     pub fn into_api(self, gateway: &Key, version: &str, date: Timestamp) -> ApiWrite {
-        let beside = |name: &str| Key::new(&gateway.namespace, name);
         match self {
             Self::Finalizers(all) => {
                 let patch = ApiWrite::patch::<Gateway>(gateway, version, json!({"metadata": {"finalizers": all}}));
                 ApiWrite { verb: Verb::Finalizers, ..patch }
             }
-            Self::Apply { kind, object, known } => {
-                ApiWrite::apply(kind, beside(object["metadata"]["name"].as_str().unwrap_or_default()), object, known)
-            }
-            Self::ScaleToZero { deployment, uid } => {
-                let body = json!({"metadata": {"uid": uid}, "spec": {"replicas": 0}});
-                ApiWrite { kind: Deployment::KIND, key: beside(&deployment), verb: Verb::Patch, body }
-            }
+            Self::Apply { kind, object, known } => ApiWrite::apply(kind, input::key(&object), object, known),
+            Self::Scale { deployment, uid, replicas } => ApiWrite::scale::<Deployment>(&deployment, &uid, replicas),
+            Self::Delete { kind, key, uid } => ApiWrite::delete_by_uid(kind, &key, &uid),
             Self::MigrateSelectors { uid } => {
                 ApiWrite::annotate::<Gateway>(gateway, &uid, SELECTORS_MIGRATED, &date.to_string())
             }
-            Self::Settings { pod, uid, settings, .. } => {
-                ApiWrite::annotate::<Pod>(&beside(&pod), &uid, SETTINGS, &settings)
-            }
+            Self::Settings { pod, uid, settings, .. } => ApiWrite::annotate::<Pod>(&pod, &uid, SETTINGS, &settings),
             Self::Gate { pod, uid, serving } => {
                 let (status, time) = (if serving { "True" } else { "False" }, date.strftime("%FT%TZ").to_string());
                 let condition = json!({"type": SERVING, "status": status, "lastTransitionTime": time});
-                ApiWrite::condition::<Pod>(&beside(&pod), &uid, &condition)
+                ApiWrite::condition::<Pod>(&pod, &uid, &condition)
             }
             Self::RequestAddress { pod, uid } => {
-                ApiWrite::annotate::<Pod>(&beside(&pod), &uid, ADDRESS_REQUESTED, &date.to_string())
+                ApiWrite::annotate::<Pod>(&pod, &uid, ADDRESS_REQUESTED, &date.to_string())
             }
-            Self::Replace { pod, uid } => ApiWrite::force_delete::<Pod>(&beside(&pod), &uid),
+            Self::Replace { pod, uid } => ApiWrite::force_delete::<Pod>(&pod, &uid),
             Self::Status { status, .. } => ApiWrite::status::<Gateway>(gateway, version, &json!(status)),
         }
     }
@@ -105,10 +113,10 @@ impl fmt::Display for GatewayWrite {
         match self {
             Self::Finalizers(finalizers) => write!(f, "set the finalizers to {finalizers:?}"),
             Self::Apply { kind, object, known } => {
-                let name = object["metadata"]["name"].as_str().unwrap_or_default();
-                write!(f, "{} {} {name}", if *known { "update" } else { "create" }, kind.name)
+                write!(f, "{} {} {}", if *known { "update" } else { "create" }, kind.name, input::key(object))
             }
-            Self::ScaleToZero { deployment, .. } => write!(f, "scale Deployment {deployment} to zero"),
+            Self::Scale { deployment, replicas, .. } => write!(f, "scale Deployment {deployment} to {replicas}"),
+            Self::Delete { kind, key, .. } => write!(f, "delete {} {key}", kind.name),
             Self::MigrateSelectors { .. } => f.write_str("write out namespaceSelector: {} where it is implied"),
             Self::Settings { pod, .. } => write!(f, "update the settings of pod {pod}"),
             Self::Gate { pod, serving, .. } => write!(f, "set the readiness gate of pod {pod} to {serving}"),

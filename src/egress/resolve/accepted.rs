@@ -5,7 +5,10 @@ use std::sync::Arc;
 use crate::{
     api::{
         Cluster,
-        gateway::v2::{self, Gateway},
+        gateway::{
+            status::Approval,
+            v2::{self, Gateway},
+        },
         hash,
     },
     egress::{admit, spec::Spec},
@@ -20,6 +23,7 @@ pub struct Accepted {
     /// The spec as JSON, or nothing if it is too large to store.
     pub text: Arc<str>,
     pub hash: String,
+    pub approval: Approval,
 }
 
 /// The gateway's present spec as JSON, with the one default that depends on the cluster filled in.
@@ -30,14 +34,19 @@ fn text_of(gateway: &Gateway, cluster: &Cluster, config: &admit::Config) -> Stri
 }
 
 impl Accepted {
-    fn new(spec: Spec, text: &str) -> Self {
+    fn new(spec: Spec, text: &str, approval: Approval) -> Self {
         let stored = if text.len() <= MOST_STORED_BYTES { text } else { "" };
-        Self { spec: Arc::new(spec), text: stored.into(), hash: hash(text, 16) }
+        Self { spec: Arc::new(spec), text: stored.into(), hash: hash(text, 16), approval }
     }
 
     /// `spec` is the gateway's present one, which is valid.
-    pub fn present(spec: Spec, gateway: &Gateway, cluster: &Cluster, config: &admit::Config) -> Self {
-        Self::new(spec, &text_of(gateway, cluster, config))
+    pub fn present(
+        (spec, approval): (Spec, Approval),
+        gateway: &Gateway,
+        cluster: &Cluster,
+        config: &admit::Config,
+    ) -> Self {
+        Self::new(spec, &text_of(gateway, cluster, config), approval)
     }
 
     /// The one that the status holds. A spec that was too large to store is known for as long as nobody edits it.
@@ -47,6 +56,6 @@ impl Accepted {
         let text = if last.spec.is_empty() { unedited()? } else { last.spec.to_string() };
         let spec: v2::Spec = serde_json::from_str(&text).ok()?;
         let as_it_was = Gateway { metadata: gateway.metadata.clone(), spec, status: None };
-        Some(Self::new(admit::accepted(&as_it_was, config)?, &text))
+        Some(Self::new(admit::accepted(&as_it_was, config)?, &text, last.approval))
     }
 }

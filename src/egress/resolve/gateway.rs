@@ -6,17 +6,20 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::{
     Config, Deletion, Lifecycle, Reference, ResolvedNetworks, ResolvedTraffic, Topology, Version, accepted::Accepted,
-    references::references, traffic::with_blocks,
+    references::references, traffic::with_blocks, version::workload_key,
 };
 use crate::{
     api::{
-        Cluster, Key,
-        gateway::v2::{Gateway, WhenUnavailable},
+        Cluster, Key, Meta,
+        gateway::{
+            APPROVAL, UID_LABEL,
+            status::Approval,
+            v2::{Gateway, WhenUnavailable},
+        },
         views::Deployment,
     },
     egress::{
         admit::{self, AddressSharing},
-        names,
         problem::{Problem, Reason, first_of},
         spec::{PodSource, Rank, Spec},
     },
@@ -31,8 +34,12 @@ pub struct ResolvedGateway {
     pub key: Key,
     pub version: Version,
     pub lifecycle: Lifecycle,
-    /// The name of the Deployment and the budget.
-    pub workload: String,
+    /// The key of the Deployment and the budget.
+    pub workload: Key,
+    /// That of the present spec, and the spec's digest.
+    pub approval: (Approval, String),
+    /// Why it must stop using the addresses of its accepted spec.
+    pub withdrawn: Option<Problem>,
     /// Why the present spec is not followed.
     pub invalid: Option<Problem>,
     pub accepted: Option<Accepted>,
@@ -51,6 +58,30 @@ fn stored_or_blank(key: &Key, cluster: &Cluster) -> Arc<Gateway> {
         let (namespace, name) = (Some(key.namespace.clone()), Some(key.name.clone()));
         Arc::new(Gateway { metadata: ObjectMeta { namespace, name, ..ObjectMeta::default() }, ..Gateway::default() })
     })
+}
+
+/// A spec that is not permitted is judged no further, as the findings would tell of what it reaches.
+fn judge(gateway: &Gateway, approval: Approval, cluster: &Cluster, config: &admit::Config) -> Result<Spec, Problem> {
+    let refusals = admit::refusals(gateway, approval, cluster, config);
+    if refusals.has_errors() {
+        let Key { namespace, name } = gateway.key();
+        return Err(Reason::NotPermitted.because(format!(
+            "no administrator wrote this spec through the webhook, so the rules for tenants hold: {}; correct it, or \
+             have an administrator run `kubectl -n {namespace} annotate pveg {name} --overwrite {APPROVAL}=now`",
+            first_of(refusals.errors(), QUOTED, "; ")
+        )));
+    }
+    let (valid, findings) = admit::stored(gateway, approval, cluster, config);
+    valid.ok_or_else(|| Reason::InvalidSpec.because(first_of(findings.errors(), QUOTED, "; ")))
+}
+
+fn withdrawn(key: &Key, Accepted { spec, approval, .. }: &Accepted, cluster: &Cluster) -> Option<Problem> {
+    let subnet = admit::withdrawn(key, spec, *approval, cluster)?;
+    Some(Reason::AddressWithdrawn.because(format!(
+        "its pods are stopped, because no EgressPool grants namespace {} all of its addresses in subnet {subnet}; list \
+         others, or ask for these",
+        key.namespace
+    )))
 }
 
 /// Narrows a deleted gateway's traffic to the sources that it still has. With nothing left to drop, its rows go.
@@ -77,10 +108,11 @@ impl ResolvedGateway {
         (config, topology): (&Config, &Topology),
     ) -> Self {
         let gateway = stored_or_blank(key, cluster);
-        let (valid, findings) = admit::stored(&gateway, cluster, &config.admit);
-        let invalid = valid.is_none().then(|| Reason::InvalidSpec.because(first_of(findings.errors(), QUOTED, "; ")));
+        let approval = admit::approval::of(&gateway, cluster, &config.admit);
+        let judged = judge(&gateway, approval.0, cluster, &config.admit);
+        let invalid = judged.as_ref().err().cloned();
 
-        let present = valid.map(|spec| Accepted::present(spec, &gateway, cluster, &config.admit));
+        let present = judged.ok().map(|spec| Accepted::present((spec, approval.0), &gateway, cluster, &config.admit));
         let stored = || Accepted::stored(&gateway, cluster, &config.admit);
         let remembered = || previous.filter(|it| it.version.uid == version.uid).and_then(|it| it.accepted.clone());
         let is_paused = version.lifecycle == Lifecycle::Paused;
@@ -93,7 +125,7 @@ impl ResolvedGateway {
         let spec = accepted.as_ref().map(|accepted| &*accepted.spec).ok_or_else(|| {
             invalid.clone().unwrap_or_else(|| Reason::Processing.because("it was paused before it was first applied"))
         });
-        let asked = (is_paused || spec.is_err()).then(|| admit::sources_only(&gateway, &config.admit));
+        let asked = (is_paused || spec.is_err()).then(|| admit::sources_only(&gateway, approval.0, &config.admit));
         // One that has never been valid still closes the node's path, unless that would replace rows which forward.
         let closes = |asked: &&Spec| {
             !is_paused
@@ -115,7 +147,9 @@ impl ResolvedGateway {
         references.insert(Reference::Router(traffic.as_ref().ok().map(|traffic| traffic.router.clone())));
         Self {
             key: key.clone(),
-            workload: names::workload(&gateway.spec.workload.prefix, &key.name),
+            workload: workload_key(&gateway, &config.admit.namespace),
+            withdrawn: accepted.as_ref().and_then(|accepted| withdrawn(key, accepted, cluster)),
+            approval,
             networks: spec.clone().and_then(|spec| ResolvedNetworks::new(spec, cluster)),
             sharing: AddressSharing::of(&gateway, cluster, &config.admit),
             held: holding.flat_map(|spec| &spec.pods).map(|source| with_blocks(source, cluster)).collect(),
@@ -161,18 +195,44 @@ impl ResolvedGateway {
     pub fn address_in_use(&self) -> Option<Problem> {
         let (holder, address) = self.sharing.holder.as_ref()?;
         Some(Reason::AddressInUse.because(format!(
-            "{address} belongs to gateway {holder}, which is older; this one takes it once that one is deleted"
+            "{address} belongs to {}, which is older; this one takes it once that one is deleted",
+            if self.may_name(holder) { format!("gateway {holder}") } else { admit::ANOTHERS.into() }
         )))
     }
 
-    /// The key of the Deployment and the budget.
-    pub fn workload_key(&self) -> Key {
-        Key::new(&self.key.namespace, &self.workload)
+    /// Whether its status may name `other`. A tenant may not learn of another namespace's gateways.
+    pub fn may_name(&self, other: &Key) -> bool {
+        other.namespace == self.key.namespace || self.approval.0 == Approval::Administrator || !self.rank.is_confined()
+    }
+
+    /// The keys of its Deployment, and of the one that its pods have yet to move from.
+    pub fn workload_keys(&self) -> impl Iterator<Item = &Key> {
+        [&self.workload].into_iter().chain(&self.version.previous_workload)
+    }
+
+    /// Format 1 has an owner reference in place of the label.
+    pub fn owns(&self, object: &Meta) -> bool {
+        object.labels.get(UID_LABEL).or(object.controller()) == Some(&self.version.uid)
+    }
+
+    fn owned<'a>(&self, key: &Key, cluster: &'a Cluster) -> Option<&'a Deployment> {
+        cluster.deployments.get(key).map(AsRef::as_ref).filter(|deployment| self.owns(&deployment.metadata))
     }
 
     /// The Deployment, if there is one and it is this gateway's.
     pub fn deployment<'a>(&self, cluster: &'a Cluster) -> Option<&'a Deployment> {
-        let deployment = cluster.deployments.get(&self.workload_key())?;
-        (deployment.metadata.controller() == Some(&self.version.uid)).then_some(deployment)
+        self.owned(&self.workload, cluster)
+    }
+
+    /// The one that its pods have yet to move from, until they all have successors.
+    pub fn previous_deployment<'a>(&self, cluster: &'a Cluster) -> Option<&'a Deployment> {
+        let previous = self.owned(self.version.previous_workload.as_ref()?, cluster)?;
+        let has_all = |(spec, current): (&Spec, &Deployment)| current.is_complete_with(spec.replicas.into());
+        (previous.replicas > 0 || !self.spec().zip(self.deployment(cluster)).is_some_and(has_all)).then_some(previous)
+    }
+
+    /// Both of those.
+    pub fn deployments<'a>(&self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Deployment> {
+        self.workload_keys().filter_map(|key| self.owned(key, cluster))
     }
 }

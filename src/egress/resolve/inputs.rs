@@ -2,12 +2,14 @@
 
 use crate::api::{
     Filter, KindLoader,
+    egress_pool::EgressPool,
     gateway::{LABEL, v2::Gateway},
     views,
 };
 
 pub const ADMISSION_INPUTS: &[KindLoader] = &[
     KindLoader::of::<Gateway>(),
+    KindLoader::of::<EgressPool>().optional(),
     KindLoader::of::<views::KubeOvnGateway>().optional(),
     KindLoader::of::<views::Vpc>().optional(),
     KindLoader::of::<views::Subnet>().optional(),

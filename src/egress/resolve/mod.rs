@@ -10,6 +10,7 @@ mod topology;
 mod traffic;
 mod version;
 
+pub use accepted::Accepted;
 pub use config::Config;
 pub use gateway::ResolvedGateway;
 pub use inputs::{ADMISSION_INPUTS, PLANNING_INPUTS};

@@ -6,7 +6,7 @@ use crate::{
     api::{
         Cluster, Key, Kind, View,
         gateway::v2::Gateway,
-        views::{Attachment, Pool, Provider, Subnet, Vpc},
+        views::{Attachment, Namespace, Pool, Provider, Subnet, Vpc},
     },
     egress::{
         admit,
@@ -37,6 +37,8 @@ pub(super) fn references(
     let mut all = BTreeSet::new();
     let mut sides = vec![admit::internal_subnet(present, cluster, config), &present.external.subnet];
     all.insert(named(Vpc::KIND, present.vpc.as_deref().filter(|it| !it.is_empty()).unwrap_or(&config.cluster_router)));
+    // Its labels decide which pools admit it.
+    all.insert(named(Namespace::KIND, gateway.metadata.namespace.as_deref().unwrap_or_default()));
     all.extend(present.sources.iter().flat_map(|source| &source.subnets).map(|name| named(Subnet::KIND, name)));
     for side in [&present.internal, &present.external] {
         all.extend(admit::listed(side).map(|(_, address)| Reference::Address(address)));

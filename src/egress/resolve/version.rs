@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 
-use crate::api::{
-    Cluster, Key,
-    gateway::{
-        FINALIZER,
-        v2::{Gateway, is_paused},
+use crate::{
+    api::{
+        Cluster, Key,
+        gateway::{
+            FINALIZER,
+            v2::{Gateway, is_paused},
+        },
     },
+    egress::names,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,12 +36,14 @@ pub enum Deletion {
     Finished,
 }
 
-/// The parts of a gateway whose change has it resolved again. A status is not among them.
+/// The parts of a gateway whose change has it resolved again. Most of the status is not among them.
 #[derive(Clone, Debug)]
 pub struct Version {
     pub uid: String,
     stored: Option<Arc<Gateway>>,
     pub(super) lifecycle: Lifecycle,
+    /// The Deployment that its pods have yet to move from. Only the status, which no tenant writes, can name one.
+    pub(super) previous_workload: Option<Key>,
 }
 
 impl PartialEq for Version {
@@ -46,16 +51,23 @@ impl PartialEq for Version {
     fn eq(&self, other: &Self) -> bool {
         let [ours, theirs] = [self, other].map(|version| {
             let stored = version.stored.as_ref().map(|gateway| (&gateway.spec, &gateway.metadata.annotations));
-            (&version.uid, version.lifecycle, stored)
+            (&version.uid, version.lifecycle, &version.previous_workload, stored)
         });
         ours == theirs
     }
 }
 
+/// The key of a gateway's Deployment and budget.
+pub(super) fn workload_key(gateway: &Gateway, namespace: &str) -> Key {
+    Key::new(namespace, names::workload(&gateway.spec.workload.prefix, &gateway.key()))
+}
+
 impl Version {
-    pub fn of(key: &Key, cluster: &Cluster) -> Option<Self> {
+    /// `namespace` is that of the gateway pods.
+    pub fn of(key: &Key, cluster: &Cluster, namespace: &str) -> Option<Self> {
         let Some(gateway) = cluster.gateways.get(key) else {
-            let unread = Self { uid: String::new(), stored: None, lifecycle: Lifecycle::Paused };
+            let unread =
+                Self { uid: String::new(), stored: None, lifecycle: Lifecycle::Paused, previous_workload: None };
             return cluster.gateways.undecodable.contains_key(key).then_some(unread);
         };
         let ObjectMeta { uid, deletion_timestamp, finalizers, .. } = &gateway.metadata;
@@ -65,6 +77,8 @@ impl Version {
             Some(_) => Lifecycle::Deleting,
             None => Lifecycle::Active,
         };
-        Some(Self { uid: uid.clone().unwrap_or_default(), stored: Some(gateway.clone()), lifecycle })
+        let previous_workload =
+            gateway.reported_workload().filter(|reported| *reported != workload_key(gateway, namespace));
+        Some(Self { uid: uid.clone().unwrap_or_default(), stored: Some(gateway.clone()), lifecycle, previous_workload })
     }
 }

@@ -386,9 +386,17 @@
   in: [v2, v1]
   spec: {workload: {image: example.com/kube-ovn:1}}
   warnings: [[spec.workload.image, spec.image, must hold `postern agent`]]
+- name: a Pod Security level, where the pods run elsewhere
+  in: [v2, v1]
+  namespace: admission-baseline
+- name: a NetworkPolicy, where the pods run elsewhere
+  in: [v2, v1]
+  namespace: admission-closed
 - name: a Pod Security level
+  in: [kube-ovn]
   namespace: admission-baseline
   warnings: [[metadata.namespace, enforces the Pod Security level baseline]]
 - name: a NetworkPolicy
+  in: [kube-ovn]
   namespace: admission-closed
-  warnings: [[metadata.namespace, NetworkPolicy deny-all restricts the egress]]
+  warnings: [[metadata.namespace, NetworkPolicy admission-closed/deny-all restricts the egress]]

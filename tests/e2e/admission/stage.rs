@@ -66,7 +66,7 @@ impl Stage {
         });
         postern("scale deployment postern --replicas=0")?;
         eventually("Postern has stopped", || {
-            let pods = postern("get pods --output=name")?;
+            let pods = postern(&format!("get pods --output=name --selector={}", lab::CONTROLLERS))?;
             ensure!(pods.is_empty(), "{pods} still runs");
             Ok(())
         })?;
@@ -81,7 +81,7 @@ fn world(lab: &Lab) -> Result<Undo> {
     let list = |items| json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
     lab.apply(&list(namespaces))?;
     let (objects, lab) = (apply(lab, &list(others))?, lab.clone());
-    let made = "pveg,vpc-egress-gateways.kubeovn.io,deployments,poddisruptionbudgets,roles,rolebindings";
+    let made = "pveg,vpc-egress-gateways.kubeovn.io,deployments,roles,rolebindings";
     let empty = move || lab.kubectl(&["delete", made, "--all", "--namespace=admission", "--timeout=120s"]).map(drop);
     Ok(Undo::all([objects, Undo::new(empty)]))
 }

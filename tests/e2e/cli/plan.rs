@@ -34,7 +34,8 @@ fn a_plan_shows_what_an_apply_does_and_is_empty_after_it() -> Result<()> {
     let plan = run("-o json", &first)?.json()?;
     let to = format!("{}/exit (subnet external) to anywhere outside", scope.name);
     assert_eq!(plan["pods"], json!([{"pod": pod.target(), "from": "the normal exit", "to": to}]));
-    assert_eq!(scope.kubectl(&["get", "pveg,deployments", "--output=name"])?, "");
+    assert_eq!(scope.kubectl(&["get", "pveg", "--output=name"])?, "");
+    assert_eq!(scope.existing_gateway("exit").deployment()?, None);
     apply(&first)?;
     let shape = |rows: &[Value], text: &str| {
         let mut rows: Vec<String> = rows.iter().map(|row| format!("{} {}", row["priority"], row[text])).collect();

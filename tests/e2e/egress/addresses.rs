@@ -3,7 +3,7 @@
 use std::net::UdpSocket;
 use std::time::Duration;
 
-use lab::{Json, Kind};
+use lab::{Json, Kind, RELEASE_NAMESPACE};
 use serde_json::json;
 
 use crate::failover::{
@@ -82,12 +82,12 @@ fn a_gateways_address_is_refused_to_other_pods_and_passes_to_its_successor() {
 
     // A stopped kubelet keeps the old pod, and so its address, for as long as the test needs.
     let outage = LAB.outage(&format!("{}/kubelet", replica.node)).unwrap();
-    gateway.kubectl(&["delete", "pod", &replica.pod, "--wait=false"]);
+    LAB.api().delete(Kind::POD, RELEASE_NAMESPACE, &replica.pod).unwrap();
     until("kube-ovn is asked again for the successor's address", || {
         gateway.pods().iter().any(|pod| !pod.annotation("postern.dev/address-requested").is_empty())
     });
     outage.now().unwrap();
-    until("the old pod is gone", || get(Kind::POD, &scene.name, &replica.pod).is_none());
+    until("the old pod is gone", || get(Kind::POD, RELEASE_NAMESPACE, &replica.pod).is_none());
     assert_eq!(gateway.ready(1)[0].exits, replica.exits);
     client.until_exit_in(&replica.exits);
 }

@@ -1,7 +1,8 @@
 //! Whatever keeps a gateway from being Ready is named in its status, and removing it is enough.
 
 use anyhow::Result;
-use lab::{BUSYBOX, Gateway, Json, Kind, OUTSIDE_V4};
+use lab::{BUSYBOX, Gateway, Json, Kind, Lab, OUTSIDE_V4, RELEASE_NAMESPACE, Undo};
+use postern::{api::Key, egress::names};
 use serde_json::json;
 
 use super::{spec, until_carried};
@@ -56,14 +57,19 @@ fn a_pod_that_cannot_start_is_named() -> Result<()> {
 
 #[test]
 fn what_forbids_creating_the_pods_is_named() -> Result<()> {
-    let _turn = turn::shared();
+    let _turn = turn::alone();
     let lab = turn::lab()?;
     let scope = lab.scope("forbidden")?;
-    lab.kubectl(&["label", "namespace", &scope.name, "pod-security.kubernetes.io/enforce=baseline"])?;
+    let enforce = |lab: &Lab, change: &str| {
+        lab.kubectl(&["label", "namespace", RELEASE_NAMESPACE, &format!("pod-security.kubernetes.io/enforce{change}")])
+            .map(drop)
+    };
+    enforce(&lab, "=baseline")?;
+    let allow = Undo::new(move || enforce(&lab, "-"));
     let gateway = scope.gateway("exit", &spec(""))?;
     gateway.until_false("Ready", "violates PodSecurity")?;
 
-    lab.kubectl(&["label", "namespace", &scope.name, "pod-security.kubernetes.io/enforce-"])?;
+    allow.now()?;
     gateway.ready().map(drop)
 }
 
@@ -72,11 +78,11 @@ fn a_foreign_deployment_of_the_same_name_is_reported_and_never_adopted() -> Resu
     let _turn = turn::shared();
     let lab = turn::lab()?;
     let scope = lab.scope("foreign")?;
-    let name = "exit-gateway";
-    scope.kubectl(&["create", "deployment", name, "--replicas=0", "--image", BUSYBOX])?;
-    let untouched = lab.api().get(Kind::DEPLOYMENT, &scope.name, name)?;
+    let name = &names::workload("", &Key::new(&scope.name, "exit"));
+    lab.kubectl(&["create", "deployment", name, "--namespace", RELEASE_NAMESPACE, "--replicas=0", "--image", BUSYBOX])?;
+    let untouched = lab.api().get(Kind::DEPLOYMENT, RELEASE_NAMESPACE, name)?;
     let check = || {
-        let now = lab.api().get(Kind::DEPLOYMENT, &scope.name, name)?;
+        let now = lab.api().get(Kind::DEPLOYMENT, RELEASE_NAMESPACE, name)?;
         for part in ["/spec", "/metadata/uid", "/metadata/labels", "/metadata/ownerReferences"] {
             assert_eq!(now.pointer(part), untouched.pointer(part), "{part}");
         }
@@ -94,7 +100,7 @@ fn a_foreign_deployment_of_the_same_name_is_reported_and_never_adopted() -> Resu
     check()?;
 
     let gateway = blocked()?;
-    scope.kubectl(&["delete", "deployment", name])?;
+    lab.api().delete(Kind::DEPLOYMENT, RELEASE_NAMESPACE, name)?;
     gateway.ready().map(drop)
 }
 

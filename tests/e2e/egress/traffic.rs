@@ -205,7 +205,7 @@ fn deleting_a_gateway_leaves_nothing_and_restores_the_normal_exit() -> Result<()
     }
     BOTH.into_iter().try_for_each(|server| pod.until_seen_as_node(server))?;
     eventually("the Deployment and its pods are gone", || {
-        let left = [lab.api().list(Kind::DEPLOYMENT, &scope.name, "")?, gateway.pods()?].concat();
+        let left = [Vec::from_iter(gateway.deployment()?), gateway.pods()?].concat();
         ensure!(left.is_empty(), "{:?} remain", left.iter().map(Json::name).collect::<Vec<_>>());
         Ok(())
     })

@@ -127,7 +127,7 @@ fn a_node_drain_and_a_scale_down_lose_no_packet_and_the_budget_stops_a_second_ev
 
     // The successor has no node to go to, so the gateway stays one short.
     let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": second.pod}});
-    let path = format!("/api/v1/namespaces/{}/pods/{}/eviction", scene.name, second.pod);
+    let path = format!("/api/v1/namespaces/{}/pods/{}/eviction", lab::RELEASE_NAMESPACE, second.pod);
     let refusal =
         LAB.kubectl_with(&["create", "--raw", &path, "-f", "-"], &eviction.to_string()).unwrap_err().to_string();
     assert!(refusal.contains("disruption budget"), "{refusal}");

@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use std::net::{IpAddr, TcpStream};
 
 use agent::settings::METRICS_PORT;
+use lab::RELEASE_NAMESPACE;
 use postern::api::gateway::status::{BfdState, Member, Status};
 use serde_json::{Value, json};
 
@@ -65,7 +66,7 @@ impl Gateway {
         let status = self.until(&format!("{count} replicas serve"), |status| {
             status.ready && status.members.len() == count && status.members.iter().all(serves)
         });
-        let mut replicas: Vec<_> = status.members.iter().map(|member| Replica::new(&self.namespace, member)).collect();
+        let mut replicas: Vec<_> = status.members.iter().map(Replica::new).collect();
         replicas.sort_by_key(Replica::exit);
         replicas
     }
@@ -89,6 +90,10 @@ impl Gateway {
         self.object.pods().unwrap()
     }
 
+    pub fn deployment(&self) -> Value {
+        self.object.deployment().unwrap().unwrap()
+    }
+
     /// Differs once any pod has been replaced, or any agent restarted.
     pub fn incarnations(&self) -> BTreeSet<String> {
         let describe = |pod: &Value| {
@@ -100,7 +105,7 @@ impl Gateway {
 
     /// Removes a pod with no grace period.
     pub fn destroy(&self, replica: &Replica) {
-        self.kubectl(&["delete", "pod", &replica.pod, "--force", "--grace-period=0"]);
+        kubectl(&["delete", "pod", &replica.pod, "--namespace", RELEASE_NAMESPACE, "--force", "--grace-period=0"]);
     }
 
     /// One line for each of the gateway's rows in a northbound table, sorted.
@@ -132,7 +137,7 @@ pub struct Replica {
 }
 
 impl Replica {
-    fn new(namespace: &str, member: &Member) -> Self {
+    fn new(member: &Member) -> Self {
         let parse = |listed: &[String]| {
             let mut addresses: Vec<_> = listed.iter().flat_map(|entry| entry.split(',')).map(ip).collect();
             addresses.sort();
@@ -143,7 +148,7 @@ impl Replica {
             node: member.node.clone(),
             internal: parse(&member.internal_ips),
             exits: parse(&member.external_ips),
-            net: Net::of(&format!("{namespace}/{}", member.pod)),
+            net: Net::of(&format!("{}/{}", member.namespace, member.pod)),
         }
     }
 

@@ -131,7 +131,9 @@ impl Drop for Scene {
             for gateway in LAB.api().list(Kind::GATEWAY, &self.name, "").unwrap_or_default() {
                 eprintln!("{}/{}: {}", self.name, gateway["metadata"]["name"], gateway["status"]);
             }
-            eprintln!("{}", self.scope.kubectl(&["get", "pods", "--output=wide"]).unwrap_or_default());
+            for namespace in [&self.name, lab::RELEASE_NAMESPACE] {
+                eprintln!("{}", LAB.kubectl(&["get", "pods", "--output=wide", "-n", namespace]).unwrap_or_default());
+            }
         }
     }
 }

@@ -162,8 +162,8 @@ fn a_new_gateway_with_drop_cuts_nobody_off_before_its_bfd_is_up_and_zero_replica
     case.gateway.scale(0);
     until("the pod is gone", || case.gateway.pods().is_empty());
     case.until_unavailable(true);
-    for (kind, name) in [(Kind::GATEWAY, "main"), (Kind::DEPLOYMENT, "main-gateway")] {
-        assert_eq!(get(kind, &scene.name, name).unwrap()["spec"]["replicas"], 0, "{name}");
+    for object in [get(Kind::GATEWAY, &scene.name, "main").unwrap(), case.gateway.deployment()] {
+        assert_eq!(object["spec"]["replicas"], 0, "{}", object["metadata"]["name"]);
     }
     case.assert_no_leak(&watch, &replica.exits);
 }

@@ -62,7 +62,7 @@ fn the_api_server_accepts_every_manifest_and_the_examples_carry_traffic_together
 
     // The lab has the network already, and no controller for kube-ovn's gateways.
     let mut ours = objects(&examples)?;
-    ours.retain(|object| object["apiVersion"].text().starts_with("postern.dev/"));
+    ours.retain(|object| object["apiVersion"].text().starts_with("postern.dev/") && object["kind"] != "EgressPool");
     lab.apply(&json!({"apiVersion": "v1", "kind": "List", "items": ours}).to_string())?;
     for (namespace, _, address) in CARRIED {
         let pod = scopes[namespace].pod("client").label("app", "api");

@@ -44,7 +44,7 @@ fn the_canary_shows_what_its_table_promises() -> Result<()> {
     let (replica, address) = (explained("replica")?, explained("seen as")?);
     until_shown(&|shown| shown == address)?;
 
-    lab.api().delete(Kind::POD, "canary", replica)?;
+    lab.api().delete(Kind::POD, lab::RELEASE_NAMESPACE, replica)?;
     let gateway = scope.existing_gateway("canary");
     until_shown(&|shown| {
         let serving = gateway.external_like(OUTSIDE_V4).unwrap_or_default();
@@ -68,7 +68,10 @@ fn a_gateway_of_kube_ovn_is_converted_and_handed_over() -> Result<()> {
     let renamed = [("{name: legacy, namespace: legacy}", "{name: exit}")];
     scope.apply(&substituted(&pages::read("examples/kube-ovn.yaml")?, &renamed)?)?;
 
-    assert_says(&terminal.follow(PAGE, "postern convert")?, &["Deployment", "exit-gateway", "198.51.100.50"]);
+    assert_says(
+        &terminal.follow(PAGE, "postern convert")?,
+        &["Deployment", &format!("postern-system/{}-exit-", scope.name), "198.51.100.50"],
+    );
     terminal.run("kubectl apply -f new.yaml")?;
     let gateway = scope.existing_gateway("exit");
     assert_eq!(gateway.ready()?["spec"]["whenUnavailable"].text(), "DropFromCreation");

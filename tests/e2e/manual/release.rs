@@ -53,11 +53,10 @@ fn postern_is_uninstalled_installed_and_upgraded() -> Result<()> {
     let values = terminal.unread.take(PAGE, "# values.yaml")?;
     terminal.write("values.yaml", &values.text)?;
     terminal.follow(PAGE, "helm install")?;
-    idle_gateway(&scope)?;
+    let gateway = idle_gateway(&scope)?;
 
     assert_says(&terminal.follow(PAGE, "helm upgrade")?, &["REVISION: 2"]);
-    let deployment =
-        eventually("the Deployment exists", || lab.api().get(Kind::DEPLOYMENT, &scope.name, "payments-gateway"))?;
+    let deployment = eventually("the Deployment exists", || gateway.deployment()?.context("it does not"))?;
     assert!(!terminal.follow(PAGE, "postern.dev/image=rolling")?.contains(deployment.name()));
     terminal.unread.finish()?;
     restore.now()

@@ -17,7 +17,7 @@ use crate::{cli::status::until_problem, resilience::controller, turn};
 
 /// Postern's two pods, in a form that changes if one restarts or is unready for a moment.
 fn pods(lab: &Lab) -> Result<Vec<Value>> {
-    let pods = lab.api().list(Kind::POD, RELEASE_NAMESPACE, "")?;
+    let pods = lab.api().list(Kind::POD, RELEASE_NAMESPACE, lab::CONTROLLERS)?;
     let state = |pod: &Value| {
         let (ready, restarts) = (pod.condition("Ready"), &pod["status"]["containerStatuses"][0]["restartCount"]);
         ensure!(ready["status"] == "True" && restarts == 0, "{} is {}", pod.name(), pod["status"]);
@@ -69,7 +69,7 @@ fn each_module_works_while_another_lacks_its_backend_or_crd_and_resumes_unaided(
     eprintln!("{:.0?}: starting without any of the optional ones", began.elapsed());
     // The CRDs go first, because an export's finalizer waits for the hub.
     let taken = OPTIONAL.iter().rev().map(|loss| loss.take(&lab)).collect::<Result<Vec<_>>>()?;
-    lab.kubectl(&["delete", "pods", "--all", "--namespace", RELEASE_NAMESPACE])?;
+    lab.kubectl(&["delete", "pods", "--selector", lab::CONTROLLERS, "--namespace", RELEASE_NAMESPACE])?;
     let started = eventually("Postern's new pods are Ready", || pods(&lab))?;
     survive(&lab, &mut probes, &OPTIONAL.each_ref(), Undo::all(taken)).context("after a start without them")?;
     assert_eq!(pods(&lab)?, started);

@@ -89,14 +89,18 @@ fn a_cluster_whose_every_node_restarts_comes_back_with_a_gateway_that_selects_ev
 
     let outages = NODES.iter().map(|node| lab.outage(node.name)).collect::<Result<Vec<_>>>()?;
     // Postern's and the gateway's own pods must be made again too, with no replica to answer for them.
-    let replicas = format!("--selector=postern.dev/gateway={}", gateway.name);
     lab.kubectl(&["delete", "pods", "--all", "--force", "--namespace", RELEASE_NAMESPACE])?;
-    scope.kubectl(&["delete", "pods", "--force", &replicas])?;
     let on_pod_network = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "own"},
         "spec": {"serviceAccountName": RELEASE, "containers": [{"name": "main", "image": BUSYBOX}]}});
     lab.kubectl_with(
         &["create", "--dry-run=server", "--namespace", RELEASE_NAMESPACE, "-f", "-"],
         &on_pod_network.to_string(),
+    )?;
+    let replica = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "replica", "labels": {"postern.dev/gateway": "a"}},
+        "spec": {"containers": [{"name": "main", "image": BUSYBOX}]}});
+    lab.kubectl_with(
+        &["create", "--dry-run=server", "--namespace", RELEASE_NAMESPACE, "-f", "-"],
+        &replica.to_string(),
     )?;
     let before = witness.calls().len();
     outages.into_iter().try_for_each(lab::Undo::now)?;

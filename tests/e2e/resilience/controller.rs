@@ -11,7 +11,7 @@ use nix::{
 use serde_json::json;
 
 pub fn pods(lab: &Lab) -> Result<Vec<String>> {
-    Ok(lab.api().list(Kind::POD, RELEASE_NAMESPACE, "")?.iter().map(|pod| pod.name().into()).collect())
+    Ok(lab.api().list(Kind::POD, RELEASE_NAMESPACE, lab::CONTROLLERS)?.iter().map(|pod| pod.name().into()).collect())
 }
 
 /// Waits until a running pod other than `former` holds the Lease.

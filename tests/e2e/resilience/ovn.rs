@@ -153,7 +153,15 @@ fn no_bfd_row_outlives_its_port_even_while_the_gateway_is_paused() -> Result<()>
 
     // kube-ovn keeps a Subnet while it has pods, and a Vpc while it has Subnets.
     let _paused = pause(&lab, &gateway)?;
-    scope.kubectl(&["scale", "deployment/exit-gateway", "--replicas=0"])?;
+    lab.kubectl(&[
+        "scale",
+        "deployment",
+        "--namespace",
+        lab::RELEASE_NAMESPACE,
+        "--selector",
+        &gateway.selector(),
+        "--replicas=0",
+    ])?;
     scope.kubectl(&[
         "delete",
         "--timeout=100s",

@@ -19,6 +19,8 @@ pub const BUSYBOX: &str = "lab.local/busybox:1";
 /// Postern's Helm release, and its namespace.
 pub const RELEASE: &str = "postern";
 pub const RELEASE_NAMESPACE: &str = "postern-system";
+/// Selects the controller's pods, among the gateways' in that namespace.
+pub const CONTROLLERS: &str = "app.kubernetes.io/name=postern";
 
 pub const NODES: [Host; 3] =
     [Host { name: "node1", number: 11 }, Host { name: "node2", number: 12 }, Host { name: "node3", number: 13 }];

@@ -20,6 +20,7 @@ impl Kind {
     pub const ATTACHMENT: Self = Self("k8s.cni.cncf.io/v1", "network-attachment-definitions");
     pub const DEFINITION: Self = Self("apiextensions.k8s.io/v1", "customresourcedefinitions");
     pub const DEPLOYMENT: Self = Self("apps/v1", "deployments");
+    pub const EGRESS_POOL: Self = Self("postern.dev/v2", "egresspools");
     pub const ENDPOINT_SLICE: Self = Self("discovery.k8s.io/v1", "endpointslices");
     pub const EVENT: Self = Self("v1", "events");
     pub const GATEWAY: Self = Self("postern.dev/v2", "vpcegressgateways");

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
+use crate::addresses::RELEASE_NAMESPACE;
 use crate::api::{Json, Kind};
 use crate::handle::{Lab, unindent};
 use crate::scope::Scope;
@@ -82,7 +83,16 @@ impl Gateway {
     }
 
     pub fn pods(&self) -> Result<Vec<Value>> {
-        self.lab.api().list(Kind::POD, &self.namespace, &format!("postern.dev/gateway={}", self.name))
+        self.lab.api().list(Kind::POD, RELEASE_NAMESPACE, &self.selector())
+    }
+
+    pub fn deployment(&self) -> Result<Option<Value>> {
+        Ok(self.lab.api().list(Kind::DEPLOYMENT, RELEASE_NAMESPACE, &self.selector())?.pop())
+    }
+
+    /// Selects its Deployment, budget and pods, in Postern's namespace.
+    pub fn selector(&self) -> String {
+        format!("postern.dev/gateway={},postern.dev/gateway-namespace={}", self.name, self.namespace)
     }
 
     /// Its rows in one northbound table; see [`Lab::rows`].

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use crate::addresses::{NORTHBOUND, RELEASE, RELEASE_NAMESPACE};
+use crate::addresses::{CONTROLLERS, NORTHBOUND, RELEASE, RELEASE_NAMESPACE};
 use crate::api::{Json, Kind};
 use crate::faults::Undo;
 use crate::gateway::Gateway;
@@ -96,7 +96,7 @@ impl Lab {
         let replicas = eventually("Postern's pods are Ready", || {
             let deployment = self.api().get(Kind::DEPLOYMENT, RELEASE_NAMESPACE, RELEASE)?;
             let (status, wanted) = (&deployment["status"], deployment["spec"]["replicas"].as_u64().unwrap_or_default());
-            let pods = self.api().list(Kind::POD, RELEASE_NAMESPACE, "")?;
+            let pods = self.api().list(Kind::POD, RELEASE_NAMESPACE, CONTROLLERS)?;
             let counts = ["updatedReplicas", "readyReplicas"].map(|count| status[count].as_u64().unwrap_or_default());
             let current = status["observedGeneration"] == deployment["metadata"]["generation"];
             let leaving = pods.iter().any(|pod| !pod["metadata"]["deletionTimestamp"].is_null());

@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 use parking_lot::Mutex;
 use serde_json::json;
 
+use crate::addresses::RELEASE_NAMESPACE;
 use crate::api::{Json, Kind};
 use crate::handle::{Lab, unindent};
 use crate::wait::eventually;
@@ -104,7 +105,9 @@ impl Scope {
                     api.delete(kind, namespace, object.name())?;
                 }
             }
-            let left: Vec<&str> = gateways.iter().chain(&pods).map(Json::name).collect();
+            let replicas =
+                api.list(Kind::POD, RELEASE_NAMESPACE, &format!("postern.dev/gateway-namespace={namespace}"))?;
+            let left: Vec<&str> = gateways.iter().chain(&pods).chain(&replicas).map(Json::name).collect();
             ensure!(left.is_empty(), "{namespace} still has {left:?}");
             Ok(())
         })

@@ -78,10 +78,10 @@ fn agents_are_told_of_sources_that_leave_and_of_no_other_pod() {
     {
         world.pod(&format!("shop/{name}"), &json!({"app": app}), address);
     }
-    assert!(world.settings("shop/gw10")["departed"].is_null());
+    assert!(world.settings("postern-system/gw10")["departed"].is_null());
     let [first, second, _] = ["shop/a", "shop/c", "shop/d"].map(|name| world.delete_pod(name));
     let departed = json!([{"at": first, "source": "10.16.1.1/32"}, {"at": second, "source": "10.16.2.3/32"}]);
-    assert_eq!(world.settings("shop/gw10")["departed"], departed);
+    assert_eq!(world.settings("postern-system/gw10")["departed"], departed);
     world.restart();
     assert_eq!(world.settle(), [""; 0]);
 
@@ -90,7 +90,7 @@ fn agents_are_told_of_sources_that_leave_and_of_no_other_pod() {
     world.delete_pod("shop/e");
     let now = world.now.0.as_millis();
     world.api.patch::<Pod>("shop/b", &json!({"metadata": {"labels": {"app": "other"}}}));
-    assert_eq!(world.settings("shop/gw10")["departed"], json!([{"at": now, "source": "10.16.1.2/32"}]));
+    assert_eq!(world.settings("postern-system/gw10")["departed"], json!([{"at": now, "source": "10.16.1.2/32"}]));
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn an_interconnected_internal_subnet_is_entered_by_the_routers_address() {
     let mut world = World::with(&batch(&json!({})), &[10]);
     let spec = json!({"vlan": "vlan8", "u2oInterconnection": true});
     world.api.patch::<Subnet>("ovn-default", &json!({"spec": spec, "status": {"u2oInterconnectionIP": "10.16.0.9"}}));
-    assert_eq!(world.settings("shop/gw10")["families"][0]["internal"]["gateway"], "10.16.0.9");
+    assert_eq!(world.settings("postern-system/gw10")["families"][0]["internal"]["gateway"], "10.16.0.9");
 }
 
 #[test]

@@ -59,7 +59,7 @@ fn ecmp_offers_every_replica_to_every_source() {
 fn local_prefers_the_nodes_own_replica_and_falls_back_to_others() {
     let mut world = World::with(&batch(&json!({"trafficPolicy": "Local"})), &[10, 11]);
     assert!(fates(&world, "10.17.0").iter().all(|fate| *fate == via(&[10])));
-    world.api.remove::<Pod>("shop/gw10");
+    world.api.remove::<Pod>("postern-system/gw10");
     assert_eq!(world.fate("10.17.0.5"), via(&[11]));
 }
 
@@ -74,7 +74,7 @@ fn when_unavailable_decides_before_the_first_replica_and_after_the_last() {
         assert_eq!(world.fate("10.17.0.5"), before, "{mode}");
         world.replica("shop/exit", 10);
         assert_eq!(world.fate("10.17.0.5"), via(&[10]), "{mode}");
-        world.api.remove::<Pod>("shop/gw10");
+        world.api.remove::<Pod>("postern-system/gw10");
         world.restart();
         assert_eq!(world.fate("10.17.0.5"), after, "{mode}");
     }
@@ -90,7 +90,7 @@ fn a_pod_that_cannot_forward_is_no_next_hop_and_the_status_says_why() {
         (annotated("ovn.kubernetes.io/ip_address", "10.16.9.11"), "pod gw10 has no OVN port in the internal subnet"),
     ] {
         let mut world = World::with(&batch(&json!({"balancing": "ECMP"})), &[10, 11]);
-        world.api.patch::<Pod>("shop/gw10", &patch);
+        world.api.patch::<Pod>("postern-system/gw10", &patch);
         assert_eq!(world.fate("10.17.0.5"), via(&[11]), "{why}");
         let ready = world.condition("Ready");
         assert!(ready.contains("1 of 2 replicas carry traffic") && ready.contains(why), "{ready}");
@@ -148,10 +148,10 @@ fn a_bfd_port_that_ovn_lacks_gets_no_session_though_the_vpc_still_lists_it() {
 
 #[test]
 fn only_the_one_replica_of_a_gateway_is_told_not_to_drain() {
-    assert_eq!(World::with(&batch(&json!({})), &[10]).settings("shop/gw10")["alone"], true);
-    assert!(World::with(&batch(&json!({})), &[10, 11]).settings("shop/gw10")["alone"].is_null());
+    assert_eq!(World::with(&batch(&json!({})), &[10]).settings("postern-system/gw10")["alone"], true);
+    assert!(World::with(&batch(&json!({})), &[10, 11]).settings("postern-system/gw10")["alone"].is_null());
     let mut rolling_out = World::with(&batch(&json!({"replicas": 1})), &[10, 11]);
-    assert!(rolling_out.settings("shop/gw10")["alone"].is_null());
+    assert!(rolling_out.settings("postern-system/gw10")["alone"].is_null());
 }
 
 #[test]
@@ -184,10 +184,10 @@ fn agents_stop_speaking_bfd_only_after_ovn_has_stopped_listening() {
     let mut world = with_bfd(&[10]);
     world.faults.is_ovn_unreachable = true;
     world.api.gateway("shop/exit", &json!({"bfd": {"enabled": false}}));
-    assert_eq!(world.settings("shop/gw10")["bfd"]["minRx"], 100);
+    assert_eq!(world.settings("postern-system/gw10")["bfd"]["minRx"], 100);
     world.faults.is_ovn_unreachable = false;
     world.restart();
-    assert!(world.settings("shop/gw10")["bfd"].is_null());
+    assert!(world.settings("postern-system/gw10")["bfd"].is_null());
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use postern::api::{
     gateway::v2::Gateway,
-    views::{MutatingWebhooks, Pod, Subnet, Vpc},
+    views::{MutatingWebhooks, Namespace, Pod, Subnet, Vpc},
 };
 use serde_json::{Value, json};
 use sim::{Fate, WEBHOOKS, key};
@@ -169,7 +169,8 @@ fn only_pods_that_may_be_selected_one_by_one_depend_on_the_webhook() {
         world.gateway("shop/exit", &spec, &[]);
         let pods = [("shop/a", "api"), ("shop/b", "dns"), ("mall/c", "api")];
         assert_eq!(pods.map(|(name, app)| world.api.create_pod(name, &json!({"app": app}))), wanted, "{spec}");
-        assert!(!world.api.create_pod("shop/replica", &json!({"app": "api", "postern.dev/gateway": "exit"})));
+        let impostor = json!({"app": "api", "postern.dev/gateway": "exit"});
+        assert_eq!(world.api.create_pod("shop/impostor", &impostor), wanted[0], "the label is no way around it");
     }
 }
 
@@ -182,4 +183,31 @@ fn a_subnet_with_exceptions_takes_its_other_pods_only() {
         world.pod(name, &json!({"app": app}), address);
     }
     assert_eq!(pods.map(|(.., address)| world.fate(address)), [via(&[10]), Fate::Node, Fate::Node]);
+}
+
+#[test]
+fn the_pods_of_a_restored_namespace_wait_until_its_gateways_are_back_or_for_ten_minutes() {
+    for is_gateway_restored in [true, false] {
+        let spec = json!({"sources": [{"subnets": ["ovn-default"]}]});
+        let mut world = World::with(&spec, &[]);
+        assert!(!world.api.create_pod("shop/before", &json!({})), "a living namespace's pods depend on Postern");
+        let labels = world.api.get::<Namespace>("shop")["metadata"]["labels"].clone();
+        world.api.remove::<Gateway>("shop/exit");
+        world.api.remove::<Namespace>("shop");
+        world.settle();
+
+        let created = k8s_openapi::jiff::Timestamp::UNIX_EPOCH + world.now.0;
+        world.api.patch::<Namespace>("shop", &json!({"metadata": {"labels": labels, "creationTimestamp": created}}));
+        assert!(world.api.create_pod("shop/restored", &json!({})), "it is held with no help from the controller");
+        let is_held = |world: &World| world.api.cluster.pods.get(&sim::key("shop/restored")).unwrap().held().is_some();
+        world.run_for(Duration::from_mins(9));
+        assert!(is_held(&world) && world.events.iter().any(|it| it.contains("restored from a backup")));
+        if is_gateway_restored {
+            world.gateway("shop/exit", &spec, &[]);
+            assert_eq!(world.unaided("10.16.0.5", crate::world::OUTSIDE), Fate::Dropped);
+        } else {
+            world.run_for(Duration::from_mins(1) + Duration::from_secs(5));
+        }
+        assert!(!is_held(&world) && !world.api.create_pod("shop/after", &json!({})));
+    }
 }

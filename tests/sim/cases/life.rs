@@ -7,7 +7,7 @@ use postern::api::{
     views::{Deployment, Namespace, Pod},
 };
 use serde_json::json;
-use sim::Fate;
+use sim::{Fate, workload};
 
 use crate::world::{OUTSIDE, World, api_pods, assert_starts, batch, via};
 
@@ -31,7 +31,7 @@ fn a_winner_takes_nothing_from_a_gateway_that_works_until_it_has_served() {
     assert_eq!(world.fate(IN_BATCH), via(&[20]));
     assert_starts(&world.condition("Shadowed"), "True Shadowed: traffic of its sources leaves by shop/new");
     assert!(world.events.iter().any(|event| event.starts_with("shop/exit Shadowed")), "{:#?}", world.events);
-    world.delete_pod("shop/gw20");
+    world.delete_pod("postern-system/gw20");
     assert_eq!(world.fate(IN_BATCH), Fate::Dropped);
 }
 
@@ -117,7 +117,7 @@ fn a_deleted_gateway_keeps_terminating_pods_until_they_are_gone_and_lets_the_oth
         world.settle();
         world.restart();
         assert_eq!(pods.map(|(_, address)| world.fate(address)), [via(&[10]), via(&[10]), via(&[10]), Fate::Node]);
-        world.delete_pod("shop/gw10");
+        world.delete_pod("postern-system/gw10");
         assert_eq!(world.fate("10.16.0.5"), Fate::Dropped);
         for (name, _) in &pods[..3] {
             assert!(world.api.get::<Gateway>("shop/exit").is_object());
@@ -128,21 +128,38 @@ fn a_deleted_gateway_keeps_terminating_pods_until_they_are_gone_and_lets_the_oth
 }
 
 #[test]
+fn a_deleted_gateway_keeps_terminating_pods_when_the_controller_starts_without_ovn() {
+    let mut world = World::with(&api_pods(), &[10]);
+    world.pod("shop/client", &json!({"app": "api"}), "10.16.0.5");
+    world.settle();
+    world.api.terminate::<Pod>("shop/client");
+    world.api.terminate::<Gateway>("shop/exit");
+    world.faults.is_ovn_unreachable = true;
+    world.restart();
+    world.run_for(Duration::from_secs(10));
+    world.faults.is_ovn_unreachable = false;
+    world.run_for(Duration::from_secs(10));
+    assert_eq!(world.fate("10.16.0.5"), via(&[10]));
+    world.delete_pod("shop/client");
+    assert!(world.api.get::<Gateway>("shop/exit").is_null());
+}
+
+#[test]
 fn a_renamed_gateway_gets_the_address_while_the_old_one_still_has_terminating_pods() {
     let mut spec = api_pods();
     spec["external"] = json!({"ips": ["198.51.100.10"]});
     let mut world = World::with(&spec, &[10]);
     world.pod("shop/client", &json!({"app": "api"}), "10.16.0.5");
     world.gateway("shop/new", &spec, &[]);
-    assert!(world.api.get::<Deployment>("shop/new-gateway").is_null());
+    assert!(world.api.get::<Deployment>(&workload("shop/new")).is_null());
     assert_eq!(world.fate("10.16.0.5"), via(&[10]));
 
     world.api.terminate::<Pod>("shop/client");
     world.api.terminate::<Gateway>("shop/exit");
     world.settle();
-    let replicas = |name| world.api.get::<Deployment>(name)["spec"]["replicas"].clone();
-    assert_eq!(["shop/exit-gateway", "shop/new-gateway"].map(replicas), [0, 1]);
-    world.delete_pod("shop/gw10");
+    let replicas = |name| world.api.get::<Deployment>(&workload(name))["spec"]["replicas"].clone();
+    assert_eq!(["shop/exit", "shop/new"].map(replicas), [0, 1]);
+    world.delete_pod("postern-system/gw10");
     assert_eq!(world.fate("10.16.0.5"), Fate::Dropped);
     world.replica("shop/new", 20);
     assert_eq!(world.fate("10.16.0.5"), via(&[20]));

@@ -11,7 +11,7 @@ use postern::{
     egress::names::RowNames,
 };
 use serde_json::{Value, json};
-use sim::{Fate, key};
+use sim::{Fate, key, workload};
 
 use crate::world::{OUTSIDE, World, assert_starts, batch, via};
 
@@ -38,7 +38,7 @@ fn with_bfd(hosts: &[u8]) -> World {
 #[test]
 fn a_successors_session_coming_up_moves_no_source_by_itself() {
     let mut world = with_bfd(&[10, 11]);
-    world.api.remove::<Pod>("shop/gw11");
+    world.api.remove::<Pod>("postern-system/gw11");
     world.replica("shop/exit", 12);
     world.settle();
     world.session(12, true);
@@ -51,8 +51,8 @@ fn a_successors_session_coming_up_moves_no_source_by_itself() {
 fn a_kubelet_that_restarts_moves_no_source_and_a_pod_that_stays_unready_goes() {
     for (mut world, grace) in [(World::with(&batch(&json!({})), &[10]), 5), (with_bfd(&[10]), 30)] {
         let running = json!([{"name": "agent", "state": {"running": {}}}]);
-        world.api.patch::<Pod>("shop/gw10", &json!({"status": {"containerStatuses": running}}));
-        world.api.condition("shop/gw10", "ContainersReady", false);
+        world.api.patch::<Pod>("postern-system/gw10", &json!({"status": {"containerStatuses": running}}));
+        world.api.condition("postern-system/gw10", "ContainersReady", false);
         world.run_for(Duration::from_secs(grace - 1));
         assert_eq!(world.unaided("10.17.0.5", OUTSIDE), via(&[10]));
         world.run_for(Duration::from_secs(2));
@@ -74,10 +74,10 @@ fn a_gateway_that_the_cluster_makes_invalid_follows_its_stored_spec_after_a_rest
         assert_eq!(world.api.get::<Gateway>("shop/exit")["status"]["lastApplied"]["spec"] == "", cidrs.len() > 1);
         world.restart();
         world.pod("shop/new", &json!({"app": "api"}), "10.16.0.5");
-        world.api.remove::<Pod>("shop/gw10");
+        world.api.remove::<Pod>("postern-system/gw10");
         world.replica("shop/exit", 11);
         assert_eq!(world.fate("10.16.0.5"), via(&[11]));
-        assert!(is_gate_open(&world, "shop/gw11"));
+        assert!(is_gate_open(&world, "postern-system/gw11"));
     }
 }
 
@@ -107,7 +107,7 @@ fn a_lone_replica_is_replaced_only_when_ovn_has_lost_a_chassis_too() {
     world.ovn.chassis[1].is_dead = true;
     world.api.node("node2", false);
     world.run_for(Duration::from_secs(6));
-    assert!(world.api.get::<Pod>("shop/gw10").is_null());
+    assert!(world.api.get::<Pod>("postern-system/gw10").is_null());
 }
 
 #[test]
@@ -213,7 +213,7 @@ fn statuses_that_fail_do_not_put_off_the_retry_of_a_workload() {
     }
     world.faults.api_refusals = 0;
     world.settle();
-    assert_eq!(world.api.get::<Deployment>("shop/exit-gateway")["spec"]["replicas"], 3);
+    assert_eq!(world.api.get::<Deployment>(&workload("shop/exit"))["spec"]["replicas"], 3);
 }
 
 #[test]
@@ -251,7 +251,7 @@ fn the_status_says_when_ovn_applies_nothing_or_answers_nothing() {
     for (set, said) in outages {
         let mut world = World::with(&batch(&json!({})), &[10, 11]);
         set(&mut world, true);
-        world.api.remove::<Pod>("shop/gw11");
+        world.api.remove::<Pod>("postern-system/gw11");
         assert_starts(&world.condition("Ready"), said);
         set(&mut world, false);
         assert_starts(&world.condition("Ready"), "False Processing: 1 of 2");
@@ -264,23 +264,23 @@ fn a_gate_opens_once_every_live_node_sends_to_the_pod() {
     world.ovn.chassis[0].delay = Duration::from_secs(3);
     world.replica("shop/exit", 11);
     world.run_for(Duration::from_millis(2900));
-    assert!(!is_gate_open(&world, "shop/gw11"));
+    assert!(!is_gate_open(&world, "postern-system/gw11"));
     world.run_for(Duration::from_millis(400));
-    assert!(is_gate_open(&world, "shop/gw11"));
+    assert!(is_gate_open(&world, "postern-system/gw11"));
 
     world.ovn.chassis[0].is_dead = true;
     world.replica("shop/exit", 12);
     world.run_for(Duration::from_secs(5));
-    assert!(is_gate_open(&world, "shop/gw12"));
+    assert!(is_gate_open(&world, "postern-system/gw12"));
 }
 
 #[test]
 fn a_pod_marked_for_eviction_leaves_the_budget_unless_it_is_the_last() {
     let mut world = World::with(&batch(&json!({"balancing": "ECMP"})), &[10, 11]);
-    world.api.condition("shop/gw10", "DisruptionTarget", true);
-    assert_eq!((world.fate("10.17.0.5"), is_gate_open(&world, "shop/gw10")), (via(&[11]), false));
-    world.api.condition("shop/gw11", "DisruptionTarget", true);
-    assert_eq!((world.fate("10.17.0.5"), is_gate_open(&world, "shop/gw11")), (via(&[11]), true));
+    world.api.condition("postern-system/gw10", "DisruptionTarget", true);
+    assert_eq!((world.fate("10.17.0.5"), is_gate_open(&world, "postern-system/gw10")), (via(&[11]), false));
+    world.api.condition("postern-system/gw11", "DisruptionTarget", true);
+    assert_eq!((world.fate("10.17.0.5"), is_gate_open(&world, "postern-system/gw11")), (via(&[11]), true));
 }
 
 #[test]
@@ -337,7 +337,7 @@ fn a_session_that_another_gateway_left_at_a_successors_address_gives_it_no_share
     world.gateway("mall/exit", &selecting("a", &json!({"bfd": {"enabled": true}})), &[11]);
     world.session(11, true);
     world.api.patch::<Gateway>("mall/exit", &json!({"metadata": {"annotations": {"postern.dev/paused": "true"}}}));
-    world.api.remove::<Pod>("mall/gw11");
+    world.api.remove::<Pod>("postern-system/gw11");
     world.api.gateway("shop/exit", &json!({"replicas": 2}));
     world.settle();
     world.replica("shop/exit", 11);

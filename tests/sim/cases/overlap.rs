@@ -46,7 +46,7 @@ fn bypass_falls_to_the_next_gateway_and_drop_does_not() {
     for (mode, fate) in [("Bypass", via(&[20])), ("Drop", Fate::Dropped)] {
         let mut world = World::with(&batch(&json!({"whenUnavailable": mode})), &[10]);
         world.gateway("mall/exit", &batch(&json!({})), &[20]);
-        world.api.remove::<Pod>("shop/gw10");
+        world.api.remove::<Pod>("postern-system/gw10");
         assert_eq!(world.fate("10.17.0.5"), fate);
     }
 }
@@ -96,7 +96,7 @@ fn explain_names_the_paused_gateway_whose_rows_outrank_a_newer_one_of_higher_pre
     assert_eq!(world.fate("10.17.0.5"), via(&[10]));
 
     let (cluster, mut inferred) = (&world.api.cluster, InferredOvn::default());
-    for pod in ["shop/gw10", "mall/gw20"] {
+    for pod in ["postern-system/gw10", "postern-system/gw20"] {
         inferred.add_pod(sim::key(pod), world.api.get::<Pod>(pod), Some("ovn-default"));
     }
     inferred.add_gateways(cluster);

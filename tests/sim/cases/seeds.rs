@@ -7,7 +7,7 @@ use std::{
 };
 
 /// Seeds that once found a fault.
-const FOUND: &[u64] = &[340, 402, 417, 4065, 8969, 15076, 48160, 48700, 56645];
+const FOUND: &[u64] = &[340, 402, 417, 581, 740, 4065, 8969, 15076, 48160, 48700, 56645];
 
 fn chosen() -> Range<u64> {
     let number = |text: &str| text.parse().expect("a seed is a whole number");

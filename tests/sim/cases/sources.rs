@@ -125,5 +125,5 @@ fn editing_sources_tells_the_agents_and_leaves_the_deployment_alone() {
     world.api.gateway("shop/exit", &json!({"sources": [{"subnets": ["batch"], "snat": false}, {"pods": {}}]}));
     let written = world.settle();
     assert!(!written.iter().any(|write| write.contains("Deployment")), "{written:?}");
-    assert_eq!(world.settings("shop/gw10")["untranslated"], json!(["10.17.0.0/24"]));
+    assert_eq!(world.settings("postern-system/gw10")["untranslated"], json!(["10.17.0.0/24"]));
 }

@@ -6,7 +6,7 @@ use postern::api::{
 };
 use serde_json::json;
 
-use sim::Fate;
+use sim::{Fate, workload};
 
 use crate::world::{World, api_pods, assert_starts, batch, via};
 
@@ -43,7 +43,7 @@ fn a_missing_reference_is_named_and_its_arrival_is_noticed() {
     assert!(world.condition("Ready").contains("external IPPool partners does not exist"));
     world.api.patch::<Pool>("partners", &json!({"spec": {"subnet": "external"}}));
     assert!(world.condition("Ready").contains("NetworkAttachmentDefinition kube-system/external does not exist"));
-    assert!(world.api.get::<Deployment>("shop/exit-gateway").is_null());
+    assert!(world.api.get::<Deployment>(&workload("shop/exit")).is_null());
     world.api.patch::<Attachment>("kube-system/external", &json!({}));
     assert_starts(&world.condition("Init"), "True");
 }
@@ -53,10 +53,10 @@ fn what_stops_pods_from_being_made_or_from_starting_is_quoted() {
     let mut world = World::with(&batch(&json!({})), &[10]);
     let ended = json!({"terminated": {"exitCode": 1, "message": "starting\ncannot turn on forwarding\n"}});
     let status = json!({"conditions": [], "initContainerStatuses": [{"name": "init", "lastState": ended}]});
-    world.api.patch::<Pod>("shop/gw10", &json!({"status": status}));
+    world.api.patch::<Pod>("postern-system/gw10", &json!({"status": status}));
     assert!(world.condition("Ready").ends_with("container init exited with code 1: cannot turn on forwarding"));
     let failure = json!({"type": "ReplicaFailure", "status": "True", "message": "exceeded quota"});
-    world.api.patch::<Deployment>("shop/exit-gateway", &json!({"status": {"conditions": [failure]}}));
+    world.api.patch::<Deployment>(&workload("shop/exit"), &json!({"status": {"conditions": [failure]}}));
     assert!(world.condition("Ready").ends_with("cannot create the gateway's pods: exceeded quota"));
 }
 
@@ -72,9 +72,9 @@ fn an_invalid_spec_harms_nothing_and_next_hops_still_follow_pods() {
         }
         assert_eq!(world.settle(), ["shop/exit: update the status of VpcEgressGateway shop/exit"]);
         assert_starts(&world.condition("Validated"), "False InvalidSpec: spec.sources[0].cidrs[0]");
-        world.api.remove::<Pod>("shop/gw10");
+        world.api.remove::<Pod>("postern-system/gw10");
         assert_eq!(world.fate("10.16.0.5"), via(&[11]));
-        world.api.remove::<Pod>("shop/gw11");
+        world.api.remove::<Pod>("postern-system/gw11");
         assert_eq!(world.fate("10.16.0.5"), Fate::Dropped);
     }
 }
@@ -116,10 +116,11 @@ fn the_finalizer_holds_until_the_rows_are_gone_and_spares_other_finalizers() {
 #[test]
 fn the_rows_of_a_gateway_that_went_unseen_are_collected() {
     let mut world = World::with(&batch(&json!({})), &[10]);
+    world.rolled_out("shop/exit", 0);
     world.api.remove::<Gateway>("shop/exit");
     world.restart();
-    assert!(
-        matches!(&world.settle()[..], [webhooks, rows] if webhooks.starts_with(sim::WEBHOOKS) && rows.starts_with("write rows"))
-    );
+    let writes = world.settle();
+    assert_eq!(writes.iter().filter(|write| write.starts_with("write rows")).count(), 1, "{writes:#?}");
+    assert!(world.api.get::<Deployment>(&sim::workload("shop/exit")).is_null());
     assert!(world.ovn.rows.is_empty());
 }

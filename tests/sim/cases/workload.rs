@@ -5,11 +5,12 @@ use postern::api::{
     views::{Attachment, Deployment},
 };
 use serde_json::{Value, json};
+use sim::workload;
 
 use crate::world::{World, batch};
 
 fn template(world: &World, gateway: &str) -> Value {
-    world.api.get::<Deployment>(&format!("{gateway}-gateway"))["spec"]["template"].clone()
+    world.api.get::<Deployment>(&workload(gateway))["spec"]["template"].clone()
 }
 
 #[test]
@@ -47,9 +48,9 @@ fn where_kube_ovn_is_not_the_primary_network_the_inside_is_an_attachment_too() {
 #[test]
 fn an_edited_deployment_is_put_back() {
     let mut world = World::with(&batch(&json!({})), &[10]);
-    world.api.patch::<Deployment>("shop/exit-gateway", &json!({"spec": {"replicas": 5}}));
+    world.api.patch::<Deployment>(&workload("shop/exit"), &json!({"spec": {"replicas": 5}}));
     world.settle();
-    assert_eq!(world.api.get::<Deployment>("shop/exit-gateway")["spec"]["replicas"], 1);
+    assert_eq!(world.api.get::<Deployment>(&workload("shop/exit"))["spec"]["replicas"], 1);
 }
 
 #[test]

@@ -8,13 +8,13 @@ use std::{
 
 use postern::{
     api::{
-        gateway::{SETTINGS, v2::Gateway},
+        gateway::{SETTINGS, UID_LABEL, v2::Gateway},
         views::{Deployment, Pod, ReplicaSet},
     },
     ovn::Rows,
 };
 use serde_json::{Value, json};
-use sim::{Fate, are_lowest_drops, key};
+use sim::{Fate, NAMESPACE, are_lowest_drops, key, workload};
 
 pub const OUTSIDE: &str = "203.0.113.7";
 
@@ -58,9 +58,9 @@ impl World {
     /// A ready pod `gw<host>` of the gateway, at 10.16.9.`host` and 198.51.100.`host`, with its chain of owners.
     pub fn replica(&mut self, gateway: &str, host: u8) {
         let owned_by = |owner: &Value| json!([{"uid": owner["metadata"]["uid"], "controller": true}]);
-        let (api, workload) = (&mut self.0.api, format!("{gateway}-gateway"));
-        let owners = owned_by(api.get::<Gateway>(gateway));
-        api.patch::<Deployment>(&workload, &json!({"metadata": {"ownerReferences": owners}}));
+        let (api, workload) = (&mut self.0.api, workload(gateway));
+        let labels = json!({UID_LABEL: api.get::<Gateway>(gateway)["metadata"]["uid"]});
+        api.patch::<Deployment>(&workload, &json!({"metadata": {"labels": labels}}));
         let owners = owned_by(api.get::<Deployment>(&workload));
         api.patch::<ReplicaSet>(&workload, &json!({"metadata": {"ownerReferences": owners}}));
         let networks = json!([{"name": "kube-system/external", "ips": [format!("198.51.100.{host}")]}]);
@@ -76,8 +76,8 @@ impl World {
             "spec": {"nodeName": format!("node{}", host % 3 + 1)},
             "status": {"conditions": [{"type": "ContainersReady", "status": "True"}]},
         });
-        api.patch::<Pod>(&format!("{}/gw{host}", key(gateway).namespace), &pod);
-        self.port(&format!("gw{host}.{}", key(gateway).namespace), &format!("10.16.9.{host}"));
+        api.patch::<Pod>(&format!("{NAMESPACE}/gw{host}"), &pod);
+        self.port(&format!("gw{host}.{NAMESPACE}"), &format!("10.16.9.{host}"));
     }
 
     pub fn pod(&mut self, name: &str, labels: &Value, address: &str) {
@@ -121,7 +121,7 @@ impl World {
     /// Has the Deployment controller report the end of a rollout, with `unavailable` of two pods not ready.
     pub fn rolled_out(&mut self, gateway: &str, unavailable: i32) {
         self.settle();
-        let name = format!("{gateway}-gateway");
+        let name = workload(gateway);
         let status = json!({
             "observedGeneration": self.api.get::<Deployment>(&name)["metadata"]["generation"],
             "availableReplicas": 2 - unavailable,

@@ -6,10 +6,10 @@ use k8s_openapi::jiff::Timestamp;
 use postern::{
     api::{
         AnyView, ApiWrite, Changes, Cluster, Key, Kind, KindLoader, Verb, View, WriteError, WriteResult,
-        gateway::{V2, v2::Gateway},
-        views::{Attachment, Deployment, MutatingWebhooks, Namespace, Node, Pod, ServiceCidr, Subnet, Vpc},
+        gateway::{UID_LABEL, V2, v2::Gateway},
+        views::{Attachment, Deployment, KeySecret, MutatingWebhooks, Namespace, Node, Pod, ServiceCidr, Subnet, Vpc},
     },
-    egress::{ADMISSION_INPUTS, PLANNING_INPUTS, admit},
+    egress::{ADMISSION_INPUTS, PLANNING_INPUTS, admit, names},
     runtime::step::Time,
 };
 use serde_json::{Value, json};
@@ -18,12 +18,20 @@ pub const NODES: [&str; 3] = ["node1", "node2", "node3"];
 
 /// The kinds that the controller watches.
 pub(crate) fn inputs() -> Vec<KindLoader> {
-    [ADMISSION_INPUTS, PLANNING_INPUTS, &[KindLoader::of::<MutatingWebhooks>()]].concat()
+    [ADMISSION_INPUTS, PLANNING_INPUTS, &[KindLoader::of::<MutatingWebhooks>(), KindLoader::of::<KeySecret>()]].concat()
 }
 
 /// Keys are written `namespace/name`.
 pub fn key(text: &str) -> Key {
     text.split_once('/').map_or_else(|| Key::global(text), |(namespace, name)| Key::new(namespace, name))
+}
+
+/// Where the gateways' pods are.
+pub const NAMESPACE: &str = "postern-system";
+
+/// The Deployment and the budget of the gateway `namespace/name`.
+pub fn workload(gateway: &str) -> String {
+    format!("{NAMESPACE}/{}", names::workload("", &key(gateway)))
 }
 
 pub struct WatchEvent {
@@ -60,7 +68,7 @@ impl ApiServer {
         api.subnet("external", &json!({"cidrBlock": "198.51.100.0/24", "provider": "external.kube-system"}));
         api.patch::<Attachment>("kube-system/external", &json!({}));
         api.patch::<ServiceCidr>("kubernetes", &json!({"spec": {"cidrs": ["10.96.0.0/12"]}}));
-        for name in ["shop", "mall"] {
+        for name in ["shop", "mall", NAMESPACE] {
             api.patch::<Namespace>(name, &json!({}));
         }
         for name in NODES {
@@ -148,7 +156,7 @@ impl ApiServer {
             let wanted = &body["metadata"][field];
             !wanted.is_null() && present.is_some_and(|present| present["metadata"][field] != *wanted)
         };
-        let owner = |object: &Value| object["metadata"]["ownerReferences"][0]["uid"].clone();
+        let owner = |object: &Value| object["metadata"]["labels"][UID_LABEL].clone();
         match verb {
             Verb::ApplyUnlessForeign if present.is_some_and(|present| owner(present) != owner(body)) => {
                 return Err(WriteError::NotOwned(kind.name));
@@ -174,7 +182,7 @@ impl ApiServer {
                 object["apiVersion"] = V2.into();
                 admit::defaults(object, Some(&old), &Cluster::default(), &admit::Config::default());
             }),
-            Verb::Create | Verb::Patch | Verb::Finalizers | Verb::Status => {
+            Verb::Create | Verb::Patch | Verb::Scale | Verb::Finalizers | Verb::Status => {
                 self.edit(&loader, key, |object| json_patch::merge(object, body));
             }
         }

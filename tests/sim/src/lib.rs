@@ -28,7 +28,7 @@ mod script;
 mod workloads;
 mod world;
 
-pub use api_server::{ApiServer, key};
+pub use api_server::{ApiServer, NAMESPACE, key, workload};
 pub use database::Recorded;
 pub use holding::WEBHOOKS;
 pub use invariants::are_lowest_drops;

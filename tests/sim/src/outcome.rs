@@ -6,7 +6,10 @@ use ipnet::IpNet;
 use postern::{
     api::{
         Cluster, Key,
-        gateway::v2::{Destinations, Gateway, Spec, WhenUnavailable},
+        gateway::{
+            LABEL, NAMESPACE_LABEL, UID_LABEL,
+            v2::{Destinations, Gateway, Spec, WhenUnavailable},
+        },
         views::Pod,
     },
     egress::explain::{ClusterPlan, InferredOvn, Sender, Share},
@@ -37,6 +40,17 @@ pub fn check(world: &mut World) {
     let cluster = &world.api.cluster;
     for owner in world.ovn.rows.keys() {
         assert!(cluster.gateways.get(owner).is_some(), "the rows of {owner} outlive it");
+    }
+    let workloads = cluster
+        .deployments
+        .iter()
+        .map(|(_, it)| &it.metadata)
+        .chain(cluster.budgets.iter().map(|(_, it)| &it.metadata));
+    for object in workloads {
+        let label = |name| object.labels.get(name).unwrap();
+        let gateway = cluster.gateways.get(&Key::new(label(NAMESPACE_LABEL), label(LABEL)));
+        let is_kept = gateway.is_some_and(|it| is_paused(it) || it.metadata.uid.as_deref() == Some(label(UID_LABEL)));
+        assert!(is_kept, "{} outlives its gateway", object.key());
     }
     for (key, gateway) in cluster.gateways.iter() {
         if is_paused(gateway) {

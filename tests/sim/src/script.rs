@@ -15,7 +15,7 @@ use postern::{
 use serde_json::{Value, json};
 
 use crate::{
-    api_server::key,
+    api_server::{key, workload},
     database::{is_posterns, text},
     holding,
     oracle::{CLIENTS, Client},
@@ -30,7 +30,7 @@ const EVENTS: usize = 14;
 /// Runs one seed, and panics at the first violation. Returns the cluster as it ends.
 pub fn run_seed(seed: u64) -> World {
     let mut world = World::new(seed, "10.16.0.0/16");
-    world.workloads = Some(Workloads::default());
+    world.run_workloads();
     world.batch = world.rng.usize(1..=3);
     world.faults.latency = world.rng.u64(..60);
     world.restart();
@@ -366,7 +366,7 @@ impl Script {
     fn edit_by_hand(&mut self) {
         let table = self.pick(&["Logical_Router_Policy", "Port_Group", "Address_Set", "BFD", "Deployment"]);
         if table == "Deployment" {
-            let name = format!("{}-gateway", self.pick(&GATEWAYS));
+            let name = workload(self.pick(&GATEWAYS));
             if !self.world.api.get::<Deployment>(&name).is_null() {
                 self.say(("scale by hand", &name));
                 self.world.api.patch::<Deployment>(&name, &json!({"spec": {"replicas": 3}}));

@@ -10,7 +10,8 @@ use agent::settings::Settings;
 use postern::{
     api::{
         Key,
-        views::{Budget, Deployment, Pod, ReplicaSet},
+        gateway::{LABEL, NAMESPACE_LABEL},
+        views::{Deployment, Pod, ReplicaSet},
     },
     runtime::step::Time,
 };
@@ -143,13 +144,8 @@ impl Workloads {
         let (is_reported, template) =
             (api.get::<Deployment>(&name)["status"] == status, (live.len() < wanted).then(|| template.clone()));
         if let Some(template) = template {
-            self.create(
-                &Key::new(&key.namespace, key.name.strip_suffix("-gateway").unwrap()),
-                owner,
-                template,
-                api,
-                ovn,
-            );
+            let label = |name| metadata.labels.get(name).unwrap_or(&key.namespace);
+            self.create((&Key::new(label(NAMESPACE_LABEL), label(LABEL)), &key.namespace), owner, template, api, ovn);
         } else if let Some((.., surplus)) = live.first().filter(|_| live.len() > wanted).or(outdated) {
             self.delete(surplus, api, now);
         } else if !is_reported {
@@ -158,9 +154,16 @@ impl Workloads {
     }
 
     /// kube-ovn gives a pod its port before the pod has a node, and reuses addresses at once.
-    fn create(&mut self, gateway: &Key, owner: String, template: Value, api: &mut ApiServer, ovn: &mut Ovn) {
+    fn create(
+        &mut self,
+        (gateway, namespace): (&Key, &str),
+        owner: String,
+        template: Value,
+        api: &mut ApiServer,
+        ovn: &mut Ovn,
+    ) {
         self.serial += 1;
-        let key = Key::new(&gateway.namespace, format!("{}-{}", gateway.name, self.serial));
+        let key = Key::new(namespace, format!("{}-{}", gateway.name, self.serial));
         let host = (10..u8::MAX).find(|host| self.pods.values().all(|pod| pod.host != *host)).unwrap();
         let metadata = json!({
             "labels": template["metadata"]["labels"], "ownerReferences": owned_by(&owner),
@@ -231,20 +234,9 @@ impl Workloads {
 
 fn collect_garbage(api: &mut ApiServer) {
     let cluster = &api.cluster;
-    let is_gateway = |uid: Option<&str>| cluster.gateways.iter().any(|(_, it)| it.metadata.uid.as_deref() == uid);
-    let deployments = cluster
-        .deployments
-        .iter()
-        .filter(|(_, it)| !is_gateway(it.metadata.controller()))
-        .map(|(key, _)| key.to_string());
-    let budgets =
-        cluster.budgets.iter().filter(|(_, it)| !is_gateway(it.metadata.controller())).map(|(key, _)| key.to_string());
-    let (deployments, budgets): (Vec<_>, Vec<_>) = (deployments.collect(), budgets.collect());
-    for name in deployments {
-        api.remove::<Deployment>(&name);
+    let is_owned = |key: &Key, owner| cluster.deployments.get(key).is_some_and(|it| Some(&*it.metadata.uid) == owner);
+    let sets = cluster.replica_sets.iter().filter(|(key, set)| !is_owned(key, set.metadata.controller()));
+    for name in sets.map(|(key, _)| key.to_string()).collect::<Vec<_>>() {
         api.remove::<ReplicaSet>(&name);
-    }
-    for name in budgets {
-        api.remove::<Budget>(&name);
     }
 }

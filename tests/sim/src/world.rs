@@ -120,6 +120,11 @@ impl World {
         world
     }
 
+    /// From now on Deployments get pods, and the invariants are checked at every write.
+    pub fn run_workloads(&mut self) {
+        self.workloads = Some(Workloads::default());
+    }
+
     /// The leader crashes, and another takes over. What it had sent still arrives.
     pub fn restart(&mut self) {
         self.controllers.clear();

@@ -1,4 +1,4 @@
-//! The OpenAPI schemas of both versions. Their descriptions are what `kubectl explain` prints.
+//! The OpenAPI schemas of both versions, and of `EgressPool`. Their descriptions are what `kubectl explain` prints.
 
 mod builder;
 mod common;
@@ -7,12 +7,13 @@ mod workload;
 use std::sync::LazyLock;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::JSONSchemaProps;
-use schemars::{generate::SchemaSettings, transform::RecursiveTransform};
+use schemars::{JsonSchema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde_json::json;
 
 use self::builder::{Schema, between, boolean, choice, integer, list, map, object, opaque, string};
 use self::common::{name, requirement};
 use super::{limits, status::Status, v1};
+use crate::api::egress_pool;
 
 pub static V1_SPEC: LazyLock<JSONSchemaProps> = LazyLock::new(|| v1_spec().0);
 pub static V2_SPEC: LazyLock<JSONSchemaProps> = LazyLock::new(|| v2_spec().0);
@@ -21,17 +22,34 @@ pub static V2_SPEC: LazyLock<JSONSchemaProps> = LazyLock::new(|| v2_spec().0);
 pub fn gateway(spec: &JSONSchemaProps) -> JSONSchemaProps {
     let mut root = object()
         .field("spec", Schema(spec.clone()), "Which traffic the gateway takes, and where it leaves.")
-        .field("status", status(), "What Postern last observed.")
+        .field("status", derived::<Status>(), "What Postern last observed.")
         .required("spec");
     root.0.description =
         Some("Sends chosen pods' traffic out of the cluster through pods with known addresses.".into());
     root.0
 }
 
-fn status() -> Schema {
+/// The schema of a whole `EgressPool`.
+pub fn egress_pool() -> JSONSchemaProps {
+    let spec = object()
+        .field("subnet", name().not_empty(), "The kube-ovn Subnet that has the addresses.")
+        .field("addresses", cidrs(limits::POOL_ENTRIES).not_empty(), "Networks or single addresses.")
+        .field("namespaceSelector", selector(), "The namespaces whose gateways may use them. {} is every namespace.")
+        .required("subnet")
+        .required("addresses")
+        .required("namespaceSelector");
+    let mut root = object()
+        .field("spec", spec, "The addresses, and who may use them.")
+        .field("status", derived::<egress_pool::Status>(), "Who uses them.")
+        .required("spec");
+    root.0.description = Some("Keeps addresses for the gateways of some namespaces.".into());
+    root.0
+}
+
+fn derived<T: JsonSchema>() -> Schema {
     let without_defaults = RecursiveTransform(|schema: &mut schemars::Schema| drop(schema.remove("default")));
     let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true);
-    let mut schema = settings.with_transform(without_defaults).into_generator().into_root_schema_for::<Status>();
+    let mut schema = settings.with_transform(without_defaults).into_generator().into_root_schema_for::<T>();
     schema.remove("$schema");
     schema.remove("title");
     Schema(serde_json::from_value(schema.to_value()).unwrap_or_else(|_| opaque().0))
@@ -41,17 +59,23 @@ fn cidrs(most: usize) -> Schema {
     list(string().pattern("^[0-9A-Fa-f:.]+(/[0-9]{1,3})?$")).at_most(most)
 }
 
-/// `omitted` says which namespaces no selector stands for.
-fn pods(omitted: &str) -> Schema {
+fn selector() -> Schema {
     let mut selector = object().field("matchLabels", map(string()), "Labels that must all be present.").field(
         "matchExpressions",
         list(requirement("In, NotIn, Exists or DoesNotExist.")),
         "Requirements that must all hold.",
     );
     selector.0.x_kubernetes_map_type = Some("atomic".into());
-    object()
-        .field("namespaceSelector", selector.clone(), &format!("The pods' namespaces. If omitted, {omitted}."))
-        .field("podSelector", selector, "The pods within those namespaces. If omitted, every pod.")
+    selector
+}
+
+/// `omitted` says which namespaces no selector stands for.
+fn pods(omitted: &str) -> Schema {
+    object().field("namespaceSelector", selector(), &format!("The pods' namespaces. If omitted, {omitted}.")).field(
+        "podSelector",
+        selector(),
+        "The pods within those namespaces. If omitted, every pod.",
+    )
 }
 
 /// Adds the subnet, addresses and pool of one side, under the given names.

@@ -4,10 +4,8 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use serde_json::Value;
 
-use crate::api::Cluster;
+use crate::api::{Cluster, views::NETWORKS};
 
-/// Multus's annotations. In their JSON form, each network may have `ips`.
-const NETWORKS: [&str; 2] = ["k8s.v1.cni.cncf.io/networks", "v1.multus-cni.io/default-network"];
 /// What stands between the provider and the name in the key of one of kube-ovn's annotations.
 const DOMAIN: &str = ".kubernetes.io/";
 

@@ -9,14 +9,14 @@ use crate::{
     api::{
         Cluster, Key,
         gateway::{
-            LABEL,
+            LABEL, NAMESPACE_LABEL,
             v2::{self, Gateway, is_being_deleted},
         },
         hash,
         views::KubeOvnGateway,
     },
     egress::{
-        admit::{neighbours::born, sides::listed},
+        admit::{Config, neighbours::born, sides::listed},
         names,
     },
 };
@@ -29,16 +29,24 @@ pub(super) enum Owner<'a> {
 }
 
 impl<'a> Owner<'a> {
-    /// Anyone can set a label, so it counts only in the namespace of the gateway that it names.
-    pub fn of(pod: &Value, namespace: &'a str, cluster: &'a Cluster) -> Option<Self> {
+    /// Anyone can set a label, so it counts only in a namespace where the gateway that it names has its pods.
+    pub fn of(pod: &'a Value, namespace: &'a str, cluster: &'a Cluster, config: &Config) -> Option<Self> {
         let label = |key| pod["metadata"]["labels"][key].as_str();
-        let ours = label(LABEL).and_then(|label| {
-            cluster.gateways.in_namespace(namespace).find(|(key, _)| names::label(&key.name) == label)
+        let ours = label(LABEL).and_then(|name| {
+            let mut gateways = cluster.gateways.in_namespace(label(NAMESPACE_LABEL).unwrap_or(namespace));
+            gateways.find(|(key, _)| names::label(&key.name) == name).filter(|(_, gateway)| {
+                namespace == config.namespace || gateway.reported_workload().is_some_and(|it| it.namespace == namespace)
+            })
         });
         let theirs = label(KUBE_OVN_LABEL).and_then(|label| {
             cluster.kube_ovn_gateways.in_namespace(namespace).find(|(key, _)| kube_ovn_label(&key.name) == label)
         });
         ours.map(|(key, gateway)| Self::Postern(key, gateway)).or(theirs.map(|(key, it)| Self::KubeOvn(key, it)))
+    }
+
+    pub fn namespace(&self) -> &str {
+        let (Self::Postern(key, _) | Self::KubeOvn(key, _)) = self;
+        &key.namespace
     }
 
     pub fn may_take(&self, address: IpAddr, reservation: &Reservation) -> bool {

@@ -12,7 +12,7 @@ use crate::{
         views::{Subnet, comma_list},
     },
     egress::{
-        admit::{Config, default_subnet, gateway_index::GatewayIndex, vpc},
+        admit::{Config, default_subnet, gateway_index::GatewayIndex, tenancy::is_permitted, vpc},
         spec::{Ranges, Spec},
     },
 };
@@ -66,9 +66,12 @@ impl<'a> Candidate<'a> {
                 || by_range && self.is_in(&traffic.ranges)
         };
         let index = self.cluster.gateways.index::<GatewayIndex>();
-        let mut staying = index.all().filter(|it| !it.gateway.metadata().is_some_and(is_being_deleted));
+        let mut staying = index.all().filter(|it| !it.gateway.ours().is_some_and(|it| is_being_deleted(&it.metadata)));
         let found = staying.find(|it| {
-            vpc(it.gateway.spec(), self.config) == self.vpc() && wanted(it.gateway.spec()) && selects(&it.traffic)
+            vpc(it.gateway.spec(), self.config) == self.vpc()
+                && wanted(it.gateway.spec())
+                && selects(&it.traffic)
+                && it.gateway.ours().is_some_and(|gateway| is_permitted(gateway, self.cluster, self.config))
         });
         found.map(|listing| listing.key.clone())
     }

@@ -4,7 +4,7 @@ use super::review;
 use crate::{
     api::{
         Cluster, Findings,
-        gateway::{KUBE_OVN, LABEL, V2},
+        gateway::{KUBE_OVN, LABEL, NAMESPACE_LABEL, V2},
     },
     egress::{
         admit::{
@@ -15,6 +15,8 @@ use crate::{
     },
 };
 
+/// Where gateways have their pods.
+const HOME: &str = "postern-system";
 const NETWORKS: &str = "k8s.v1.cni.cncf.io/networks";
 const ADDRESS: &str = "external.kube-system.kubernetes.io/ip_address";
 const POOL: &str = "external.kube-system.kubernetes.io/ip_pool";
@@ -53,6 +55,10 @@ fn pod(annotations: &Value) -> Value {
 
 fn labelled(key: &str, value: &str, annotations: &Value) -> Value {
     json!({"metadata": {"labels": {key: value}, "annotations": annotations}})
+}
+
+fn replica(namespace: &str, gateway: &str, annotations: &Value) -> Value {
+    json!({"metadata": {"labels": {LABEL: gateway, NAMESPACE_LABEL: namespace}, "annotations": annotations}})
 }
 
 fn create(namespace: &str, pod: &Value, cluster: &Cluster) -> Findings {
@@ -174,14 +180,37 @@ fn an_update_is_refused_for_a_new_name_or_a_new_allocation() {
 }
 
 #[test]
-fn a_gateways_label_counts_only_in_its_namespace() {
+fn a_gateways_label_counts_only_where_its_pods_are() {
     let long = "a".repeat(100);
-    let cluster = cluster([gateway(V2, &format!("shop/{long}"), 2020, &listing("198.51.100.11"))]);
+    let mut unmoved = gateway(V2, "shop/unmoved", 2020, &listing("198.51.100.12"));
+    unmoved["status"] = json!({"workload": {"name": "unmoved-gateway"}});
+    let cluster = cluster([gateway(V2, &format!("shop/{long}"), 2020, &listing("198.51.100.11")), unmoved]);
     let asks = json!({POOL: LISTED});
-    assert_allowed(&create("shop", &labelled(LABEL, "exit", &asks), &cluster));
-    assert_allowed(&create("shop", &labelled(LABEL, &names::label(&long), &json!({POOL: "198.51.100.11"})), &cluster));
-    assert_refused(&create("tenant", &labelled(LABEL, "exit", &asks), &cluster), POOL, RESERVED);
-    assert_refused(&create("shop", &labelled(LABEL, "drawn", &asks), &cluster), POOL, RESERVED);
+    assert_allowed(&create(HOME, &replica("shop", "exit", &asks), &cluster));
+    assert_allowed(&create(HOME, &replica("shop", &names::label(&long), &json!({POOL: "198.51.100.11"})), &cluster));
+    assert_allowed(&create("shop", &labelled(LABEL, "unmoved", &json!({POOL: "198.51.100.12"})), &cluster));
+    for (namespace, pod) in [
+        ("shop", labelled(LABEL, "exit", &asks)),
+        ("shop", replica("shop", "exit", &asks)),
+        ("tenant", replica("shop", "exit", &asks)),
+        (HOME, replica("tenant", "exit", &asks)),
+        (HOME, replica("shop", "drawn", &asks)),
+    ] {
+        assert_refused(&create(namespace, &pod, &cluster), POOL, RESERVED);
+    }
+}
+
+#[test]
+fn a_pools_address_goes_only_to_gateways_of_the_namespaces_that_it_admits() {
+    let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": "shop"}});
+    let spec = json!({"subnet": "external", "addresses": ["198.51.100.16/30"], "namespaceSelector": selector});
+    let pool = json!({"apiVersion": V2, "kind": "EgressPool", "metadata": {"name": "shop"}, "spec": spec});
+    // It is the oldest that lists the address, and has no right to.
+    let cluster = cluster([pool, gateway(V2, "a/thief", 2019, &listing("198.51.100.17"))]);
+    let (asks, reserved) = (json!({POOL: "198.51.100.17"}), "198.51.100.17 of subnet external is reserved");
+    assert_allowed(&create(HOME, &replica("shop", "drawn", &asks), &cluster));
+    assert_refused(&create(HOME, &replica("a", "thief", &asks), &cluster), POOL, reserved);
+    assert_refused(&create("shop", &pod(&asks), &cluster), POOL, reserved);
 }
 
 #[test]
@@ -189,8 +218,8 @@ fn of_two_gateways_that_list_an_address_only_the_elders_pods_take_it() {
     let mut elder = listing(LISTED);
     elder["replicas"] = 99.into();
     let cluster = cluster([gateway(V2, "a/elder", 2019, &elder), gateway(V2, "a/younger", 2021, &listing(LISTED))]);
-    assert_allowed(&create("a", &labelled(LABEL, "elder", &json!({POOL: LISTED})), &cluster));
-    assert_refused(&create("a", &labelled(LABEL, "younger", &json!({POOL: LISTED})), &cluster), POOL, RESERVED);
+    assert_allowed(&create(HOME, &replica("a", "elder", &json!({POOL: LISTED})), &cluster));
+    assert_refused(&create(HOME, &replica("a", "younger", &json!({POOL: LISTED})), &cluster), POOL, RESERVED);
 }
 
 #[test]
@@ -221,7 +250,7 @@ fn an_address_known_only_from_a_status_stops_only_a_stranger_that_asks() {
 
     let cluster =
         cluster([gateway(V2, "a/new", 2021, &listing(HELD)), gateway(KUBE_OVN, "a/theirs", 2021, &listing(HELD))]);
-    assert_allowed(&create("a", &labelled(LABEL, "new", &asks), &cluster));
+    assert_allowed(&create(HOME, &replica("a", "new", &asks), &cluster));
     let [old, new] = [&asks, &has].map(|annotations| labelled(KUBE_OVN_LABEL, "theirs", annotations));
     assert_allowed(&review("a", &new, Some(&old), &cluster, &Config::default()));
 }

@@ -1,6 +1,8 @@
 //! The table in `tests/e2e/admission` holds one case for each rule. These add what a table cannot say.
 
+mod approval;
 mod conversion;
+mod egress_pools;
 mod neighbours;
 mod parsing;
 mod subnets;
@@ -21,7 +23,7 @@ use super::{
 use crate::{
     api::{
         Cluster, Finding, Findings, Key,
-        gateway::{CONVERSION, KUBE_OVN, V1, V2, convert},
+        gateway::{CONVERSION, KUBE_OVN, V1, V2, convert, status::Approval},
     },
     egress::spec::Spec,
 };
@@ -35,7 +37,7 @@ fn create(manifest: &Value, cluster: &Cluster) -> Findings {
 }
 
 fn validate_stored(manifest: &Value, cluster: &Cluster) -> (Option<Spec>, Findings) {
-    stored(&serde_json::from_value(manifest.clone()).unwrap(), cluster, &Config::default())
+    stored(&serde_json::from_value(manifest.clone()).unwrap(), Approval::Administrator, cluster, &Config::default())
 }
 
 fn lines<'a>(findings: impl Iterator<Item = &'a Finding>) -> Vec<String> {
@@ -84,6 +86,20 @@ fn each_carried_family_that_the_bfd_port_lacks_is_warned_of() {
         cluster.vpcs.insert(Key::global("ovn-cluster"), serde_json::from_value(json!({"status": status})).unwrap());
         let findings = create(&gateway(&json!({"sources": [source], "bfd": {"enabled": enabled}})), &cluster);
         assert_said(findings.warnings(), lacking.map(|reason| ("spec.bfd.enabled", reason)).as_slice());
+    }
+}
+
+#[test]
+fn what_keeps_pods_from_serving_in_posterns_own_namespace_is_warned_of() {
+    for (namespace, reason) in [
+        ("admission-baseline", "namespace admission-baseline enforces the Pod Security level baseline"),
+        ("admission-closed", "NetworkPolicy admission-closed/deny-all restricts the egress"),
+    ] {
+        let config = Config { namespace: namespace.into(), ..Config::default() };
+        assert_said(
+            review(&gateway(&json!({})), None, &world(), &config).warnings(),
+            &[("metadata.namespace", reason)],
+        );
     }
 }
 

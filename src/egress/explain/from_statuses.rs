@@ -1,0 +1,123 @@
+//! Follows a pod's packets by the statuses of its namespace's gateways, for a user who may read no more.
+
+use std::net::IpAddr;
+
+use super::{Carrier, Sender, Share, Trace, reasons};
+use crate::{
+    api::{
+        Cluster, Key,
+        gateway::{
+            status::{Approval, Status},
+            v2::{Balancing, Gateway, TrafficPolicy, WhenUnavailable},
+        },
+        net::{Family, NetSet},
+    },
+    egress::{
+        admit::{self, Config},
+        assign::winner,
+        resolve::Accepted,
+        spec::{Ranges, Rank, Spec},
+    },
+    ovn::last_byte,
+};
+
+struct Followed<'a> {
+    key: &'a Key,
+    spec: Spec,
+    rank: Rank,
+    status: Status,
+}
+
+impl<'a> Followed<'a> {
+    /// One that was never accepted drops what its author may ask for.
+    fn new(key: &'a Key, gateway: &Gateway, cluster: &Cluster, config: &Config) -> Self {
+        let status = gateway.status.clone().unwrap_or_default();
+        let approval = gateway.status.as_ref().map_or(Approval::Tenant, |status| status.last_applied.latest_approval);
+        let spec = Accepted::stored(gateway, cluster, config).map(|accepted| Spec::clone(&accepted.spec));
+        let spec = spec.unwrap_or_else(|| admit::sources_only(gateway, approval, config));
+        Self { key, rank: Rank::new(&gateway.metadata, &spec), spec, status }
+    }
+
+    /// Names the source that selects the sender.
+    fn source(&self, sender: &Sender, cluster: &Cluster) -> Option<String> {
+        let holds = |ranges: &Ranges| ranges.subnets.contains(sender.subnet) || ranges.cidrs.contains(sender.address);
+        let (namespace, pod) = (cluster.namespace_labels(&sender.pod.namespace), cluster.pods.get(sender.pod)?);
+        let mut sources = self.spec.pods.iter().filter(|source| source.matches(&namespace, &pod.labels));
+        match sources.find(|source| source.within.as_ref().is_none_or(holds)) {
+            Some(source) if source.within.is_none() => Some(reasons::pods(&source.selector)),
+            source => (source.is_some() || holds(&self.spec.ranges)).then(|| "its subnets and CIDRs".into()),
+        }
+    }
+
+    /// The replicas that can carry the sender's packets, and how they were chosen.
+    fn carriers(&self, sender: &Sender) -> (Vec<Carrier>, String) {
+        let family = Family::of(sender.address);
+        let mut all: Vec<Carrier> = (self.status.members.iter().filter(|member| member.serving))
+            .filter_map(|member| {
+                let mut addresses = member.external_ips.iter().filter_map(|text| text.parse::<IpAddr>().ok());
+                let address = addresses.find(|address| Family::of(*address) == family)?;
+                Some(Carrier { pod: member.pod.clone(), node: member.node.clone(), address })
+            })
+            .collect();
+        let count = all.len();
+        let choice = if count <= 1 {
+            if count == 0 { format!("no replica carries {family} traffic") } else { reasons::ONLY.into() }
+        } else if self.spec.traffic_policy == TrafficPolicy::Local && all.iter().any(|it| it.node == sender.node) {
+            all.retain(|carrier| carrier.node == sender.node);
+            reasons::LOCAL.into()
+        } else if self.spec.balancing == Balancing::PerSource {
+            let own = winner(last_byte(sender.address), all.iter().map(|carrier| carrier.address));
+            all.retain(|carrier| Some(carrier.address) == own);
+            reasons::own_of(count)
+        } else {
+            reasons::ECMP.into()
+        };
+        let untranslated = &self.spec.untranslated;
+        if untranslated.subnets.contains(sender.subnet) || untranslated.cidrs.contains(sender.address) {
+            all.iter_mut().for_each(|carrier| carrier.address = sender.address);
+        }
+        (all, choice)
+    }
+
+    fn drops(&self) -> bool {
+        match self.spec.when_unavailable {
+            WhenUnavailable::DropFromCreation => true,
+            WhenUnavailable::Drop => self.status.served,
+            WhenUnavailable::Bypass => false,
+        }
+    }
+}
+
+/// `cluster` holds the pod, its namespace and that one's gateways. The sender's VPC is empty if it is not known.
+pub fn trace_from_statuses(sender: &Sender, destinations: &NetSet, cluster: &Cluster, config: &Config) -> Trace {
+    let mut gateways: Vec<_> =
+        cluster.gateways.iter().map(|(key, it)| Followed::new(key, it, cluster, config)).collect();
+    // Until one has served, its drop is below all others.
+    gateways.sort_by(|a, b| (!a.status.served, &a.rank).cmp(&(!b.status.served, &b.rank)));
+    let mut trace = Trace { rest: destinations.clone(), ..Trace::default() };
+    for gateway in gateways {
+        let (key, vpc) = (gateway.key.clone(), &gateway.spec.vpc);
+        if ![vpc.as_str(), ""].contains(&sender.vpc) {
+            trace.unmatched.push((key, format!("it serves VPC {vpc}, and the pod is in {}", sender.vpc)));
+            continue;
+        }
+        let Some(source) = gateway.source(sender, cluster) else {
+            trace.unmatched.push((key, "none of the sources that it follows has the pod".into()));
+            continue;
+        };
+        let (taken, (carriers, choice)) =
+            (trace.rest.intersection(&gateway.spec.destinations), gateway.carriers(sender));
+        if !taken.is_empty() && (!carriers.is_empty() || gateway.drops()) {
+            trace.rest = trace.rest.without(&taken);
+            trace.shares.push(Share { gateway: key, destinations: taken, source, carriers, choice });
+        } else if !taken.is_empty() {
+            trace.losers.push((key, format!("{choice}, and whenUnavailable lets it pass")));
+        } else {
+            let wanted = &gateway.spec.destinations;
+            let winner = trace.shares.iter().find(|won| !won.destinations.intersection(wanted).is_empty());
+            let reason = winner.map_or(reasons::OTHER_DESTINATIONS.into(), |won| format!("{} wins", won.gateway));
+            trace.losers.push((key, reason));
+        }
+    }
+    trace
+}
