@@ -14,4 +14,5 @@ mod modules;
 mod networks;
 mod no_leak;
 mod resilience;
+mod tenants;
 pub mod turn;

@@ -12,12 +12,12 @@ use serde_json::Value;
 
 const GATE: &str = "postern.dev/routed";
 
-fn is_held(pod: &Value) -> bool {
+pub fn is_held(pod: &Value) -> bool {
     pod["spec"]["schedulingGates"].items().iter().any(|gate| gate["name"] == GATE)
 }
 
 /// Waits for an event of the namespace with this reason and these words.
-fn until_event(lab: &Lab, scope: &Scope, reason: &str, words: &str) -> Result<()> {
+pub fn until_event(lab: &Lab, scope: &Scope, reason: &str, words: &str) -> Result<()> {
     eventually(&format!("an event {reason} says {words:?}"), || {
         let events = lab.api().list(Kind::EVENT, &scope.name, "")?;
         let said: Vec<_> = events.iter().filter(|it| it["reason"] == reason).map(|it| it["message"].text()).collect();

@@ -1,0 +1,8 @@
+//! Users who have only the role `edit`, each in one locked-down namespace.
+
+mod own_gateway;
+mod refusals;
+mod restore;
+mod tenant;
+
+use self::tenant::Tenant;
