@@ -18,8 +18,8 @@ const CONFIG_MAP: Kind = Kind { group: "", version: "v1", name: "ConfigMap", plu
 
 const RISK: &str = "A pod there with NET_RAW can forge a gateway's address on the wire.";
 const ISOLATE: &str = "turn on Multus's namespace isolation (--namespace-isolation=true, or namespaceIsolation in \
-                       multus-daemon-config), and keep the attachments with their gateways in a namespace that is \
-                       not global and that tenants cannot use";
+                       multus-daemon-config), and keep the attachments in Postern's namespace, which must not be \
+                       global";
 const DROP_NET_RAW: &str = "enforce the Pod Security level restricted on tenants' namespaces, which drops NET_RAW";
 
 /// Multus's namespace isolation, under which a pod may list only attachments of its own namespace and of global ones.
@@ -97,14 +97,14 @@ fn advice(isolation: &Isolation, attachments: &BTreeSet<Key>) -> String {
             let open: Vec<_> = attachments.iter().filter(|key| global.contains(&key.namespace)).collect();
             if open.is_empty() {
                 return format!(
-                    "Multus isolates namespaces, so gateways must be in the namespace of {all}, and tenants must not \
-                     be.\n  Isolation does not cover the annotation v1.multus-cni.io/default-network, or attachments \
+                    "Multus isolates namespaces, so {all} must be in Postern's namespace, where gateway pods \
+                     run.\n  Isolation does not cover the annotation v1.multus-cni.io/default-network, or attachments \
                      that tenants create.\n  {RISK} To rule that out, {DROP_NET_RAW}."
                 );
             }
             (
                 format!("Multus isolates namespaces, but any pod can attach {} from a global one", listed(open)),
-                "move the attachments with their gateways to a namespace that is not global and that tenants cannot use",
+                "move the attachments to Postern's namespace, which must not be global",
             )
         }
     };
@@ -151,7 +151,7 @@ mod tests {
             (Isolation::Unknown, "tenants may be able to attach default/a, net/b."),
             (Isolation::Off, "any pod can attach default/a, net/b."),
             (Isolation::on(None), "any pod can attach default/a from a global one"),
-            (Isolation::on(Some("other")), "gateways must be in the namespace of default/a, net/b"),
+            (Isolation::on(Some("other")), "default/a, net/b must be in Postern's namespace"),
         ] {
             let said = advice(&isolation, &attachments);
             assert!(said.contains(expected) && said.contains("NET_RAW can forge"), "{said}");

@@ -1,4 +1,4 @@
-//! The stored gateways that today's defaults would have made differently.
+//! The stored gateways that an upgrade changes, or that today's defaults would have made differently.
 
 use kube::Client;
 use serde::Deserialize;
@@ -40,7 +40,18 @@ fn about(object: &Value) -> Vec<String> {
              serves; set DropFromCreation"
         )
     });
-    narrows.into_iter().chain(leaks).collect()
+    let (status, external) = (&object["status"], &gateway.spec.external);
+    let has_yet_to_move = status["workload"]["name"].is_string() && status["workload"]["namespace"].is_null();
+    let drawn =
+        status["externalIPs"].as_array().filter(|all| has_yet_to_move && external.ips.is_empty() && !all.is_empty());
+    let moves = drawn.map(|all| {
+        format!(
+            "gateway {key} lists no addresses, so its pods may get others as they move to Postern's namespace; to keep \
+             them, first set external.ips to {}",
+            Value::from(all.clone())
+        )
+    });
+    [narrows, leaks, moves].into_iter().flatten().collect()
 }
 
 /// Only client-side apply keeps the manifest. Without it, the gateway shows whether it was stored without a selector.
@@ -60,4 +71,23 @@ fn would_narrow(object: &Value, gateway: &Gateway) -> bool {
     let mut managers = metadata["managedFields"].as_array().into_iter().flatten();
     let is_v1 = managers.any(|it| it["apiVersion"] == V1 && it["fieldsV1"]["f:spec"]["f:selectors"].is_object());
     !is_v1 && (gateway.spec.lacks_namespace_selector() || metadata["annotations"][SELECTORS_MIGRATED].is_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::about;
+
+    #[test]
+    fn only_a_gateway_that_will_move_with_unlisted_addresses_is_told_to_list_them() {
+        let notes = |ips: &[&str], namespace: Option<&str>| {
+            about(&json!({
+                "metadata": {"namespace": "shop", "name": "exit"}, "spec": {"external": {"ips": ips}},
+                "status": {"workload": {"name": "exit-gateway", "namespace": namespace}, "externalIPs": ["192.0.2.5"]},
+            }))
+        };
+        assert!(matches!(&notes(&[], None)[..], [note] if note.ends_with(r#"set external.ips to ["192.0.2.5"]"#)));
+        assert!(notes(&["192.0.2.5"], None).is_empty() && notes(&[], Some("postern-system")).is_empty());
+    }
 }
