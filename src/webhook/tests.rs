@@ -101,8 +101,8 @@ async fn assert_refused(path: &str, body: impl Into<Body>, code: u16, reason: &s
 #[tokio::test]
 async fn with_a_token_only_a_caller_who_has_it_is_answered() {
     let (token, receiver) = tokio::sync::watch::channel(None);
-    let routes = Routes::new(&mut Registry::default()).with_token(Some(receiver));
-    let router = routes.admission("test", Arc::new(Rules)).conversion(Arc::new(Rules)).into_router();
+    let guarded = Routes::new(&mut Registry::default()).with_token(Some(receiver));
+    let router = guarded.admission("test", Arc::new(Rules)).conversion(Arc::new(Rules)).into_router();
     let ask = async |path: &str| post(&router, path, admission(&json!({})).to_string()).await;
     assert_eq!(ask("/validate/test/s3cret").await.0, StatusCode::FORBIDDEN, "the token is not known yet");
     token.send_replace(Some("s3cret".into()));

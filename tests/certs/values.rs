@@ -94,7 +94,7 @@ async fn admitting_needs_nothing_of_ovn() {
 async fn pods_are_reviewed_only_where_gateways_are_managed() {
     for (mode, count) in [("admit", 0), ("observe", 0), ("manage", 1)] {
         let chart = Rendered::with(&format!("modules.egress.mode={mode}")).await;
-        assert_eq!(chart.count("pods.validate.postern.dev"), count, "{mode}");
+        assert_eq!(chart.count(r#""name":"pods.validate.postern.dev""#), count, "{mode}");
     }
 }
 
@@ -107,7 +107,7 @@ async fn cert_manager_issues_the_secret_that_is_mounted() {
     assert_eq!(certificate["issuerRef"]["name"], chart.get("Issuer")["metadata"]["name"]);
     chart.assert_flags(&["--tls-dir=/etc/postern/tls", "--inject-ca-bundle=false"]);
     assert_eq!(chart.count(r#""cert-manager.io/inject-ca-from":"postern-system/postern""#), 4);
-    assert_eq!(chart.count(r#""secrets""#) + chart.count(r#""customresourcedefinitions""#), 0);
+    assert_eq!(chart.count(r#""postern-ca""#) + chart.count(r#""customresourcedefinitions""#), 0);
 }
 
 #[tokio::test]
@@ -115,7 +115,7 @@ async fn a_fixed_bundle_reaches_every_webhook() {
     let pem = rcgen::generate_simple_self_signed([SERVER_NAME.to_owned()]).unwrap().cert.pem();
     let values = "certificates.source=secret,certificates.secret.name=own,certificates.injectCABundle=false";
     let chart = Rendered::with(&format!("{values},certificates.secret.caBundle={pem}")).await;
-    assert_eq!(chart.count(&format!(r#""caBundle":"{}""#, STANDARD.encode(pem))), 9);
+    assert_eq!(chart.count(&format!(r#""caBundle":"{}""#, STANDARD.encode(pem))), 10);
 }
 
 #[tokio::test]

@@ -43,14 +43,15 @@ pub struct Certificates {
 }
 
 enum Source {
-    Managed(SelfManaged),
+    Managed(Box<SelfManaged>),
     Files(PathBuf),
 }
 
 impl Certificates {
     /// Keeps a CA in a Secret that all replicas share, and serves a certificate whose key never leaves this process.
     pub fn self_managed(client: Client, settings: SelfManaged) -> Self {
-        Self { client, targets: settings.targets.clone(), source: Source::Managed(settings), resolver: Arc::default() }
+        let targets = settings.targets.clone();
+        Self { client, targets, source: Source::Managed(settings.into()), resolver: Arc::default() }
     }
 
     /// Serves `tls.crt` and `tls.key` from `directory`, and follows changes to them. If there is a `ca.crt`, it is

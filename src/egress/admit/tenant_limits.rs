@@ -63,7 +63,7 @@ impl TenantLimits {
                 let field = format!("spec.workload.resources.{list}");
                 match self.resources.get(name) {
                     None => {
-                        report.error(field, format_args!("{} is no resource that a tenant may ask for", Quoted(name)))
+                        report.error(field, format_args!("{} is no resource that a tenant may ask for", Quoted(name)));
                     }
                     Some(most) if syntax::quantity(&quantity.0) > syntax::quantity(most) => {
                         report.error(format_args!("{field}[{name}]"), format_args!("is more than a tenant's {most}"));

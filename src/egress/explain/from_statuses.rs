@@ -74,7 +74,9 @@ impl<'a> Followed<'a> {
         };
         let untranslated = &self.spec.untranslated;
         if untranslated.subnets.contains(sender.subnet) || untranslated.cidrs.contains(sender.address) {
-            all.iter_mut().for_each(|carrier| carrier.address = sender.address);
+            for carrier in &mut all {
+                carrier.address = sender.address;
+            }
         }
         (all, choice)
     }

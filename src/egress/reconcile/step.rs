@@ -197,7 +197,7 @@ impl Writers {
             Finished::Api(_, write, result) if write.verb == Verb::Ungate => self.held.finish(&write, &result, now),
             Finished::Api(_, write, result) if write.kind == EgressPool::KIND => self.pools.finish(&result),
             Finished::Api(key, write, result) if write.kind == Namespace::KIND => {
-                self.labels.finish(&key, &result, now)
+                self.labels.finish(&key, &result, now);
             }
             // A gateway's own deletions are sent in its name.
             Finished::Api(key, write, result) if write.verb == Verb::Delete && key == write.key => {

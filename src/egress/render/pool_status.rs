@@ -61,8 +61,8 @@ fn status(pool: &EgressPool, uses: &Uses, cluster: &Cluster, now: &str) -> Statu
             Use { address: address.to_string(), gateway: key.to_string(), state }
         })
         .collect();
-    let used: BTreeSet<_> = uses.iter().filter(|it| it.state == UseState::InUse).map(|it| &it.address).collect();
-    let used = used.len().try_into().unwrap_or(i64::MAX);
+    let taken: BTreeSet<_> = uses.iter().filter(|it| it.state == UseState::InUse).map(|it| &it.address).collect();
+    let count = taken.len().try_into().unwrap_or(i64::MAX);
     uses.truncate(MOST_USES);
     let (old, observed_generation) = (&pool.status, pool.metadata.generation);
     let is_known = old.observed_generation == observed_generation && !old.observed_time.is_empty();
@@ -71,7 +71,7 @@ fn status(pool: &EgressPool, uses: &Uses, cluster: &Cluster, now: &str) -> Statu
     Status {
         observed_generation,
         observed_time: if is_known { &old.observed_time } else { now }.into(),
-        used,
+        used: count,
         uses,
         problems,
     }

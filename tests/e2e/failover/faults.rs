@@ -58,11 +58,11 @@ impl Fault {
         before
     }
 
-    fn repair(self, gateway: &Gateway, replica: &Replica) {
+    fn repair(self, replica: &Replica) {
         match self.link(replica) {
             Some(link) => drop(replica.net.ip(&format!("link set {link} up"))),
             // A new pod, because the kubelet delays each further restart of a container.
-            None => gateway.destroy(replica),
+            None => replica.destroy(),
         }
     }
 }
@@ -131,7 +131,7 @@ fn a_failed_replicas_sources_move_and_no_other_connection_breaks() {
     for round in 0..rounds() {
         let rounds = [0, 1, 2].map(|kind| {
             let struck = trios[kind].strike(faults[kind], round);
-            faults[kind].repair(&trios[kind].gateway, &struck.victim);
+            faults[kind].repair(&struck.victim);
             struck
         });
         for (kind, Round { victim, healthy, took }) in rounds.into_iter().enumerate() {
@@ -172,7 +172,7 @@ fn traffic_and_bfd_failover_go_on_without_the_controller_which_then_catches_up()
     for flow in fleet.iter().chain(client.iter()) {
         flow.until_exit_in(&exits_without(&replicas, victim));
     }
-    Fault::InternalLink.repair(&gateway, victim);
+    Fault::InternalLink.repair(victim);
     for (flow, home) in fleet.iter().zip(homes) {
         flow.until_exit_in(&[home]);
     }

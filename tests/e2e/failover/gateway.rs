@@ -103,11 +103,6 @@ impl Gateway {
         self.pods().iter().map(describe).collect()
     }
 
-    /// Removes a pod with no grace period.
-    pub fn destroy(&self, replica: &Replica) {
-        kubectl(&["delete", "pod", &replica.pod, "--namespace", RELEASE_NAMESPACE, "--force", "--grace-period=0"]);
-    }
-
     /// One line for each of the gateway's rows in a northbound table, sorted.
     pub fn rows(&self, table: &str, columns: &str) -> Vec<String> {
         let owner = format!(r#"external_ids:vpc-egress-gateway="{}/{}""#, self.namespace, self.name);
@@ -137,6 +132,11 @@ pub struct Replica {
 }
 
 impl Replica {
+    /// Removes the pod with no grace period.
+    pub fn destroy(&self) {
+        kubectl(&["delete", "pod", &self.pod, "--namespace", RELEASE_NAMESPACE, "--force", "--grace-period=0"]);
+    }
+
     fn new(member: &Member) -> Self {
         let parse = |listed: &[String]| {
             let mut addresses: Vec<_> = listed.iter().flat_map(|entry| entry.split(',')).map(ip).collect();

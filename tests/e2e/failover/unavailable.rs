@@ -109,8 +109,8 @@ fn without_a_replica_traffic_follows_when_unavailable_and_service_returns_unaide
     }
     each(&cases, |case| case.until_unavailable(case.mode != "Bypass"));
     admit(false);
-    for (case, replica) in cases.iter().zip(&first) {
-        case.gateway.destroy(replica);
+    for replica in &first {
+        replica.destroy();
     }
     each(&cases, |case| {
         assert!(case.gateway.until_blamed_on("cannot be scheduled").served);
