@@ -94,6 +94,14 @@ impl ApiWrite {
         Self { kind, key: key.clone(), verb: Verb::Delete, body: json!({"metadata": {"uid": uid}}) }
     }
 
+    /// The same for a pod, which then has a second to stop. That also shortens a grace period that has begun.
+    pub fn delete_soon(kind: Kind, key: &Key, uid: &str) -> Self {
+        Self {
+            body: json!({"metadata": {"uid": uid, "deletionGracePeriodSeconds": 1}}),
+            ..Self::delete_by_uid(kind, key, uid)
+        }
+    }
+
     /// Goes through the subresource, the right to which is no right to change what the pods run.
     pub fn scale<T: View>(key: &Key, uid: &str, replicas: i32) -> Self {
         let body = json!({"metadata": {"uid": uid}, "spec": {"replicas": replicas}});

@@ -19,13 +19,13 @@ pub const IN_CIDRS: &str = "in_cidrs";
 pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "postern");
 
 /// The name of a gateway's Deployment and budget. It leaves room for a ReplicaSet's suffix. The hash keeps `a-b/c` apart
-/// from `a/b-c`.
+/// from `a/b-c`, and is long enough that nobody can search for a name that takes another's.
 pub fn workload(prefix: &str, gateway: &Key) -> String {
     let words = format!("{prefix}{}-{}", gateway.namespace, gateway.name);
     format!(
         "{}-{}",
-        words[..words.floor_char_boundary(230)].trim_end_matches(['.', '-']),
-        hash(&gateway.to_string(), 5)
+        words[..words.floor_char_boundary(220)].trim_end_matches(['.', '-']),
+        hash(&gateway.to_string(), 10)
     )
 }
 
@@ -139,7 +139,7 @@ mod tests {
         let names = RowNames::of(&Key::new("shop", "payments"));
         assert_eq!(names.sources(Family::V4), "postern.44d46151454daa45986c.sources.ip4");
         assert_eq!(names.pods_of("2001:db8::a".parse().unwrap()), "postern.44d46151454daa45986c.pods.2001_db8__a");
-        assert_eq!(workload("eu-", &Key::new("shop", "payments")), "eu-shop-payments-44d4615145");
+        assert_eq!(workload("eu-", &Key::new("shop", "payments")), "eu-shop-payments-44d46151454daa45986c");
     }
 
     #[test]

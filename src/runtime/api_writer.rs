@@ -6,6 +6,7 @@ use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions},
 };
+use serde::Deserialize;
 
 use super::{MANAGER, api, describe_error, metrics::Controllers};
 use crate::api::{ApiWrite, Verb, View, WriteError, WriteResult, gateway::UID_LABEL, views::Pod};
@@ -65,7 +66,9 @@ async fn send(api: &Api<DynamicObject>, ApiWrite { key, verb, body, .. }: &ApiWr
             let [resource_version, uid] =
                 ["resourceVersion", "uid"].map(|it| body["metadata"][it].as_str().map(Into::into));
             let mut params = DeleteParams::default().preconditions(Preconditions { resource_version, uid });
-            params.grace_period_seconds = (*verb == Verb::ForceDelete).then_some(0);
+            params.grace_period_seconds = (*verb == Verb::ForceDelete)
+                .then_some(0)
+                .or_else(|| u32::deserialize(&body["metadata"]["deletionGracePeriodSeconds"]).ok());
             return api.delete(name, &params).await.map(|_| None);
         }
     };

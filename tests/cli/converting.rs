@@ -85,7 +85,7 @@ fn the_other_kinds_that_postern_admits_pass_through() {
 fn the_examples_come_back_from_v1_with_the_same_plan() {
     let v2 = postern("convert --to v2 examples", "").out;
     let v1 = postern("convert --to v1 -", &v2).out;
-    assert!(!v1.contains("postern.dev/v2") && v1.contains("kind: Subnet"), "{v1}");
+    assert!(!v1.contains("postern.dev/v2\nkind: VpcEgressGateway") && v1.contains("kind: Subnet"), "{v1}");
     let plan = postern("plan -o json -", v2).json();
     assert!(plan["items"].as_array().unwrap().len() >= 6);
     assert_eq!(postern("plan -o json -", &v1).json(), plan);

@@ -659,6 +659,11 @@ spec:
                   latestHash:
                     description: A hash of the latest spec, valid or not.
                     type: string
+                  latestTime:
+                    description: >-
+                      When Postern first saw that one. It deletes a later pod that takes one of its
+                      addresses.
+                    type: string
                   spec:
                     description: >-
                       The last valid spec as JSON, which is followed while the gateway is invalid.
@@ -1286,6 +1291,11 @@ spec:
                     type: string
                   latestHash:
                     description: A hash of the latest spec, valid or not.
+                    type: string
+                  latestTime:
+                    description: >-
+                      When Postern first saw that one. It deletes a later pod that takes one of its
+                      addresses.
                     type: string
                   spec:
                     description: >-

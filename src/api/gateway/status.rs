@@ -56,6 +56,8 @@ pub struct LastApplied {
     pub latest_hash: String,
     /// The rights with which that one was written.
     pub latest_approval: Approval,
+    /// When Postern first saw that one. It deletes a later pod that takes one of its addresses.
+    pub latest_time: String,
 }
 
 /// `Subnets` is a tenant who may `use` the gateway's subnets. `Inherited` was accepted by a release that kept no record.

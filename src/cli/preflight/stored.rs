@@ -75,19 +75,18 @@ fn would_narrow(object: &Value, gateway: &Gateway) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::about;
 
     #[test]
     fn only_a_gateway_that_will_move_with_unlisted_addresses_is_told_to_list_them() {
-        let notes = |ips: &[&str], namespace: Option<&str>| {
-            about(&json!({
-                "metadata": {"namespace": "shop", "name": "exit"}, "spec": {"external": {"ips": ips}},
-                "status": {"workload": {"name": "exit-gateway", "namespace": namespace}, "externalIPs": ["192.0.2.5"]},
-            }))
+        let notes = |ips: &[&str], workload: &Value| {
+            let status = json!({"workload": workload, "externalIPs": ["192.0.2.5"]});
+            about(&json!({"metadata": {"name": "exit"}, "spec": {"external": {"ips": ips}}, "status": status}))
         };
-        assert!(matches!(&notes(&[], None)[..], [note] if note.ends_with(r#"set external.ips to ["192.0.2.5"]"#)));
-        assert!(notes(&["192.0.2.5"], None).is_empty() && notes(&[], Some("postern-system")).is_empty());
+        let (unmoved, moved) = (json!({"name": "a"}), json!({"name": "a", "namespace": "postern-system"}));
+        assert!(matches!(&notes(&[], &unmoved)[..], [note] if note.ends_with(r#"set external.ips to ["192.0.2.5"]"#)));
+        assert!(notes(&["192.0.2.5"], &unmoved).is_empty() && notes(&[], &moved).is_empty());
     }
 }

@@ -45,7 +45,8 @@ fn signed(gateway: &Gateway, digest: &str, key: &SigningKey) -> Option<Approval>
 fn recorded(gateway: &Gateway, digest: &str) -> Option<Approval> {
     let status = gateway.status.as_ref()?;
     match status.last_applied.latest_hash.as_str() {
-        "" => (Some(status.observed_generation) == gateway.metadata.generation).then_some(Approval::Inherited),
+        // Format 1, whose controller would run this spec. It may have been scaled or edited since that one last looked.
+        "" => (status.observed_generation > 0).then_some(Approval::Inherited),
         latest => (latest == digest).then_some(status.last_applied.latest_approval),
     }
 }
@@ -55,7 +56,9 @@ pub fn of(gateway: &Gateway, cluster: &Cluster, config: &Config) -> (Approval, S
     let digest = digest(gateway);
     let recorded = recorded(gateway, &digest);
     let approval = if config.checks_approvals {
-        recorded.max(cluster.signing_key().and_then(|key| signed(gateway, &digest, key))).unwrap_or(Approval::Tenant)
+        let signed = cluster.signing_key().and_then(|key| signed(gateway, &digest, key));
+        let is_unrecorded = gateway.status.as_ref().is_some_and(|status| status.last_applied.latest_hash.is_empty());
+        if is_unrecorded { signed.or(recorded) } else { signed.max(recorded) }.unwrap_or(Approval::Tenant)
     } else {
         // Without the pools, every address of a tenant's would seem to be withdrawn.
         recorded.filter(|_| cluster.egress_pools.synced).unwrap_or(Approval::Administrator)

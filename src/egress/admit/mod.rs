@@ -47,7 +47,7 @@ pub use self::{
 };
 pub(super) use self::{
     neighbours::ANOTHERS,
-    ownership::{Ownership, withdrawn},
+    ownership::{Ownership, has_withdrawn_replica, withdrawn},
     pools::unusable_pool,
     review::{Proposal, Reader, accepted, sources_only, stored},
     shared_addresses::AddressSharing,

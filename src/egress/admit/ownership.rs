@@ -126,3 +126,24 @@ pub fn withdrawn<'a>(key: &Key, spec: &'a Spec, approval: Approval, cluster: &Cl
     });
     side.map(|side| side.subnet.as_str())
 }
+
+/// Whether a replica still has an address that its gateway may not. Pods lag behind the `accepted` spec for as long as
+/// the gateway waits, or its rollout is stuck. A drawn address does not count, as the next might be no better.
+pub fn has_withdrawn_replica(gateway: &v2::Gateway, accepted: Option<(&Spec, Approval)>, cluster: &Cluster) -> bool {
+    let present = &gateway.spec.external;
+    let (subnet, listed, approval) = match accepted.map(|(spec, it)| (&spec.external, &spec.external.addresses, it)) {
+        Some((side, Addresses::Static(all), approval)) => (&side.subnet, all.concat(), approval),
+        Some((side, Addresses::Pool(name), approval)) => {
+            let given = of_ip_pool(name, cluster).unwrap_or_default();
+            (&side.subnet, given.networks().iter().map(IpNet::addr).collect(), approval)
+        }
+        None => (&present.subnet, listed(present).map(|(_, address)| address).collect(), Approval::Inherited),
+        Some((_, Addresses::Any, _)) => return false,
+    };
+    let ownership = Ownership::new(subnet, &gateway.key().namespace, cluster);
+    // A dual-stack subnet draws an address of a family that is not listed.
+    let is_asked = |address: &IpAddr| listed.iter().any(|it| it.is_ipv4() == address.is_ipv4());
+    let members = gateway.status.iter().flat_map(|status| &status.members);
+    let addresses = members.flat_map(|member| &member.external_ips).filter_map(|text| text.parse().ok());
+    addresses.filter(is_asked).any(|address| !ownership.allows_address(address, approval))
+}

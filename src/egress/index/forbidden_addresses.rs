@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::replicas::ReplicaIndex;
 use crate::{
     api::{Cluster, Key, views::AttachedPod},
-    egress::admit::{Config, pods},
+    egress::admit::{Config, approval, pods},
 };
 
 #[derive(Debug, Default)]
@@ -36,7 +36,11 @@ impl<'a> OffenceInput<'a> {
         match self.cluster.egress_pools.get(keeper) {
             Some(pool) if pool.status.observed_generation != pool.metadata.generation => None,
             Some(pool) => pool.status.observed_time.parse().ok(),
-            None => self.replicas.template_time(keeper),
+            None => {
+                let gateway = self.cluster.gateways.get(keeper)?;
+                let last = &gateway.status.as_ref()?.last_applied;
+                last.latest_time.parse().ok().filter(|_| last.latest_hash == approval::digest(gateway))
+            }
         }
     }
 
@@ -44,10 +48,7 @@ impl<'a> OffenceInput<'a> {
     /// result says whether the pod is known to be later. Only administrators have pods in Postern's namespace.
     fn offence(&self, key: &'a Key) -> Option<(Offence<'a>, bool)> {
         let Self { cluster, replicas, config } = *self;
-        let pod = cluster
-            .pods
-            .get(key)
-            .filter(|it| it.live && it.deleted().is_none() && key.namespace != config.namespace)?;
+        let pod = cluster.pods.get(key).filter(|it| it.live && key.namespace != config.namespace)?;
         let AttachedPod { uid, created, annotations } =
             pod.attached().filter(|_| replicas.gateway_of(key).is_none())?;
         let labels: Map<String, Value> = pod.labels.iter().map(|(name, value)| (name.into(), value.into())).collect();

@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::jiff::Timestamp;
-
 use crate::api::{Cluster, Key, Meta, MultiMap};
 
 /// An owner reference cannot cross namespaces, so an object is known by its namespace and its UID.
@@ -46,8 +44,6 @@ pub struct ReplicaIndex {
     workloads: Owned<Key>,
     replicas: Owned<Key>,
     nodes: Owned<String>,
-    /// When each gateway's newest ReplicaSet was made.
-    template_times: BTreeMap<Key, Timestamp>,
 }
 
 impl ReplicaIndex {
@@ -57,11 +53,6 @@ impl ReplicaIndex {
 
     pub fn pods_of<'a>(&'a self, gateway: &Key) -> impl Iterator<Item = &'a Key> + use<'a> {
         self.replicas.owned_by.get(gateway)
-    }
-
-    /// Since when a gateway's pods have asked for the addresses that they do, at the latest.
-    pub fn template_time(&self, gateway: &Key) -> Option<Timestamp> {
-        self.template_times.get(gateway).copied()
     }
 
     /// The gateways that have a replica on a node.
@@ -95,9 +86,6 @@ impl ReplicaIndex {
         let sets = deployments.iter().flat_map(|it| self.replica_sets.owned_by.get(&uid(it)));
         let sets: Vec<&Meta> = sets.filter_map(|set| Some(&cluster.replica_sets.get(set)?.metadata)).collect();
         let pods = sets.iter().flat_map(|set| self.pods.owned_by.get(&uid(set))).cloned().collect();
-        self.template_times.remove(gateway);
-        self.template_times
-            .extend(sets.iter().filter_map(|set| set.creation_timestamp).max().map(|it| (gateway.clone(), it)));
         replace(&mut self.workloads, gateway, &sets.iter().chain(deployments).map(|object| uid(object)).collect());
         replace(&mut self.replicas, gateway, &pods)
     }

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use futures::future::{join, join_all};
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use k8s_openapi::api::{
+    authentication::v1::UserInfo,
+    authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
+};
 use kube::{Api, Client, api::PostParams};
 use tokio::time::Instant;
 
@@ -72,12 +75,16 @@ impl Tenancy {
         let RequiredRights { powers, subnets } = required_rights();
         let explain = |power: Finding| Finding { message: format!("{}; {only}", power.message), ..power };
         let mut refusals: Findings = powers.into_iter().map(explain).collect();
-        if !is_admin {
-            for (subnet, allowed) in
-                subnets.iter().zip(join_all(subnets.iter().map(|it| requester.may_use(&it.name))).await)
-            {
+        // An administrator may use every subnet, so the namespace is asked for in its place. Scaling changes no subnet.
+        let request = requester.request;
+        if !is_admin || request.sub_resource.is_none() && !is_kube_ovn(request) {
+            let user = if is_admin { &default_account(&request.namespace) } else { &request.user };
+            let answers = join_all(subnets.iter().map(|it| requester.may_use(user, &it.name))).await;
+            for (subnet, allowed) in subnets.iter().zip(answers) {
                 if !allowed? {
-                    refusals.error(&subnet.field, &subnet.refusal);
+                    let whose =
+                        if is_admin { "; here that is asked of the namespace's ServiceAccount default" } else { "" };
+                    refusals.error(&subnet.field, format!("{}{whose}", subnet.refusal));
                 }
             }
         }
@@ -87,6 +94,13 @@ impl Tenancy {
             refusals,
         })
     }
+}
+
+fn default_account(namespace: &str) -> UserInfo {
+    let groups =
+        ["system:authenticated".into(), "system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")];
+    let username = Some(format!("system:serviceaccount:{namespace}:default"));
+    UserInfo { username, groups: Some(groups.into()), ..UserInfo::default() }
 }
 
 pub(super) struct Requester<'a> {
@@ -99,13 +113,16 @@ impl Requester<'_> {
     /// For scaling it is enough to be allowed that everywhere, as the pod autoscaler is.
     async fn is_admin(&self) -> Result<bool, String> {
         let everywhere = |verb: &str, subresource: Option<&String>| {
-            self.may(ResourceAttributes {
-                verb: Some(verb.into()),
-                group: Some(self.request.group.clone()),
-                resource: Some(self.request.resource.clone()),
-                subresource: subresource.cloned(),
-                ..ResourceAttributes::default()
-            })
+            self.may(
+                &self.request.user,
+                ResourceAttributes {
+                    verb: Some(verb.into()),
+                    group: Some(self.request.group.clone()),
+                    resource: Some(self.request.resource.clone()),
+                    subresource: subresource.cloned(),
+                    ..ResourceAttributes::default()
+                },
+            )
         };
         let Some(scale) = &self.request.sub_resource else { return everywhere("create", None).await };
         let (creates, scales) = join(everywhere("create", None), everywhere("update", Some(scale))).await;
@@ -113,23 +130,26 @@ impl Requester<'_> {
     }
 
     /// Asked within the gateway's namespace, so that a role binding there can grant it.
-    async fn may_use(&self, subnet: &str) -> Result<bool, String> {
+    async fn may_use(&self, user: &UserInfo, subnet: &str) -> Result<bool, String> {
         if subnet.is_empty() {
             return Ok(false);
         }
-        self.may(ResourceAttributes {
-            verb: Some("use".into()),
-            group: Some(Subnet::KIND.group.into()),
-            resource: Some(Subnet::KIND.plural.into()),
-            name: Some(subnet.into()),
-            namespace: Some(self.request.namespace.clone()),
-            ..ResourceAttributes::default()
-        })
+        self.may(
+            user,
+            ResourceAttributes {
+                verb: Some("use".into()),
+                group: Some(Subnet::KIND.group.into()),
+                resource: Some(Subnet::KIND.plural.into()),
+                name: Some(subnet.into()),
+                namespace: Some(self.request.namespace.clone()),
+                ..ResourceAttributes::default()
+            },
+        )
         .await
     }
 
-    async fn may(&self, attributes: ResourceAttributes) -> Result<bool, String> {
-        let user = self.request.user.clone();
+    async fn may(&self, user: &UserInfo, attributes: ResourceAttributes) -> Result<bool, String> {
+        let user = user.clone();
         let spec = SubjectAccessReviewSpec {
             user: user.username,
             uid: user.uid,

@@ -32,7 +32,7 @@ fn allows(review: &Value) -> Option<bool> {
     match review["user"].as_str()? {
         "admin" => Some(true),
         "autoscaler" => Some(asked["verb"] == "update" && asked["subresource"] == "scale"),
-        "tenant" => Some(
+        "tenant" | "system:serviceaccount:admission:default" => Some(
             asked["verb"] == "use"
                 && asked["namespace"] == "admission"
                 && (asked["name"] == "external" || asked["name"] == "ovn-default"),
@@ -197,6 +197,8 @@ async fn listed_namespaces_bind_an_admin_too() {
     )
     .await;
     expect(&listing("infra"), VALIDATE, &creation("admin", V2, &confined(json!({}))), &[]).await;
+    let elsewhere = creation("admin", V2, &confined(json!({"internal": {"subnet": "theirs"}})));
+    expect(&listing("infra"), VALIDATE, &elsewhere, &[("spec.internal.subnet", "ServiceAccount default")]).await;
     expect(&listing("admission"), VALIDATE, &creation("admin", V2, &json!({})), &[]).await;
     expect(&listing("admission"), VALIDATE, &creation("tenant", V2, &json!({})), &[(field, ONLY_ADMINS)]).await;
 }

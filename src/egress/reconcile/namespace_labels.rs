@@ -17,7 +17,7 @@ use crate::{
         ApiWrite, Key, Verb, View, WriteResult,
         gateway::{
             COUNT_LABEL, INCARNATION_LABEL,
-            v2::{Gateway, WhenUnavailable},
+            v2::{Gateway, WhenUnavailable, is_paused},
         },
         views::Namespace,
     },
@@ -42,6 +42,11 @@ fn drops_from_creation(gateway: &Gateway) -> bool {
     gateway.spec.when_unavailable == WhenUnavailable::DropFromCreation && gateway.metadata.deletion_timestamp.is_none()
 }
 
+/// A paused one gets no status, and holds the pods that it selects.
+fn is_acted_on(gateway: &Gateway) -> bool {
+    gateway.status.is_some() || is_paused(&gateway.metadata)
+}
+
 impl NamespaceLabels {
     pub fn new(seed: u64) -> Self {
         let (gateways, incarnations, due) = Default::default();
@@ -64,8 +69,8 @@ impl NamespaceLabels {
             let gateway = cluster.gateways.get(key).filter(|gateway| drops_from_creation(gateway));
             let unread = cluster.gateways.undecodable.contains_key(key).then_some(true);
             let of_namespace = self.gateways.entry(Key::global(&key.namespace)).or_default();
-            let (old, new) = (of_namespace.remove(&key.name), gateway.map(|it| it.status.is_some()).or(unread));
-            of_namespace.extend(new.map(|is_acted_on| (key.name.clone(), is_acted_on)));
+            let (old, new) = (of_namespace.remove(&key.name), gateway.map(|it| is_acted_on(it)).or(unread));
+            of_namespace.extend(new.map(|it| (key.name.clone(), it)));
             changed.extend((old != new || of_namespace.is_empty()).then(|| Key::global(&key.namespace)));
         }
         let mut differs = false;
@@ -97,7 +102,7 @@ impl NamespaceLabels {
         let gateways = self.gateways.get(&key);
         let present = [INCARNATION_LABEL, COUNT_LABEL].map(|name| namespace.labels.get(name).map(String::from));
         if namespace.is_restored() {
-            let back = gateways.map_or(0, |all| all.values().filter(|is_acted_on| **is_acted_on).count());
+            let back = gateways.map_or(0, |all| all.values().filter(|it| **it).count());
             let expected: usize = present[1].as_ref().and_then(|count| count.parse().ok()).unwrap_or_default();
             let waited = namespace.created.map_or(PATIENCE, |created| date.duration_since(created));
             if back < expected && waited < PATIENCE {

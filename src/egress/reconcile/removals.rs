@@ -39,7 +39,9 @@ impl Removals {
                     format!("deleted, because {address} is reserved for an egress gateway; ask for another address")
                 };
                 self.notices.extend(address.map(|it| (uid.into(), Notice::warning("AddressReserved", why(it)))));
-                writes.push(Write::Api(key.clone(), ApiWrite::delete_by_uid(kind, &key, uid)));
+                // A pod keeps its address through its grace period, which its owner chooses.
+                let delete = if address.is_some() { ApiWrite::delete_soon } else { ApiWrite::delete_by_uid };
+                writes.push(Write::Api(key.clone(), delete(kind, &key, uid)));
             }
         }
         writes

@@ -10,6 +10,7 @@ use crate::{
         views::Deployment,
     },
     egress::{
+        admit,
         assign::stranded,
         problem::{Problem, Reason},
         render::{
@@ -83,13 +84,17 @@ impl WriteState {
         let mut due = Due::default();
         let Some(resolved) = plan.gateway.as_deref() else { return due };
         // Not even a pause keeps an address that has been withdrawn.
-        if resolved.withdrawn.is_some() || resolved.hands_over() {
+        let accepted = resolved.accepted.as_ref().map(|accepted| (&*accepted.spec, accepted.approval));
+        let is_withdrawn =
+            resolved.withdrawn.is_some() || admit::has_withdrawn_replica(gateway, accepted, inputs.cluster);
+        self.is_workload_current &= !is_withdrawn;
+        if is_withdrawn || resolved.hands_over() {
             due.writes.extend(resolved.deployments(inputs.cluster).filter_map(|it| GatewayWrite::scale(it, 0)));
         }
         let mut finalizers = gateway.metadata.finalizers.clone().unwrap_or_default();
         match (plan.lifecycle(), finalizers.iter().any(|finalizer| finalizer == FINALIZER)) {
             (Lifecycle::Paused, _) => {
-                due.writes.extend(paused_status(gateway, &inputs.date_text()));
+                due.writes.extend(paused_status(gateway, resolved, &inputs.date_text()));
                 if let Some(GatewayWrite::Status { notices, .. }) = due.writes.last_mut() {
                     self.notices = std::mem::take(notices);
                 }
@@ -115,8 +120,8 @@ impl WriteState {
             (_, true) => {}
         }
         let generations = *self.generations.get_or_insert_with(|| Generations::stored(gateway));
-        if let Some(workload) =
-            WorkloadBuilder::new(resolved, inputs.index, inputs.cluster).filter(|_| !self.is_workload_current)
+        if let Some(workload) = WorkloadBuilder::new(resolved, inputs.index, inputs.cluster)
+            .filter(|_| !self.is_workload_current && !is_withdrawn)
         {
             let applies = workload.writes(inputs.cluster, generations);
             self.is_workload_current = applies.is_empty();

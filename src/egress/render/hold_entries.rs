@@ -50,15 +50,20 @@ impl HoldEntry {
 
     /// Leaving out a requirement only widens an entry.
     fn bounded(mut self) -> Self {
-        for Selector(requirements) in [&mut self.selector.namespaces, &mut self.selector.pods] {
+        // A tenant's entry must stay within the tenant's namespace, so the shortest list of names has no bound.
+        let lists = self.selector.namespaces.0.iter().filter_map(|it| match &it.operator {
+            Operator::In(names) if it.key == NAMESPACE_NAME => Some((names.len(), it.clone())),
+            _ => None,
+        });
+        let place = lists.min().map(|(_, requirement)| requirement);
+        for (Selector(requirements), kept) in [(&mut self.selector.namespaces, place), (&mut self.selector.pods, None)]
+        {
             requirements.sort();
             requirements.dedup();
             let mut room = MOST_BYTES;
-            // A tenant's entry must stay within the tenant's namespace.
             requirements.retain(|it| {
-                let is_place = it.key == NAMESPACE_NAME && matches!(it.operator, Operator::In(_));
                 let size = Selector(vec![it.clone()]).to_string().len() + 50;
-                is_place || room.checked_sub(size).map(|left| room = left).is_some()
+                kept.as_ref() == Some(it) || room.checked_sub(size).map(|left| room = left).is_some()
             });
         }
         self
@@ -190,6 +195,17 @@ mod tests {
                 prop_assert_eq!(entries.iter().any(|it| it.selector.matches(&namespace, &pod)), is_selected);
             }
         }
+    }
+
+    #[test]
+    fn a_tenants_long_list_of_names_is_left_out_on_either_side() {
+        let many = || Selector::of_namespaces((0..1000).map(|n| format!("n{n}")).chain(["shop".into()]).collect());
+        let namespaces = Selector([many().0, Selector::of_namespaces(["shop".into()].into()).0].concat());
+        let entries =
+            entries(&[PodSource { selector: PodSelector { namespaces, pods: many() }, ..PodSource::default() }]);
+        let shown: Vec<_> =
+            entries.iter().map(|it| format!("{} {}", it.selector.namespaces, it.selector.pods)).collect();
+        assert_eq!(shown, [format!("{NAMESPACE_NAME}=shop ")]);
     }
 
     #[test]

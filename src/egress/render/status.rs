@@ -51,10 +51,22 @@ pub struct StatusBuilder<'a> {
 }
 
 /// The one write that a paused gateway gets. Nothing keeps `Ready` true any more, so it must not go on saying so.
-pub fn paused_status(gateway: &Gateway, now: &str) -> Option<GatewayWrite> {
+/// A status of format 1 would go on approving whatever is written, so it gets the present spec's hash.
+pub fn paused_status(gateway: &Gateway, resolved: &ResolvedGateway, now: &str) -> Option<GatewayWrite> {
     let old = gateway.status.as_ref()?;
-    let status = paused(old, now)?;
+    let is_recorded = !old.last_applied.latest_hash.is_empty();
+    let mut status = paused(old, now).or_else(|| (!is_recorded).then(|| old.clone()))?;
+    if !is_recorded {
+        record_latest(&mut status.last_applied, resolved, now);
+    }
     Some(GatewayWrite::Status { notices: notices(&status, old), status: Box::new(status), minor: false })
+}
+
+fn record_latest(last: &mut LastApplied, resolved: &ResolvedGateway, now: &str) {
+    if last.latest_hash != resolved.approval.1 {
+        last.latest_time = now.into();
+    }
+    (last.latest_approval, last.latest_hash) = resolved.approval.clone();
 }
 
 impl StatusBuilder<'_> {
@@ -89,7 +101,7 @@ impl StatusBuilder<'_> {
         };
         status.last_applied.deployment_generation = self.generations.deployment;
         status.last_applied.budget_generation = self.generations.budget;
-        (status.last_applied.latest_approval, status.last_applied.latest_hash) = self.resolved.approval.clone();
+        record_latest(&mut status.last_applied, self.resolved, now);
         let follows_spec = self.plan.active_traffic().is_some();
         if let Some(accepted) = self.resolved.accepted.as_ref().filter(|_| follows_spec && self.rows.is_committed()) {
             let band = self.index.overlaps.band(&self.plan.key).try_into().unwrap_or(i32::MAX);

@@ -20,8 +20,9 @@ fn a_source_means_its_own_namespace_and_one_that_was_stored_without_that_default
     let lab = turn::lab()?;
     let _chart = lab.reinstaller()?;
     let (scope, other) = (lab.scope("own")?, lab.scope("stranger")?);
-    // The first release's webhook added no selector.
-    lab.kubectl(&["delete", "mutatingwebhookconfiguration", "postern"])?;
+    // The first release's webhook added no selector and no approval, and its controller wrote a status.
+    let stopped = controller::stop(&lab)?;
+    lab.kubectl(&["delete", "mutatingwebhookconfiguration,validatingwebhookconfiguration", "postern"])?;
     let gateway = eventually("the API server has dropped the webhook", || {
         let manifest = Gateway::manifest("exit", BY_LABEL).replace("$NS", &scope.name);
         let tried =
@@ -29,6 +30,8 @@ fn a_source_means_its_own_namespace_and_one_that_was_stored_without_that_default
         ensure!(!tried.contains("namespaceSelector"));
         scope.gateway("exit", BY_LABEL)
     })?;
+    lab.api().patch_status(Kind::GATEWAY, &scope.name, "exit", &json!({"observedGeneration": 1}))?;
+    stopped.now()?;
     let (own, stranger) =
         (scope.pod("own").label("of", &scope.name).start()?, other.pod("it").label("of", &scope.name).start()?);
     until_carried(&stranger, &gateway, OUTSIDE_V4)?;
@@ -118,7 +121,7 @@ fn a_typo_in_the_agents_priority_class_replaces_no_pod_and_a_right_one_replaces_
     let gateways = [gateway("a", "10.255.0.0/24")?, gateway("b", "10.255.1.0/24")?];
     let each_pod = |pointer: &str| -> Result<Vec<Value>> {
         gateways.iter().try_for_each(|gateway| gateway.ready().map(drop))?;
-        let pods = lab.api().list(Kind::POD, &scope.name, "")?;
+        let pods = [gateways[0].pods()?, gateways[1].pods()?].concat();
         Ok(pods.iter().map(|pod| pod.pointer(pointer).cloned().unwrap_or_default()).collect())
     };
     let before = each_pod("/metadata/uid")?;

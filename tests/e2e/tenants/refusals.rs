@@ -105,6 +105,8 @@ impl Scene {
             "k8s.v1.cni.cncf.io/networks": "kube-system/external",
             "external.kube-system.kubernetes.io/ip_address": address,
         });
+        pod["spec"]["terminationGracePeriodSeconds"] = 3600.into();
+        pod["spec"]["containers"][0]["command"] = json!(["sleep", "3600"]);
         pod.to_string()
     }
 
@@ -191,6 +193,11 @@ fn each_way_is_refused_in_the_status_if_no_webhook_saw_the_write() -> Result<()>
         tenant.kubectl("create --filename=-", &Scene::pod_asking_for(address))?;
         until_event(lab, &tenant.scope, "AddressReserved", &format!("deleted, because {address} is reserved"))?;
     }
+    eventually("they are gone, whatever their grace period", || {
+        let left = tenant.kubectl("get pods --output=name", "")?;
+        ensure!(left.is_empty(), "{left}");
+        Ok(())
+    })?;
     // It has every label of one of the other's replicas.
     let mut impostor = Tenant::pod_manifest("impostor");
     impostor["metadata"]["labels"] = scene.gateway.pods()?[0]["metadata"]["labels"].clone();

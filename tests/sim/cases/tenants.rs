@@ -87,6 +87,36 @@ fn a_withdrawn_address_stops_the_gateway_even_if_it_is_paused_and_a_new_grant_st
 }
 
 #[test]
+fn a_replica_cannot_keep_a_withdrawn_address_while_its_gateway_waits_for_another() {
+    let mut world = with_tenants(World::new());
+    world.gateway("shop/elder", &own_pods("shop", "198.51.100.11"), &[]);
+    world.gateway("shop/exit", &own_pods("shop", ADDRESS), &[10]);
+    world.api.gateway("shop/exit", &own_pods("shop", "198.51.100.11"));
+    assert_starts(&world.condition("Ready"), "False AddressInUse");
+    let replicas = |world: &World| world.api.get::<Deployment>(&workload("shop/exit"))["spec"]["replicas"].clone();
+    assert_eq!(replicas(&world), 1);
+    world.api.patch::<EgressPool>("shop", &json!({"spec": {"addresses": ["198.51.100.11"]}}));
+    world.settle();
+    assert_eq!(replicas(&world), 0);
+}
+
+#[test]
+fn a_gateway_of_format_1_that_is_paused_and_scaled_keeps_its_approval_for_that_spec_alone() {
+    for (edit, verdict) in [(json!({"replicas": 2}), "True"), (json!({"precedence": 9}), "False NotPermitted")] {
+        let mut world = with_tenants(World::new());
+        let pause = |value| json!({"metadata": {"annotations": {"postern.dev/paused": value}}});
+        world.api.gateway("shop/exit", &json!({"sources": [{"subnets": ["batch"]}]}));
+        world.api.gateway("shop/exit", &json!({"replicas": 3}));
+        world.api.patch::<Gateway>("shop/exit", &json!({"status": {"observedGeneration": 1}}));
+        world.api.patch::<Gateway>("shop/exit", &pause("true"));
+        world.settle();
+        world.api.gateway("shop/exit", &edit);
+        world.api.patch::<Gateway>("shop/exit", &pause("false"));
+        assert_starts(&world.condition("Validated"), verdict);
+    }
+}
+
+#[test]
 fn an_older_gateway_takes_no_address_by_listing_it_and_learns_no_name() {
     for is_admitted in [false, true] {
         let mut world = with_tenants(World::new());
@@ -152,11 +182,15 @@ fn a_later_pod_that_asks_for_a_reserved_address_is_deleted_and_an_earlier_one_is
     {
         ask(&mut world, name, address, "1970-01-02T00:00:00Z");
     }
+    // Its address comes to be listed, by an edit that makes no new pod.
+    ask(&mut world, "mall/first", "198.51.100.21", "1970-01-02T00:00:00Z");
     world.settle();
+    world.api.patch::<Gateway>("mall/wide", &json!({"metadata": {"annotations": {"postern.dev/paused": "true"}}}));
+    world.api.gateway("mall/wide", &json!({"external": {"ips": ["198.51.100.21"]}}));
     world.restart();
     world.settle();
     let left: Vec<_> = world.api.cluster.pods.in_namespace("mall").map(|(key, _)| key.name.as_str()).collect();
-    assert_eq!(left, ["earlier", "free"]);
+    assert_eq!(left, ["earlier", "first", "free"]);
     assert!(
         world.events.iter().any(|it| it.starts_with("mall/listed AddressReserved: deleted, because 198.51.100.20"))
     );

@@ -64,11 +64,11 @@ fn a_signature_holds_for_one_name_spec_and_key_at_any_scale() {
 }
 
 #[test]
-fn a_status_of_format_1_approves_only_the_generation_that_it_describes() {
+fn a_status_of_format_1_approves_a_spec_that_it_has_not_seen_and_an_empty_one_none() {
     let mut stored = gateway(&json!({}));
-    stored["status"] = json!({"observedGeneration": 3});
-    for (generation, approval) in [(3, Approval::Inherited), (4, Approval::Tenant)] {
-        stored["metadata"]["generation"] = generation.into();
+    stored["metadata"]["generation"] = 4.into();
+    for (observed, approval) in [(4, Approval::Inherited), (3, Approval::Inherited), (0, Approval::Tenant)] {
+        stored["status"] = json!({"observedGeneration": observed});
         assert_eq!(approval_of(&stored, &lab()).0, approval);
     }
 }
