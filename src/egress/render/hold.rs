@@ -30,7 +30,7 @@ impl Hold {
     fn restored(namespace: &str) -> String {
         format!(
             "its namespace was restored from a backup, and not all of its gateways are back yet; Postern waits ten \
-             minutes for them, or until `kubectl label namespace {namespace} {INCARNATION_LABEL}-`"
+             minutes for them, or until an administrator runs `kubectl label namespace {namespace} {INCARNATION_LABEL}-`"
         )
     }
 
