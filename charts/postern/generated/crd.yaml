@@ -568,12 +568,12 @@ spec:
               message: is immutable
               rule: "(has(oldSelf.workload.prefix) ? oldSelf.workload.prefix : '') == (has(self.workload.prefix) ? self.workload.prefix : '')"
             - fieldPath: .internal.ips
-              message: must list an address for each replica; add more, or use a pool
+              message: must list an address for each replica; add more, or use an IPPool
               rule: >-
                 size(self.?internal.?ips.orValue([])) == 0 ||
                 size(self.?internal.?ips.orValue([])) >= self.replicas
             - fieldPath: .external.ips
-              message: must list an address for each replica; add more, or use a pool
+              message: must list an address for each replica; add more, or use an IPPool
               rule: >-
                 size(self.?external.?ips.orValue([])) == 0 ||
                 size(self.?external.?ips.orValue([])) >= self.replicas
@@ -1181,12 +1181,12 @@ spec:
               message: is immutable
               rule: "(has(oldSelf.prefix) ? oldSelf.prefix : '') == (has(self.prefix) ? self.prefix : '')"
             - fieldPath: .internalIPs
-              message: must list an address for each replica; add more, or use a pool
+              message: must list an address for each replica; add more, or use an IPPool
               rule: >-
                 size(self.?internalIPs.orValue([])) == 0 || size(self.?internalIPs.orValue([]))
                 >= self.replicas
             - fieldPath: .externalIPs
-              message: must list an address for each replica; add more, or use a pool
+              message: must list an address for each replica; add more, or use an IPPool
               rule: >-
                 size(self.?externalIPs.orValue([])) == 0 || size(self.?externalIPs.orValue([]))
                 >= self.replicas

@@ -40,7 +40,6 @@ spec:
               addresses:
                 description: Networks or single addresses.
                 items:
-                  pattern: ^[0-9A-Fa-f:.]+(/[0-9]{1,3})?$
                   type: string
                 maxItems: 1000
                 minItems: 1

@@ -44,8 +44,11 @@ pub fn read(object: &Value) -> (Row, Vec<Problem>) {
         let fix = "if this lasts, see that the controller runs with modules.egress.mode: manage";
         Some(("has a spec that the controller has not acted on".into(), fix.into()))
     } else {
-        let condition =
-            unmet("Validated").or(unmet("Ready").filter(|it| !["ScaledToZero", "Shadowed"].contains(&&*it.reason)));
+        // A withdrawal also makes the spec invalid, and says more.
+        let withdrawn = unmet("Ready").filter(|it| it.reason == "AddressWithdrawn");
+        let condition = withdrawn
+            .or(unmet("Validated"))
+            .or(unmet("Ready").filter(|it| !["ScaledToZero", "Shadowed"].contains(&&*it.reason)));
         let condition =
             condition.filter(|it| gateway.metadata.deletion_timestamp.is_none() || it.reason != "Processing");
         condition.map(|it| (format!("is not {}: {}", it.kind, it.message), format!("see `{}`", kubectl("describe"))))

@@ -7,6 +7,7 @@ mod held_pods;
 mod installation;
 mod report;
 
+use anyhow::Context;
 use clap::ValueEnum;
 use kube::Client;
 
@@ -77,7 +78,8 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
                 .notes
                 .push(format!("you may not list every gateway, so these are of {}", client.default_namespace()));
             namespace = Some(client.default_namespace());
-            live::list(&client, Gateway::KIND, namespace, None).await?
+            let own = live::list(&client, Gateway::KIND, namespace, None).await;
+            own.with_context(|| format!("name your namespace with -n, if it is not {}", client.default_namespace()))?
         }
         objects => objects?,
     };

@@ -1,6 +1,7 @@
 //! The rules for an `EgressPool`.
 
 use ipnet::IpNet;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -27,6 +28,10 @@ pub fn review(object: &Value, old: Option<&Value>, cluster: &Cluster, config: &C
     findings
         .extend(own.into_iter().filter(|it| !findings.iter().any(|known| known.field == it.field)).collect::<Vec<_>>());
     if !findings.has_errors() {
+        // Where unknown fields are dropped in silence, a misspelt selector comes to this.
+        if pool.spec.namespace_selector == Some(LabelSelector::default()) {
+            findings.warn("spec.namespaceSelector", "is empty, and so grants the addresses to every namespace");
+        }
         warn_of_losers(&pool, old.as_ref(), cluster, config, &mut findings);
     }
     findings

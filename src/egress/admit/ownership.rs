@@ -85,7 +85,7 @@ pub(super) fn requests(path: &str, side: &v2::Side, cluster: &Cluster) -> Vec<Re
     });
     let of_pool = (!side.ip_pool.is_empty()).then(|| Request {
         field: format!("{path}.ipPool"),
-        title: format!("an address that {} can give", Quoted(&side.ip_pool)),
+        title: format!("an address that IPPool {} can give", Quoted(&side.ip_pool)),
         addresses: of_ip_pool(&side.ip_pool, cluster),
     });
     each.chain(of_pool).collect()

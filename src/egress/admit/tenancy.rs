@@ -83,6 +83,7 @@ fn check_sides(subject: &Subject, report: &mut FindingsBuilder) -> Vec<SubnetUse
     for (name, (path, side)) in subject.subnets().into_iter().zip(sides(subject.spec)) {
         let ownership = Ownership::new(name, namespace, subject.cluster);
         let granted = || match ownership.granted().networks() {
+            [] if path == "spec.external" => format!("no EgressPool grants namespace {namespace} any in subnet {name}"),
             [] => format!("no EgressPool grants namespace {namespace} any there"),
             all => format!("namespace {namespace} is granted {}", first_of(all.iter(), 8, ", ")),
         };

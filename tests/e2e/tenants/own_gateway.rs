@@ -52,6 +52,8 @@ fn a_tenant_runs_scales_and_inspects_a_gateway_until_its_address_is_withdrawn() 
     let nobody = json!({"spec": {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "nobody"}}}});
     lab.api().patch(Kind::EGRESS_POOL, "", &tenant.scope.name, &nobody)?;
     assert_eq!(gateway.until_false("Ready", "its pods are stopped")?["reason"], "AddressWithdrawn");
+    let status = tenant.postern("status")?;
+    assert!(status.code == Some(1) && status.out.contains("no EgressPool grants"), "{status:?}");
     eventually("its pods are gone", || {
         ensure!(gateway.pods()?.is_empty());
         Ok(())

@@ -31,9 +31,11 @@ pub fn gateway(spec: &JSONSchemaProps) -> JSONSchemaProps {
 
 /// The schema of a whole `EgressPool`.
 pub fn egress_pool() -> JSONSchemaProps {
+    // With a pattern, the API server would refuse a malformed address before the webhook could say how to write it.
+    let addresses = list(string()).at_most(limits::POOL_ENTRIES).not_empty();
     let spec = object()
         .field("subnet", name().not_empty(), "The kube-ovn Subnet that has the addresses.")
-        .field("addresses", cidrs(limits::POOL_ENTRIES).not_empty(), "Networks or single addresses.")
+        .field("addresses", addresses, "Networks or single addresses.")
         .field("namespaceSelector", selector(), "The namespaces whose gateways may use them. {} is every namespace.")
         .required("subnet")
         .required("addresses")
@@ -141,7 +143,7 @@ fn shared(address_lists: [&str; 2], prefix: &str) -> Schema {
         );
     for path in address_lists {
         let rule = format!("size({0}) == 0 || size({0}) >= self.replicas", cel_or("self", path, "[]"));
-        spec = spec.rule(path, &rule, "must list an address for each replica; add more, or use a pool");
+        spec = spec.rule(path, &rule, "must list an address for each replica; add more, or use an IPPool");
     }
     spec
 }

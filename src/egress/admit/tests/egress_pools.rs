@@ -49,6 +49,14 @@ fn a_pool_warns_of_addresses_that_pods_can_draw_and_of_gateways_that_it_would_st
 }
 
 #[test]
+fn a_pool_for_every_namespace_is_warned_of() {
+    let mut open = pool("shop", &json!({}));
+    open["spec"]["namespaceSelector"] = json!({});
+    let findings = egress_pool::review(&open, None, &lab(), &Config::default());
+    assert_said(findings.iter(), &[("spec.namespaceSelector", "grants the addresses to every namespace")]);
+}
+
+#[test]
 fn not_even_an_administrator_may_list_an_address_that_is_kept_for_another_namespace() {
     let mut cluster = lab();
     add(&mut cluster, [pool("shop", &json!({}))]);
