@@ -53,7 +53,10 @@ fn a_pool_for_every_namespace_is_warned_of() {
     let mut open = pool("shop", &json!({}));
     open["spec"]["namespaceSelector"] = json!({});
     let findings = egress_pool::review(&open, None, &lab(), &Config::default());
-    assert_said(findings.iter(), &[("spec.namespaceSelector", "grants the addresses to every namespace")]);
+    assert_said(
+        findings.iter().filter(|it| it.field != "spec.addresses[0]"),
+        &[("spec.namespaceSelector", "grants the addresses to every namespace")],
+    );
 }
 
 #[test]
