@@ -1,6 +1,7 @@
 //! Replicas that leave with warning: rollouts, evictions and nodes that stop reporting.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -77,7 +78,12 @@ fn a_rolling_update_moves_one_replicas_sources_at_a_time() {
                 || gateway.status().is_some_and(|status| has_successor(&status))
         });
         for flow in &sources {
-            assert!(all.contains(&flow.connect().exit));
+            // The successor takes the source back at any moment, which resets a connection that is just being made.
+            let connection = match flow.try_connect() {
+                Err(error) if error.kind() == ErrorKind::ConnectionReset => flow.connect(),
+                first => first.unwrap(),
+            };
+            assert!(all.contains(&connection.exit));
         }
         gateway.until("the successor serves", has_successor);
         for flow in &sources {

@@ -57,7 +57,9 @@ fn metrics_show_traffic_connections_flaps_and_ports_running_out() {
         }
     });
 
-    assert_eq!((replica.bfd_metric("state"), replica.bfd_metric("flaps_total")), ([Some(3); 2], [Some(0); 2]));
+    // Ready goes by OVN's side of a session. The agent's comes up with OVN's next packet.
+    until("both sessions are up", || replica.bfd_metric("state") == [Some(3); 2]);
+    assert_eq!(replica.bfd_metric("flaps_total"), [Some(0); 2]);
     replica.net.ip(&format!("link set {} down", replica.external_link()));
     until("both sessions have flapped", || replica.bfd_metric("flaps_total") == [Some(1); 2]);
     assert_eq!(replica.metric("ready"), Some(0));
