@@ -11,8 +11,10 @@ record() {
 stage() {
     running=$1 began=$(date +%s)
     shift
-    { $MAKE "$@" 2>&1; echo $? >"$output.status"; } | tee "$output"
-    [ "$(cat "$output.status")" = 0 ]
+    # A pipeline has the status of its last command, so a file tells that make passed.
+    rm -f "$output.passed"
+    { $MAKE "$@" 2>&1 && touch "$output.passed"; } | tee "$output"
+    [ -e "$output.passed" ]
     record "$running" "$began"
     running=''
 }
@@ -36,7 +38,7 @@ finish() {
     wait
     # A failed test's cause is far up in the output.
     [ -z "$running" ] || grep -E -A 2 "panicked at|^Error: " "$output" | cut -c 1-400 | head -n 12
-    rm -f "$output" "$output.status"
+    rm -f "$output" "$output.passed"
     record total "$start"
     echo "$times"
     exit $status
