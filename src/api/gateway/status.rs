@@ -77,6 +77,13 @@ impl Approval {
     }
 }
 
+impl Status {
+    /// A status of format 1 does not.
+    pub fn records_approval(&self) -> bool {
+        !self.last_applied.latest_hash.is_empty()
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 pub enum Phase {
     #[default]

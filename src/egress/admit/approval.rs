@@ -44,10 +44,11 @@ fn signed(gateway: &Gateway, digest: &str, key: &SigningKey) -> Option<Approval>
 /// The status, which no tenant can write, keeps an approval through the loss of the annotation or of the key.
 fn recorded(gateway: &Gateway, digest: &str) -> Option<Approval> {
     let status = gateway.status.as_ref()?;
-    match status.last_applied.latest_hash.as_str() {
+    if status.records_approval() {
+        (status.last_applied.latest_hash == digest).then_some(status.last_applied.latest_approval)
+    } else {
         // Format 1, whose controller would run this spec. It may have been scaled or edited since that one last looked.
-        "" => (status.observed_generation > 0).then_some(Approval::Inherited),
-        latest => (latest == digest).then_some(status.last_applied.latest_approval),
+        (status.observed_generation > 0).then_some(Approval::Inherited)
     }
 }
 
@@ -57,7 +58,7 @@ pub fn of(gateway: &Gateway, cluster: &Cluster, config: &Config) -> (Approval, S
     let recorded = recorded(gateway, &digest);
     let approval = if config.checks_approvals {
         let signed = cluster.signing_key().and_then(|key| signed(gateway, &digest, key));
-        let is_unrecorded = gateway.status.as_ref().is_some_and(|status| status.last_applied.latest_hash.is_empty());
+        let is_unrecorded = gateway.status.as_ref().is_some_and(|status| !status.records_approval());
         if is_unrecorded { signed.or(recorded) } else { signed.max(recorded) }.unwrap_or(Approval::Tenant)
     } else {
         // Without the pools, every address of a tenant's would seem to be withdrawn.

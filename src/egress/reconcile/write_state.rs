@@ -6,7 +6,7 @@ use super::{address_requests::AddressRequests, hold_configuration::Holding, inpu
 use crate::{
     api::{
         ApiWrite, Notice, Verb, View, WriteError, WriteResult,
-        gateway::{FINALIZER, v2::Gateway},
+        gateway::{FINALIZER, status::Status, v2::Gateway},
         views::Deployment,
     },
     egress::{
@@ -138,8 +138,8 @@ impl WriteState {
         if !changes_gateway && is_decided {
             self.for_status((plan, resolved, gateway), facts, inputs, &mut due);
         }
-        // The edit raises the generation, which would end an approval that the status does not record yet.
-        let is_recorded = gateway.status.as_ref().is_some_and(|status| !status.last_applied.latest_hash.is_empty());
+        // The webhook judges this edit by Postern's own rights, so the author's must be in the status first.
+        let is_recorded = gateway.status.as_ref().is_some_and(Status::records_approval);
         if plan.lifecycle() == Lifecycle::Active && gateway.spec.lacks_namespace_selector() && is_recorded {
             if due.writes.is_empty() && self.migrate_at.is_none_or(|at| at <= inputs.now) {
                 due.writes.push(GatewayWrite::MigrateSelectors { uid: resolved.version.uid.clone() });

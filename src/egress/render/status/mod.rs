@@ -53,7 +53,7 @@ pub struct StatusBuilder<'a> {
 /// A status of format 1 would go on approving whatever is written, so it gets the present spec's hash.
 pub fn paused_status(gateway: &Gateway, resolved: &ResolvedGateway, now: &str) -> Option<GatewayWrite> {
     let old = gateway.status.as_ref()?;
-    let is_recorded = !old.last_applied.latest_hash.is_empty();
+    let is_recorded = old.records_approval();
     let mut status = paused(old, now).or_else(|| (!is_recorded).then(|| old.clone()))?;
     if !is_recorded {
         record_latest(&mut status.last_applied, resolved, now);
