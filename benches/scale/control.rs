@@ -170,7 +170,9 @@ impl Control {
                 EgressReply::Ovn(OvnReply::Committed(result))
             }
             Write::Backend(EgressRequest::ListWarnings(key, _)) => EgressReply::Warnings(key, None),
-            Write::Backend(EgressRequest::ProbeWebhooks(_) | EgressRequest::TryPod(..))
+            Write::Backend(
+                EgressRequest::ProbeWebhooks(_) | EgressRequest::TryPod(..) | EgressRequest::AwaitReport(..),
+            )
             | Write::Event(_)
             | Write::Preview(..) => return None,
         };

@@ -60,6 +60,7 @@ tables! {
     vpcs: views::Vpc = "kubeovn.io", "v1", "Vpc", "vpcs", false;
     subnets: views::Subnet = "kubeovn.io", "v1", "Subnet", "subnets", false;
     pools: views::Pool = "kubeovn.io", "v1", "IPPool", "ippools", false;
+    vips: views::Vip = "kubeovn.io", "v1", "Vip", "vips", false;
     attachments: views::Attachment = "k8s.cni.cncf.io", "v1", "NetworkAttachmentDefinition", "network-attachment-definitions", true;
     networks: views::Network = "k8s.plugin.opnfv.org", "v1alpha1", "Network", "networks", true;
     namespaces: views::Namespace = "", "v1", "Namespace", "namespaces", false;

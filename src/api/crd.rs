@@ -105,6 +105,7 @@ fn version(name: &str, spec: &JSONSchemaProps, external_subnet: &str) -> CustomR
         additional_printer_columns: Some(vec![
             column("VPC", "string", ".spec.vpc", false),
             column("Replicas", "integer", ".spec.replicas", false),
+            column("Egress IPs", "string", ".status.egressIPs", false),
             column("External IPs", "string", ".status.externalIPs", false),
             column("Ready", "boolean", ".status.ready", false),
             column("Reason", "string", r#".status.conditions[?(@.type=="Ready")].reason"#, false),

@@ -34,6 +34,11 @@ pub fn pod_labels(gateway: &Key) -> [(&'static str, String); 2] {
     [(LABEL, label(&gateway.name)), (NAMESPACE_LABEL, gateway.namespace.clone())]
 }
 
+/// The name of the Vip that reserves these addresses.
+pub fn vip(gateway: &Key, subnet: &str, addresses: &str) -> String {
+    format!("postern-{}", hash(&format!("{gateway} {subnet} {addresses}"), 10))
+}
+
 /// The name of the `ConfigMap` of the chart's hook against abandoning gateways.
 pub fn removal(release: &str) -> String {
     format!("{release}-removal")

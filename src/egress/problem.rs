@@ -9,6 +9,7 @@ pub enum Reason {
     TooManyOverlaps,
     Shadowed,
     AddressInUse,
+    AddressNotReserved,
     PodsNotHeld,
     SourceHasOwnRoute,
     AgentChangeRefused,

@@ -25,6 +25,8 @@ pub struct Spec {
     /// The subnet's name is empty while the VPC's default subnet is not known.
     pub internal: Side,
     pub external: Side,
+    /// Sorted.
+    pub egress_ips: Vec<IpAddr>,
     pub pods: Vec<PodSource>,
     /// The subnets and CIDRs of every source entry without `except`.
     pub ranges: Ranges,

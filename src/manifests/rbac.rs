@@ -120,6 +120,8 @@ fn manage() -> Grant {
         rule("apps", "deployments/scale", &["patch"]),
         on::<views::Deployment>(&["delete"]),
         on::<views::Budget>(&["delete"]),
+        // They reserve egress addresses.
+        on::<views::Vip>(&["create", "delete"]),
         // A held pod's gate and the agent's settings. A pod on a dead node holds its addresses until it is gone.
         on::<views::Pod>(&["patch", "delete"]),
         named(&hold_webhooks::name(RELEASE), on::<views::MutatingWebhooks>(&["list", "watch", "patch"])),
@@ -132,6 +134,8 @@ fn manage() -> Grant {
         on::<views::Budget>(&["get", "create", "patch"]),
         // Only ever as a dry run, of a change to the chart's agent values.
         on::<views::Pod>(&["create"]),
+        // An agent's log says whether it holds the egress addresses.
+        rule("", "pods/log", &["get"]),
         // Only an event says why a pod's sandbox cannot be made.
         rule("", "events", &["list"]),
         named(&names::removal(RELEASE), rule("", "configmaps", &["create", "patch"])),

@@ -1,8 +1,9 @@
-//! Keeps the key that a release's replicas share. The webhooks' token and the approvals of gateways derive from it.
+//! Keeps the key that a release's replicas share. The webhooks' token, the approvals of gateways and the agents'
+//! key derive from it.
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
     Api,
     api::{Patch, PatchParams},
@@ -56,8 +57,9 @@ async fn create(runtime: &Runtime, release: &Key, known: Option<SigningKey>) -> 
     let random = generate(&SystemRandom::new()).map_err(|_| "the system gives no random bytes")?;
     let (name, key) = (name(&release.name), known.unwrap_or_else(|| SigningKey::new(random.expose())));
     // RBAC can limit an apply by name. The Secret is immutable, so of two replicas the first wins.
-    let secret =
+    let mut secret =
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "immutable": true, "data": key});
+    secret["data"][SigningKey::FOR_AGENTS] = json!(ByteString(key.sign("agents").into()));
     let api = Api::<Secret>::namespaced(runtime.client.clone(), &release.namespace);
     match tokio::time::timeout(5 * RETRY, api.patch(&name, &PatchParams::apply(MANAGER), &Patch::Apply(secret))).await {
         Ok(result) => result.map(drop).map_err(describe_error),

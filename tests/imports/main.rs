@@ -25,7 +25,7 @@ const POSTERN: &[&str] = &[
 ];
 const EGRESS: &[&str] =
     &["names problem", "spec", "admit", "resolve", "index", "assign", "render", "reconcile", "explain", "module"];
-const AGENT: &[&str] = &["family", "settings", "protocol", "dataplane", "linux"];
+const AGENT: &[&str] = &["family", "buckets report settings", "protocol", "dataplane", "linux"];
 
 fn imports(package: &str) -> Graph {
     graph::imports(&Path::new(env!("CARGO_MANIFEST_DIR")).join(package).join("src"))

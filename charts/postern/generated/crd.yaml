@@ -32,6 +32,9 @@ spec:
     - jsonPath: .spec.replicas
       name: Replicas
       type: integer
+    - jsonPath: .status.egressIPs
+      name: Egress IPs
+      type: string
     - jsonPath: .status.externalIPs
       name: External IPs
       type: string
@@ -81,7 +84,7 @@ spec:
                 description: >-
                   PerSource gives each source one replica, so losing a replica breaks only its
                   own connections. ECMP lets OVN spread connections, and moves some of them whenever
-                  the replicas change.
+                  the replicas change. It has no effect with egressIPs.
                 enum:
                 - PerSource
                 - ECMP
@@ -134,6 +137,20 @@ spec:
                     maxItems: 1000
                     type: array
                 type: object
+              egressIPs:
+                description: >-
+                  Addresses in the external subnet that belong to the gateway, and that sources
+                  leave with in place of a replica's own. One replica holds them, and the others
+                  keep a copy of its connections, so that these outlive it. A family that has no
+                  address here is not carried.
+                items:
+                  maxLength: 100
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be one address
+                    rule: isIP(self)
+                maxItems: 64
+                type: array
               external:
                 description: The gateway pods' side that faces out.
                 properties:
@@ -608,6 +625,11 @@ spec:
                       type: string
                   type: object
                 type: array
+              egressIPs:
+                description: Those of `spec.egressIPs` that a replica holds.
+                items:
+                  type: string
+                type: array
               externalIPs:
                 description: The external addresses of each pod that carries traffic, joined by a comma.
                 items:
@@ -685,6 +707,11 @@ spec:
                       - Up
                       - Down
                       type: string
+                    egressIPs:
+                      description: The gateway's egress addresses, if it is the one that holds them.
+                      items:
+                        type: string
+                      type: array
                     externalIPs:
                       description: Its addresses in the external subnet.
                       items:
@@ -776,6 +803,9 @@ spec:
     - jsonPath: .spec.replicas
       name: Replicas
       type: integer
+    - jsonPath: .status.egressIPs
+      name: Egress IPs
+      type: string
     - jsonPath: .status.externalIPs
       name: External IPs
       type: string
@@ -1241,6 +1271,11 @@ spec:
                       type: string
                   type: object
                 type: array
+              egressIPs:
+                description: Those of `spec.egressIPs` that a replica holds.
+                items:
+                  type: string
+                type: array
               externalIPs:
                 description: The external addresses of each pod that carries traffic, joined by a comma.
                 items:
@@ -1318,6 +1353,11 @@ spec:
                       - Up
                       - Down
                       type: string
+                    egressIPs:
+                      description: The gateway's egress addresses, if it is the one that holds them.
+                      items:
+                        type: string
+                      type: array
                     externalIPs:
                       description: Its addresses in the external subnet.
                       items:

@@ -322,6 +322,13 @@ egress.manage:
     - list
     - watch
   - apiGroups:
+    - kubeovn.io
+    resources:
+    - vips
+    verbs:
+    - list
+    - watch
+  - apiGroups:
     - postern.dev
     resources:
     - vpcegressgateways
@@ -363,6 +370,13 @@ egress.manage:
     resources:
     - poddisruptionbudgets
     verbs:
+    - delete
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - vips
+    verbs:
+    - create
     - delete
   - apiGroups:
     - ""
@@ -417,6 +431,12 @@ egress.manage:
     - pods
     verbs:
     - create
+  - apiGroups:
+    - ""
+    resources:
+    - pods/log
+    verbs:
+    - get
   - apiGroups:
     - ""
     resources:
@@ -570,6 +590,13 @@ egress.observe:
     - policy
     resources:
     - poddisruptionbudgets
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - vips
     verbs:
     - list
     - watch

@@ -3,12 +3,15 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`settings`] | What the controller tells the agent |
-//! | [`protocol`] | BFD, ARP and neighbour discovery, without I/O |
+//! | [`report`] | What the agent tells the controller |
+//! | [`buckets`] | Which exit a source uses |
+//! | [`protocol`] | BFD, ARP, neighbour discovery, the election and the replication of connections, without I/O |
 //! | `dataplane` | The wanted nftables rules and routes, without I/O |
 //! | `linux` | Sockets, netlink and the loop |
 
 #![cfg_attr(not(test), deny(clippy::disallowed_methods))]
 
+pub mod buckets;
 #[cfg(target_os = "linux")]
 mod dataplane;
 mod family;
@@ -16,6 +19,7 @@ mod family;
 #[allow(clippy::disallowed_methods, reason = "this is the agent's I/O")]
 mod linux;
 pub mod protocol;
+pub mod report;
 pub mod settings;
 
 pub use family::Family;

@@ -7,12 +7,16 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::Family;
+
 /// Where the agent reads its settings.
 pub const FILE: &str = "/etc/postern/settings.json";
 /// A writable directory, through which the agent answers its readiness probe.
 pub const RUN_DIR: &str = "/run/postern";
 /// The TCP port of the agent's Prometheus metrics.
 pub const METRICS_PORT: u16 = 9445;
+/// The UDP port of the election, and the TCP port of the replication.
+pub const PEER_PORT: u16 = 9446;
 
 /// Everything that one gateway pod needs to know.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +35,36 @@ pub struct Settings {
     /// Whether the gateway has no other replica to take this one's traffic, so that a drain would only delay its successor.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub alone: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub egress: Option<Egress>,
+}
+
+impl Settings {
+    pub fn egress_addresses(&self, family: Family) -> impl Iterator<Item = IpAddr> {
+        self.egress.iter().flat_map(|egress| &egress.addresses).copied().filter(move |it| Family::of(*it) == family)
+    }
+}
+
+/// Addresses that belong to the gateway. Sources are translated to these, by the one replica that holds them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Egress {
+    /// The gateway's UID, which keeps its replicas' messages apart from those of other gateways.
+    pub gateway: String,
+    /// This pod's name.
+    pub pod: String,
+    /// Those that kube-ovn has reserved.
+    pub addresses: Vec<IpAddr>,
+    /// The other replicas.
+    pub peers: Vec<Peer>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Peer {
+    pub pod: String,
+    pub internal: Vec<IpAddr>,
+    pub external: Vec<IpAddr>,
 }
 
 /// Connections from `source` that began before `at` are to be forgotten, or the next pod at that address would get

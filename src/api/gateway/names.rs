@@ -21,6 +21,12 @@ pub const APPROVAL: &str = "postern.dev/approval";
 pub const PAUSED: &str = "postern.dev/paused";
 /// On a gateway pod: the agent's settings, which the kubelet mounts as a file.
 pub const SETTINGS: &str = "postern.dev/settings";
+/// On a gateway pod that was made for `egressIPs`, and so has the key for the election.
+pub const ELECTS_LABEL: &str = "postern.dev/egress-ips";
+/// On such a pod: the last report in its agent's log.
+pub const REPORT: &str = "postern.dev/report";
+/// On a Vip: the gateway whose egress addresses it reserves, as `namespace/name`.
+pub const RESERVED_FOR: &str = "postern.dev/reserved-for";
 /// The name of a gateway pod's main container.
 pub const AGENT_CONTAINER: &str = "agent";
 /// On a gateway's Deployment: the image that was applied.

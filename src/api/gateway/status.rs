@@ -24,6 +24,9 @@ pub struct Status {
     /// The external addresses of each pod that carries traffic, joined by a comma.
     #[serde(rename = "externalIPs")]
     pub external_ips: Vec<String>,
+    /// Those of `spec.egressIPs` that a replica holds.
+    #[serde(rename = "egressIPs")]
+    pub egress_ips: Vec<String>,
     /// The number of pods that `pods` sources select.
     pub selected_pods: i64,
     /// True once a replica has carried traffic. From then on the gateway's drop outranks the gateways that lose to it.
@@ -107,6 +110,9 @@ pub struct Member {
     /// Its addresses in the external subnet.
     #[serde(rename = "externalIPs")]
     pub external_ips: Vec<String>,
+    /// The gateway's egress addresses, if it is the one that holds them.
+    #[serde(rename = "egressIPs", skip_serializing_if = "Vec::is_empty")]
+    pub egress_ips: Vec<String>,
     /// `Starting` is a replica that carried traffic before BFD was turned on, and whose session has not yet come up.
     pub bfd: BfdState,
     /// Whether OVN sends it traffic.

@@ -30,7 +30,7 @@ pub const MOVED: [(&str, &str, &str); 13] = [
 pub const UNSUPPORTED: [&str; 3] = ["bgpConf", "evpnConf", "observability"];
 
 /// Fields that only v2 has.
-pub const ADDED: [&str; 4] = ["destinations", "precedence", "balancing", "whenUnavailable"];
+pub const ADDED: [&str; 5] = ["egressIPs", "destinations", "precedence", "balancing", "whenUnavailable"];
 
 /// In a note: one item for each source entry, in v2's order. It is null for a policy, and for a selector holds what
 /// stands beside `pods`.

@@ -63,6 +63,9 @@ pub struct Spec {
     pub replicas: Option<i32>,
     pub internal: Side,
     pub external: Side,
+    // Left out when empty, so that the hash of a stored spec stays as it is.
+    #[serde(rename = "egressIPs", skip_serializing_if = "Vec::is_empty")]
+    pub egress_ips: Vec<String>,
     pub sources: Vec<Source>,
     pub destinations: Destinations,
     pub precedence: i32,

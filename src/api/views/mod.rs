@@ -13,6 +13,7 @@ mod pod;
 mod pod_annotations;
 mod service;
 mod signing_key;
+mod vip;
 mod webhooks;
 mod workload;
 
@@ -34,5 +35,6 @@ pub use pod::{AttachedPod, GatewayPod, HeldPod, Pod, SERVING};
 pub use pod_annotations::{NETWORKS, OWN_ROUTES};
 pub use service::{EndpointSlice, Protocol, Service, ServicePort};
 pub use signing_key::{KeySecret, SigningKey};
+pub use vip::Vip;
 pub use webhooks::MutatingWebhooks;
 pub use workload::{AgentConfig, Budget, Deployment, ReplicaSet};

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use agent::{report::Report, settings::Settings};
 use k8s_openapi::{
     api::core::v1::PodSchedulingGate,
     jiff::{SignedDuration, Timestamp},
@@ -111,8 +112,23 @@ pub struct GatewayPod {
     pub attached: Vec<(String, Vec<IpAddr>)>,
     /// The agent's settings as last written.
     pub settings: String,
+    /// Whether it was made for egress addresses, and so takes part in their election.
+    pub elects: bool,
+    pub report: Option<Report>,
     /// What the scheduler or the kubelet says is wrong.
     pub trouble: Option<String>,
+}
+
+impl GatewayPod {
+    /// The settings that its agent has been given.
+    pub fn told(&self) -> Option<Settings> {
+        serde_json::from_str(&self.settings).ok()
+    }
+
+    /// The egress addresses in those.
+    pub fn told_addresses(&self) -> Vec<IpAddr> {
+        self.told().and_then(|told| told.egress).map(|egress| egress.addresses).unwrap_or_default()
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -250,6 +266,8 @@ impl From<RawPod> for Pod {
                 internal: comma_list(&annotations.addresses),
                 attached: networks.into_iter().map(|net| (net.name, comma_list(&net.ips.join(",")))).collect(),
                 settings: annotations.settings,
+                elects: labels.get(gateway::ELECTS_LABEL).is_some(),
+                report: serde_json::from_str(&annotations.report).ok(),
                 trouble: status.trouble(),
             })
         });

@@ -8,7 +8,10 @@ use serde::{
 };
 use serde_json::Value;
 
-use crate::api::{Key, gateway::SETTINGS};
+use crate::api::{
+    Key,
+    gateway::{REPORT, SETTINGS},
+};
 
 /// With one of these, kube-ovn gives a pod of the default VPC a policy that outranks every gateway.
 pub const OWN_ROUTES: [&str; 3] =
@@ -23,6 +26,7 @@ pub(super) struct Annotations {
     pub machine: Option<Box<str>>,
     pub network_status: String,
     pub settings: String,
+    pub report: String,
     /// Whether kube-ovn has made the pod's ports.
     pub allocated: bool,
     /// The one of [`OWN_ROUTES`] that is set.
@@ -73,6 +77,7 @@ impl<'de> Visitor<'de> for Annotations {
                 "k8s.v1.cni.cncf.io/networks" => self.networks = all.next_value()?,
                 "v1.multus-cni.io/default-network" => self.default_network = all.next_value()?,
                 SETTINGS => self.settings = all.next_value()?,
+                REPORT => self.report = all.next_value()?,
                 key if key.ends_with(".kubernetes.io/allocated") => {
                     self.allocated |= all.next_value::<Value>()? == "true";
                 }

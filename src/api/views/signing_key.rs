@@ -24,6 +24,9 @@ impl fmt::Debug for SigningKey {
 }
 
 impl SigningKey {
+    /// The Secret's other entry, the only one that gateway pods mount.
+    pub const FOR_AGENTS: &str = "agents";
+
     pub fn new(bytes: [u8; 32]) -> Self {
         Self { key: ByteString(bytes.into()) }
     }

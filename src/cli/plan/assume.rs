@@ -93,7 +93,7 @@ pub fn held(cluster: &Cluster, inferred: &InferredOvn, ovn: Option<&Northbound>)
     let ours = || cluster.gateways.iter().map(|(_, gateway)| gateway);
     let theirs = cluster.kube_ovn_gateways.iter().map(|(_, gateway)| &gateway.spec);
     let specs = ours().map(|gateway| &gateway.spec).chain(theirs);
-    let listed = specs.flat_map(|spec| spec.internal.ips.iter().chain(&spec.external.ips));
+    let listed = specs.flat_map(|spec| spec.internal.ips.iter().chain(&spec.external.ips).chain(&spec.egress_ips));
     let members = ours().flat_map(|gateway| &gateway.status).flat_map(|status| &status.members);
     let running = members.flat_map(|member| member.internal_ips.iter().chain(&member.external_ips));
     let ports = ovn.into_iter().flat_map(Northbound::ports).flat_map(|(_, port)| port.addresses);

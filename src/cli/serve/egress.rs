@@ -109,6 +109,7 @@ impl Egress {
                 admit: admit::Config {
                     cluster_router: self.cluster_router,
                     namespace: release.namespace.clone(),
+                    key_secret: crate::runtime::key_secret::name(&release.name),
                     tenants,
                     checks_approvals: true,
                 },

@@ -70,7 +70,8 @@ pub fn read(object: &Value) -> (Row, Vec<Problem>) {
 
 pub fn table(rows: &[Row]) -> String {
     let head = ["GATEWAY", "READY", "SELECTED PODS", "REPLICA", "NODE", "EXTERNAL", "BFD", "SERVING"];
-    let mut lines = vec![head.map(String::from).to_vec()];
+    let has_holder = rows.iter().flat_map(|row| &row.members).any(|member| !member.egress_ips.is_empty());
+    let mut lines = vec![head.into_iter().chain(has_holder.then_some("HOLDS")).map(String::from).collect::<Vec<_>>()];
     for row in rows {
         let serving = row.members.iter().filter(|member| member.serving).count();
         let ready = format!("{serving}/{}", row.replicas);
@@ -78,7 +79,7 @@ pub fn table(rows: &[Row]) -> String {
         if row.members.is_empty() {
             lines.push(lead.clone());
         }
-        for Member { pod, node, external_ips, bfd, serving, .. } in &row.members {
+        for Member { pod, node, external_ips, egress_ips, bfd, serving, .. } in &row.members {
             let bfd = if *bfd == BfdState::Disabled { "off".into() } else { format!("{bfd:?}").to_lowercase() };
             let mut line = std::mem::replace(&mut lead, vec![String::new(); 3]);
             line.extend([
@@ -88,6 +89,7 @@ pub fn table(rows: &[Row]) -> String {
                 bfd,
                 if *serving { "yes" } else { "no" }.into(),
             ]);
+            line.extend((!egress_ips.is_empty()).then(|| egress_ips.join(",")));
             lines.push(line);
         }
     }

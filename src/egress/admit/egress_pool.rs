@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Config, internal_subnet, report::FindingsBuilder, selectors, shape::Repair, sides::listed, syntax};
+use super::{Config, internal_subnet, listed::sides, report::FindingsBuilder, selectors, shape::Repair, syntax};
 use crate::{
     api::{
         Cluster, Findings,
@@ -118,9 +118,9 @@ fn warn_of_losers(
     let (mut excluded, mut unpooled) = (Vec::new(), Vec::new());
     for (key, gateway) in cluster.gateways.iter() {
         let spec = &gateway.spec;
-        let sides = [(internal_subnet(spec, cluster, config), &spec.internal), (&spec.external.subnet, &spec.external)];
+        let sides = || [internal_subnet(spec, cluster, config), &spec.external.subnet].into_iter().zip(sides(spec));
         let lists = |subnet: &str, addresses: &NetSet| {
-            sides.iter().any(|(name, side)| *name == subnet && listed(side).any(|(_, it)| addresses.contains(it)))
+            sides().any(|(name, side)| name == subnet && side.addresses().any(|it| addresses.contains(it)))
         };
         if lists(&pool.spec.subnet, &pool.addresses) && !pool.admits(&cluster.namespace_labels(&key.namespace)) {
             excluded.push(key);

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{report::sides, sides::listed, traffic};
+use super::{listed::listed, traffic};
 use crate::{
     api::{
         Key, MultiMap, Operator, Selector, TableIndex,
@@ -82,7 +82,7 @@ impl<T: Stored> TableIndex<T> for GatewayIndex {
 
 impl GatewayIndex {
     fn set(&mut self, Listing { key, gateway, traffic }: &Listing, present: bool) {
-        for (_, address) in sides(gateway.spec()).into_iter().flat_map(|(_, side)| listed(side)) {
+        for address in listed(gateway.spec()) {
             self.by_address.set(address, key.clone(), present);
         }
         self.by_namespace_label.set(required(traffic, |source| &source.selector.namespaces), key, present);

@@ -8,10 +8,12 @@
 pub(super) mod approval;
 mod balancing;
 mod defaults;
+mod egress_ips;
 pub mod egress_pool;
 #[cfg(test)]
 pub(crate) mod fixtures;
 mod gateway_index;
+mod listed;
 pub(crate) mod namespace_selectors;
 mod neighbours;
 mod ownership;
@@ -46,12 +48,12 @@ pub use self::{
     tenant_limits::TenantLimits,
 };
 pub(super) use self::{
+    listed::listed,
     neighbours::ANOTHERS,
     ownership::{Ownership, has_withdrawn_replica, withdrawn},
     pools::unusable_pool,
     review::{Proposal, Reader, accepted, sources_only, stored},
     shared_addresses::AddressSharing,
-    sides::listed,
     subject::internal_subnet,
     tenancy::{RequiredRights, refusals},
 };

@@ -6,8 +6,8 @@ use ipnet::IpNet;
 
 use super::{
     Subject,
-    report::{FindingsBuilder, Quoted, sides},
-    sides::listed,
+    listed::{ListedSide, external, sides},
+    report::{FindingsBuilder, Quoted},
 };
 use crate::{
     api::{
@@ -77,9 +77,9 @@ fn of_ip_pool(name: &str, cluster: &Cluster) -> Option<NetSet> {
 }
 
 /// One for each listed address, and one for the IPPool.
-pub(super) fn requests(path: &str, side: &v2::Side, cluster: &Cluster) -> Vec<Request> {
-    let each = listed(side).map(|(index, address)| Request {
-        field: format!("{path}.ips[{index}]"),
+pub(super) fn requests(listed @ ListedSide { path, side, .. }: ListedSide, cluster: &Cluster) -> Vec<Request> {
+    let each = listed.entries().map(|(field, address)| Request {
+        field: field.to_string(),
         title: address.to_string(),
         addresses: Some(only(address)),
     });
@@ -98,9 +98,9 @@ pub(super) fn check(subject: &Subject, report: &mut FindingsBuilder) {
     }
     let (namespace, severity) =
         (&subject.key.namespace, if subject.is_ours() { Severity::Error } else { Severity::Warning });
-    for (subnet, (path, side)) in subject.subnets().into_iter().zip(sides(subject.spec)) {
+    for (subnet, side) in subject.subnets().into_iter().zip(sides(subject.spec)) {
         let ownership = Ownership::new(subnet, namespace, subject.cluster);
-        for Request { field, title, addresses } in requests(path, side, subject.cluster) {
+        for Request { field, title, addresses } in requests(side, subject.cluster) {
             let Some(pool) = addresses.and_then(|it| ownership.kept_by(&it)) else { continue };
             let name =
                 if subject.is_for_tenant { "a pool".into() } else { format!("EgressPool {}", pool.metadata.name) };
@@ -115,6 +115,11 @@ pub(super) fn check(subject: &Subject, report: &mut FindingsBuilder) {
 
 /// The subnet in which a spec that was accepted has an address that it may use no longer.
 pub fn withdrawn<'a>(key: &Key, spec: &'a Spec, approval: Approval, cluster: &Cluster) -> Option<&'a str> {
+    let ownership = |subnet| Ownership::new(subnet, &key.namespace, cluster);
+    let external = &spec.external.subnet;
+    if spec.egress_ips.iter().any(|address| !ownership(external).allows_address(*address, approval)) {
+        return Some(external);
+    }
     let mut sides = [&spec.internal, &spec.external].into_iter();
     let side = sides.find(|side| {
         let addresses = match &side.addresses {
@@ -122,7 +127,7 @@ pub fn withdrawn<'a>(key: &Key, spec: &'a Spec, approval: Approval, cluster: &Cl
             Addresses::Static(all) => Some(all.iter().flatten().copied().map(IpNet::from).collect()),
             Addresses::Pool(name) => of_ip_pool(name, cluster),
         };
-        !Ownership::new(&side.subnet, &key.namespace, cluster).allows(addresses.as_ref(), approval)
+        !ownership(&side.subnet).allows(addresses.as_ref(), approval)
     });
     side.map(|side| side.subnet.as_str())
 }
@@ -131,19 +136,22 @@ pub fn withdrawn<'a>(key: &Key, spec: &'a Spec, approval: Approval, cluster: &Cl
 /// the gateway waits, or its rollout is stuck. A drawn address does not count, as the next might be no better.
 pub fn has_withdrawn_replica(gateway: &v2::Gateway, accepted: Option<(&Spec, Approval)>, cluster: &Cluster) -> bool {
     let present = &gateway.spec.external;
+    let has_egress_ips = gateway.status.as_ref().is_some_and(|status| !status.egress_ips.is_empty());
     let (subnet, listed, approval) = match accepted.map(|(spec, it)| (&spec.external, &spec.external.addresses, it)) {
         Some((side, Addresses::Static(all), approval)) => (&side.subnet, all.concat(), approval),
         Some((side, Addresses::Pool(name), approval)) => {
             let given = of_ip_pool(name, cluster).unwrap_or_default();
             (&side.subnet, given.networks().iter().map(IpNet::addr).collect(), approval)
         }
-        None => (&present.subnet, listed(present).map(|(_, address)| address).collect(), Approval::Inherited),
+        None => (&present.subnet, external(&gateway.spec).addresses().collect(), Approval::Inherited),
+        Some((side, Addresses::Any, approval)) if has_egress_ips => (&side.subnet, Vec::new(), approval),
         Some((_, Addresses::Any, _)) => return false,
     };
     let ownership = Ownership::new(subnet, &gateway.key().namespace, cluster);
     // A dual-stack subnet draws an address of a family that is not listed.
     let is_asked = |address: &IpAddr| listed.iter().any(|it| it.is_ipv4() == address.is_ipv4());
     let members = gateway.status.iter().flat_map(|status| &status.members);
-    let addresses = members.flat_map(|member| &member.external_ips).filter_map(|text| text.parse().ok());
-    addresses.filter(is_asked).any(|address| !ownership.allows_address(address, approval))
+    let own = members.flat_map(|member| &member.external_ips).filter_map(|text| text.parse().ok()).filter(is_asked);
+    let held = gateway.status.iter().flat_map(|status| &status.egress_ips).filter_map(|text| text.parse().ok());
+    own.chain(held).any(|address| !ownership.allows_address(address, approval))
 }

@@ -1,6 +1,6 @@
 //! From a stored spec to a [`Spec`].
 
-use super::{Subject, find_named, placement, report::FindingsBuilder, sides, traffic, workload};
+use super::{Subject, egress_ips, find_named, placement, report::FindingsBuilder, sides, traffic, workload};
 use crate::{
     api::gateway::{limits, v2::TrafficPolicy},
     egress::spec::{Bfd, Spec},
@@ -12,6 +12,7 @@ pub(super) fn parse(subject: &Subject, report: &mut FindingsBuilder) -> Spec {
     let vpc = find_named(&subject.cluster.vpcs, subject.vpc(), "spec.vpc", report);
     let replicas = within(spec.replicas.unwrap_or(1), 0, limits::REPLICAS, "spec.replicas", report);
     let (internal, external) = sides::parse(subject, replicas, report);
+    let egress_ips = egress_ips::parse(subject, &external, report);
     let traffic = traffic::parse(spec);
     traffic::check(subject, &traffic, report);
     if spec.traffic_policy == TrafficPolicy::Local && subject.vpc() != subject.config.cluster_router {
@@ -35,6 +36,7 @@ pub(super) fn parse(subject: &Subject, report: &mut FindingsBuilder) -> Spec {
         replicas,
         internal,
         external,
+        egress_ips,
         balancing: spec.balancing,
         traffic_policy: spec.traffic_policy,
         when_unavailable: spec.when_unavailable,

@@ -5,7 +5,7 @@ use std::fmt::Display;
 pub(super) use crate::api::syntax::Quoted;
 use crate::api::{
     Findings, Severity,
-    gateway::{CONVERSION, v1, v2},
+    gateway::{CONVERSION, v1},
 };
 
 /// Findings of each severity that one review keeps.
@@ -115,11 +115,6 @@ impl FindingsBuilder {
 
 pub(super) fn annotation() -> String {
     format!("metadata.annotations[{CONVERSION}]")
-}
-
-/// The two sides of a gateway, each with its path.
-pub(super) fn sides(spec: &v2::Spec) -> [(&'static str, &v2::Side); 2] {
-    [("spec.internal", &spec.internal), ("spec.external", &spec.external)]
 }
 
 /// A count with its noun or verb, such as "1 node" or "2 nodes".

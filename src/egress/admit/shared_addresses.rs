@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use super::{
     Config, Subject, approval,
+    listed::{Field, listed, sides},
     neighbours::{Other, indexes, others},
     ownership::Ownership,
     read::Group,
-    report::{FindingsBuilder, sides},
-    sides::listed,
+    report::FindingsBuilder,
 };
 use crate::api::{
     Cluster, Key, Severity,
@@ -17,11 +17,11 @@ use crate::api::{
 
 const CHOOSE_ANOTHER: &str = "choose another, or remove it there first";
 
-/// Each address with its subnet, and the path of its side and its index there.
-fn own_addresses<'a>(subject: &Subject<'a>) -> BTreeMap<(&'a str, IpAddr), (&'static str, usize)> {
+/// Each address with its subnet, and its field.
+fn own_addresses<'a>(subject: &Subject<'a>) -> BTreeMap<(&'a str, IpAddr), Field> {
     (subject.subnets().into_iter().zip(sides(subject.spec)))
         .filter(|(subnet, _)| !subnet.is_empty())
-        .flat_map(|(subnet, (path, side))| listed(side).map(move |(index, address)| ((subnet, address), (path, index))))
+        .flat_map(|(subnet, side)| side.entries().map(move |(field, address)| ((subnet, address), field)))
         .collect()
 }
 
@@ -37,9 +37,7 @@ fn may_list(other: &Other, (subnet, address): (&str, IpAddr), Subject { cluster,
 fn takes_over(gateway: &Gateway, holder: &Gateway, address: IpAddr) -> bool {
     let has_applied = |gateway: &Gateway| {
         let spec = gateway.status.as_ref().and_then(|it| serde_json::from_str::<v2::Spec>(&it.last_applied.spec).ok());
-        spec.is_some_and(|spec| {
-            sides(&spec).into_iter().flat_map(|(_, side)| listed(side)).any(|(_, it)| it == address)
-        })
+        spec.is_some_and(|spec| listed(&spec).any(|it| it == address))
     };
     !is_being_deleted(&holder.metadata) && has_applied(holder) && !has_applied(gateway)
 }
@@ -54,7 +52,7 @@ pub(super) fn check_not_taken_over(gateway: &Gateway, subject: &Subject, report:
 }
 
 /// Shows `visit` each of the subject's addresses that another gateway lists, with its subnet and its field.
-fn each_shared(subject: &Subject, mut visit: impl FnMut(&Other, (&str, IpAddr), String)) {
+fn each_shared(subject: &Subject, mut visit: impl FnMut(&Other, (&str, IpAddr), Field)) {
     let own = own_addresses(subject);
     if own.is_empty() {
         return;
@@ -62,10 +60,10 @@ fn each_shared(subject: &Subject, mut visit: impl FnMut(&Other, (&str, IpAddr), 
     let indexes = indexes(subject);
     for other in others(subject, indexes.iter().flat_map(|it| it.listing(own.keys().map(|(_, address)| *address)))) {
         let internal = super::internal_subnet(other.spec, subject.cluster, subject.config);
-        for (subnet, side) in [(internal, &other.spec.internal), (&other.spec.external.subnet, &other.spec.external)] {
-            for place in listed(side).map(|(_, address)| (subnet, address)) {
-                if let Some((path, index)) = own.get(&place).filter(|_| may_list(&other, place, subject)) {
-                    visit(&other, place, format!("{path}.ips[{index}]"));
+        for (subnet, side) in [internal, &other.spec.external.subnet].into_iter().zip(sides(other.spec)) {
+            for place in side.addresses().map(|address| (subnet, address)) {
+                if let Some(field) = own.get(&place).filter(|_| may_list(&other, place, subject)) {
+                    visit(&other, place, *field);
                 }
             }
         }

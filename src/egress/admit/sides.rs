@@ -103,6 +103,7 @@ fn check_families(
 pub(super) fn check_spare_addresses(subject: &Subject, spec: &Spec, report: &mut FindingsBuilder) {
     if let Addresses::Static(all) = &spec.external.addresses
         && subject.is_ours()
+        && spec.egress_ips.is_empty()
         // Otherwise the list may be about to change.
         && !report.findings.has_errors()
         && (1..all.len()).contains(&usize::from(spec.replicas))
@@ -114,13 +115,6 @@ pub(super) fn check_spare_addresses(subject: &Subject, spec: &Spec, report: &mut
         );
         report.warn("spec.external.ips", message);
     }
-}
-
-/// The addresses of a list that parse, each with its entry's index.
-pub fn listed(side: &v2::Side) -> impl Iterator<Item = (usize, IpAddr)> {
-    (side.ips.iter().enumerate().take(limits::ADDRESSES)).flat_map(|(index, entry)| {
-        entry.splitn(2, ',').filter_map(move |text| Some((index, text.trim().parse().ok()?)))
-    })
 }
 
 fn entry(text: &str) -> Result<Vec<IpAddr>, String> {
@@ -139,6 +133,24 @@ fn pair_up(entries: Vec<Vec<IpAddr>>) -> Vec<Vec<IpAddr>> {
     let (v4, v6): (Vec<_>, Vec<_>) = singles.into_iter().flatten().partition(IpAddr::is_ipv4);
     pods.extend((0..v4.len().max(v6.len())).map(|at| v4.get(at).into_iter().chain(v6.get(at)).copied().collect()));
     pods
+}
+
+/// Why no host of the subnet `name` can have `address`.
+pub(super) fn unusable(address: IpAddr, name: &str, subnet: Option<&Subnet>) -> Option<String> {
+    let subnet = subnet.filter(|subnet| !subnet.blocks.is_empty())?;
+    let Some(block) = subnet.blocks.iter().find(|block| block.network.contains(&address)) else {
+        let networks: Vec<_> = subnet.blocks.iter().map(|block| block.network.to_string()).collect();
+        return Some(format!("{address} is outside subnet {name}; choose an address in {}", networks.join(" or ")));
+    };
+    // A point-to-point network has no address to spare for itself.
+    let has_reserved = block.network.max_prefix_len() - block.network.prefix_len() > 1;
+    let role = match address {
+        _ if address == block.gateway => "gateway",
+        _ if has_reserved && address == block.network.network() => "network",
+        IpAddr::V4(_) if has_reserved && address == block.network.broadcast() => "broadcast",
+        _ => return None,
+    };
+    Some(format!("{address} is the {role} address of subnet {name}; choose another"))
 }
 
 /// One side, with the subnet that it resolves to.
@@ -168,7 +180,7 @@ impl Place<'_> {
                     for &address in &addresses {
                         if !seen.insert(address) {
                             refuse(format!("{address} is listed twice; remove one"));
-                        } else if let Some(reason) = self.unusable(address) {
+                        } else if let Some(reason) = unusable(address, self.name, self.subnet) {
                             refuse(reason);
                         }
                     }
@@ -195,23 +207,6 @@ impl Place<'_> {
             let (theirs, ours) = (pool.subnet(), Quoted(self.name));
             report.error(&field, format_args!("pool {name} belongs to subnet {theirs}; choose a pool of {ours}"));
         }
-    }
-
-    fn unusable(&self, address: IpAddr) -> Option<String> {
-        let (name, subnet) = (self.name, self.subnet.filter(|subnet| !subnet.blocks.is_empty())?);
-        let Some(block) = subnet.blocks.iter().find(|block| block.network.contains(&address)) else {
-            let networks: Vec<_> = subnet.blocks.iter().map(|block| block.network.to_string()).collect();
-            return Some(format!("{address} is outside subnet {name}; choose an address in {}", networks.join(" or ")));
-        };
-        // A point-to-point network has no address to spare for itself.
-        let has_reserved = block.network.max_prefix_len() - block.network.prefix_len() > 1;
-        let role = match address {
-            _ if address == block.gateway => "gateway",
-            _ if has_reserved && address == block.network.network() => "network",
-            IpAddr::V4(_) if has_reserved && address == block.network.broadcast() => "broadcast",
-            _ => return None,
-        };
-        Some(format!("{address} is the {role} address of subnet {name}; choose another"))
     }
 
     /// An unreadable entry has its own error, so it counts for every family.

@@ -22,6 +22,8 @@ pub struct Config {
     pub cluster_router: String,
     /// The namespace of the gateway pods.
     pub namespace: String,
+    /// The Secret there with the agents' key.
+    pub key_secret: String,
     pub tenants: TenantLimits,
     /// Unset where the key is not at hand, as for the commands, which take a spec for an administrator's unless the
     /// status says otherwise.
@@ -34,6 +36,7 @@ impl Default for Config {
         Self {
             cluster_router: "ovn-cluster".into(),
             namespace: "postern-system".into(),
+            key_secret: "postern-key".into(),
             tenants: TenantLimits::default(),
             checks_approvals: false,
         }

@@ -3,9 +3,10 @@
 
 use super::{
     Config, Subject, approval,
+    listed::{ListedSide, sides},
     ownership::{Ownership, Request, requests},
     read::Group,
-    report::{FindingsBuilder, Layout, sides},
+    report::{FindingsBuilder, Layout},
     traffic,
 };
 use crate::{
@@ -77,17 +78,18 @@ fn check_reach(Subject { spec, key, .. }: &Subject, report: &mut FindingsBuilder
     }
 }
 
-/// A side that names its addresses needs them granted. Any other needs its subnet.
+/// A side that names its addresses needs them granted. Any other needs its subnet. With egress addresses the pods draw
+/// their own, which no source leaves with.
 fn check_sides(subject: &Subject, report: &mut FindingsBuilder) -> Vec<SubnetUse> {
     let (namespace, mut uses) = (&subject.key.namespace, Vec::new());
-    for (name, (path, side)) in subject.subnets().into_iter().zip(sides(subject.spec)) {
+    for (name, side @ ListedSide { path, .. }) in subject.subnets().into_iter().zip(sides(subject.spec)) {
         let ownership = Ownership::new(name, namespace, subject.cluster);
         let granted = || match ownership.granted().networks() {
             [] if path == "spec.external" => format!("no EgressPool grants namespace {namespace} any in subnet {name}"),
             [] => format!("no EgressPool grants namespace {namespace} any there"),
             all => format!("namespace {namespace} is granted {}", first_of(all.iter(), 8, ", ")),
         };
-        let asked = if subject.is_ours() { requests(path, side, subject.cluster) } else { Vec::new() };
+        let asked = if subject.is_ours() { requests(side, subject.cluster) } else { Vec::new() };
         for Request { field, title, .. } in
             asked.iter().filter(|it| !ownership.allows(it.addresses.as_ref(), Approval::Tenant))
         {
@@ -96,7 +98,7 @@ fn check_sides(subject: &Subject, report: &mut FindingsBuilder) -> Vec<SubnetUse
         let names_addresses = !asked.is_empty();
         let verb = "ask for the verb use on it in subnets.kubeovn.io";
         let refusal = if path == "spec.external" {
-            let ips = report.name("spec.external.ips");
+            let ips = if report.is_v1() { report.name("spec.external.ips") } else { "spec.egressIPs".into() };
             (!names_addresses && !name.is_empty()).then(|| {
                 format!("you may not use subnet {name}; list your addresses in {ips} ({}), or {verb}", granted())
             })

@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use agent::settings::{Path, Settings, Side};
+use agent::settings::{Path, Side};
 
 use super::{Hop, InternalPort, Replica, node_health};
 use crate::{
@@ -67,8 +67,21 @@ pub fn assign<'a>(gateway: &ResolvedGateway, pods: impl Iterator<Item = &'a Key>
         Some(replica)
     };
     let mut replicas: Vec<Replica> = pods.filter_map(replica).collect();
+    find_holder(&mut replicas);
     node_health::weigh(&mut replicas, sessions, cluster, ovn);
     replicas
+}
+
+/// A holder that has died goes on saying that it holds, until its successor's later term shows otherwise.
+fn find_holder(replicas: &mut [Replica]) {
+    let latest = replicas.iter().filter_map(|replica| Some(replica.pod.report.as_ref()?.term)).max();
+    let claim = |replica: &Replica| {
+        let report = replica.pod.report.as_ref().filter(|it| Some(it.term) == latest && replica.pod.running)?;
+        Some(report.held.clone()).filter(|held| !held.is_empty())
+    };
+    if let Some((held, holder)) = replicas.iter_mut().find_map(|replica| Some((claim(replica)?, replica))) {
+        holder.held = held;
+    }
 }
 
 /// Annotations say where a pod is, but whoever can edit the pod can write them. These are what OVN has.
@@ -95,7 +108,7 @@ fn place(key: &Key, pod: &GatewayPod, gateway: &ResolvedGateway) -> Replica {
         let fits = |path: &&Path| inside(&path.internal).and(outside(path)).is_some();
         Some(paths.iter().filter(fits).copied().collect::<Vec<_>>()).filter(|paths| !paths.is_empty())
     };
-    let told = || serde_json::from_str::<Settings>(&pod.settings).ok().map(|settings| settings.families);
+    let told = || pod.told().map(|settings| settings.families);
     let wanted = gateway.networks.as_ref().map_or(&[][..], |networks| &networks.paths);
     let paths = fitting(wanted).or_else(|| fitting(&told()?)).or_else(told).unwrap_or_else(|| wanted.to_vec());
     Replica {
@@ -126,7 +139,9 @@ fn obstacle(replica: &Replica, ready: bool) -> Option<Problem> {
         return because(Reason::WorkloadNetworkNotReady, what);
     }
     if !ready || paths.is_empty() {
-        return because(Reason::Processing, "is not ready to forward");
+        let cause =
+            pod.report.as_ref().and_then(|it| it.fault.as_ref()).map(|it| format!(": {it}")).unwrap_or_default();
+        return because(Reason::Processing, &format!("is not ready to forward{cause}"));
     }
     let held: Vec<IpAddr> = ports.iter().flat_map(|port| &port.addresses).copied().collect();
     if internal.len() < paths.len() || !internal.iter().all(|address| held.contains(address)) {

@@ -17,6 +17,8 @@ pub struct Replica {
     pub paths: Vec<Path>,
     pub internal: Vec<IpAddr>,
     pub external: Vec<IpAddr>,
+    /// The gateway's egress addresses, if it holds them.
+    pub held: Vec<IpAddr>,
     /// Its OVN ports on the internal side.
     pub ports: Vec<InternalPort>,
     /// The port group of its node's pods.

@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use agent::buckets::winner;
+
 use super::{Carrier, Sender, Share, Trace, reasons};
 use crate::{
     api::{
@@ -14,7 +16,6 @@ use crate::{
     },
     egress::{
         admit::{self, Config},
-        assign::winner,
         resolve::Accepted,
         spec::{Ranges, Rank, Spec},
     },
@@ -60,7 +61,15 @@ impl<'a> Followed<'a> {
             })
             .collect();
         let count = all.len();
-        let choice = if count <= 1 {
+        let untranslated = &self.spec.untranslated;
+        let is_untranslated =
+            untranslated.subnets.contains(sender.subnet) || untranslated.cidrs.contains(sender.address);
+        let choice = if count > 0 && !self.status.egress_ips.is_empty() && !is_untranslated {
+            let holder = self.status.members.iter().find(|member| !member.egress_ips.is_empty());
+            let held: Vec<IpAddr> = self.status.egress_ips.iter().filter_map(|text| text.parse().ok()).collect();
+            all = Vec::from_iter(holder.and_then(|it| Carrier::holder(&it.pod, &it.node, &held, sender.address)));
+            if all.is_empty() { reasons::NO_HOLDER } else { reasons::HOLDER }.into()
+        } else if count <= 1 {
             if count == 0 { format!("no replica carries {family} traffic") } else { reasons::ONLY.into() }
         } else if self.spec.traffic_policy == TrafficPolicy::Local && all.iter().any(|it| it.node == sender.node) {
             all.retain(|carrier| carrier.node == sender.node);
@@ -72,8 +81,7 @@ impl<'a> Followed<'a> {
         } else {
             reasons::ECMP.into()
         };
-        let untranslated = &self.spec.untranslated;
-        if untranslated.subnets.contains(sender.subnet) || untranslated.cidrs.contains(sender.address) {
+        if is_untranslated {
             for carrier in &mut all {
                 carrier.address = sender.address;
             }

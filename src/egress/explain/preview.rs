@@ -4,12 +4,13 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use agent::settings;
 
-use super::{ClusterPlan, Sender};
+use super::{ClusterPlan, Sender, trace::egress_address};
 use crate::{
     api::{
         Key,
         gateway::status::BfdState,
         net::{Family, NetSet},
+        views::GatewayPod,
     },
     egress::{
         assign::{Hop, Replica},
@@ -35,7 +36,9 @@ impl ClusterPlan {
                 Some(Hop { address, exit, session, carries: true })
             };
             let (node_group, hops) = (Some(format!("node.of.replica{index}")), paths.iter().filter_map(hop).collect());
-            Replica { node_group, hops, ..Replica::default() }
+            let pod = GatewayPod { elects: !spec.egress_ips.is_empty(), ..GatewayPod::default() };
+            let held = if index == 0 { spec.egress_ips.clone() } else { Vec::new() };
+            Replica { pod, held, node_group, hops, ..Replica::default() }
         };
         let replicas: Vec<Replica> = (0..spec.replicas.into()).map(replica).collect();
         let served = plan.served || replicas.iter().any(Replica::carries);
@@ -57,6 +60,10 @@ impl ClusterPlan {
             let by = match &spec.external.addresses {
                 _ if spec.replicas == 0 => "no replicas".into(),
                 _ if traffic.untranslated.contains(sender.address) => "not translated".into(),
+                _ if !spec.egress_ips.is_empty() => {
+                    let address = egress_address(sender.address, &spec.egress_ips);
+                    address.map_or_else(|| format!("no {} address", Family::of(sender.address)), |it| it.to_string())
+                }
                 Addresses::Any => format!("subnet {}", spec.external.subnet),
                 Addresses::Pool(pool) => format!("pool {pool}"),
                 Addresses::Static(all) => all.iter().flatten().map(ToString::to_string).collect::<Vec<_>>().join(", "),

@@ -18,6 +18,8 @@ use crate::{
 pub const LOCAL: &str = "on the pod's own node, as trafficPolicy is Local";
 pub const ONLY: &str = "the only one that carries traffic";
 pub const ECMP: &str = "OVN picks one for each connection, as balancing is ECMP";
+pub const HOLDER: &str = "it holds the egress addresses, and any other replica relays to it";
+pub const NO_HOLDER: &str = "no replica holds an egress address for it";
 pub const OTHER_DESTINATIONS: &str = "its destinations leave this traffic out";
 
 pub fn own_of(replicas: usize) -> String {

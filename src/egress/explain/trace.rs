@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use agent::buckets::winner;
 use serde::Serialize;
 
 use super::{ClusterPlan, Sender, reasons};
@@ -11,10 +12,11 @@ use crate::{
         net::{Family, NetSet},
     },
     egress::{
+        assign::Replica,
         names,
-        render::{LOCAL, OWN},
+        render::{HOLDER, LOCAL, OWN},
     },
-    ovn::{Candidate, OvnView, Packet},
+    ovn::{Candidate, OvnView, Packet, last_byte},
 };
 
 /// The destinations that one gateway takes.
@@ -35,6 +37,18 @@ pub struct Carrier {
     pub node: String,
     /// The source address that the outside sees.
     pub address: IpAddr,
+}
+
+impl Carrier {
+    /// The replica that holds the egress addresses `held`, with the one of them that `source` leaves with.
+    pub(super) fn holder(pod: &str, node: &str, held: &[IpAddr], source: IpAddr) -> Option<Self> {
+        Some(Self { pod: pod.into(), node: node.into(), address: egress_address(source, held)? })
+    }
+}
+
+/// The one of a gateway's egress addresses that its agents translate `source` to.
+pub(super) fn egress_address(source: IpAddr, all: &[IpAddr]) -> Option<IpAddr> {
+    winner(last_byte(source), all.iter().copied().filter(|address| address.is_ipv4() == source.is_ipv4()))
 }
 
 #[derive(Default)]
@@ -96,22 +110,30 @@ impl ClusterPlan {
         let (gateway, family) = (&self.index.gateways[candidate.owner], Family::of(sender.address));
         let (replicas, traffic) = (&self.plans[candidate.owner].replicas, gateway.traffic.as_ref().ok());
         let untranslated = traffic.is_some_and(|traffic| traffic.untranslated.contains(sender.address));
-        let carriers =
-            replicas.iter().filter(|it| it.internal.iter().any(|hop| hops.contains(hop))).filter_map(|replica| {
+        let next_hops = || replicas.iter().filter(|it| it.internal.iter().any(|hop| hops.contains(hop)));
+        let has_holder = !untranslated && next_hops().any(|replica| replica.pod.elects);
+        let carriers: Vec<Carrier> = if has_holder {
+            let holder = self.plans[candidate.owner].holder();
+            Vec::from_iter(holder.and_then(|it| Carrier::holder(&it.key.name, &it.pod.node, &it.held, sender.address)))
+        } else {
+            let carrier = |replica: &Replica| {
                 let exit = replica.external.iter().copied().find(|exit| Family::of(*exit) == family)?;
                 let address = if untranslated { sender.address } else { exit };
                 Some(Carrier { pod: replica.key.name.clone(), node: replica.pod.node.clone(), address })
-            });
-        let carriers: Vec<Carrier> = carriers.collect();
+            };
+            next_hops().filter_map(carrier).collect()
+        };
         let carrying = replicas
             .iter()
             .filter(|it| it.hops.iter().any(|hop| hop.carries && Family::of(hop.address) == family))
             .count();
         let choice = match candidate.policy.name.split('.').next() {
             _ if hops.is_empty() => format!("no replica carries {family} traffic"),
+            _ if has_holder => if carriers.is_empty() { reasons::NO_HOLDER } else { reasons::HOLDER }.into(),
             _ if carriers.is_empty() => format!("its rows still lead to {}, which is no replica's address", hops[0]),
             Some(LOCAL) => reasons::LOCAL.into(),
             _ if carrying <= 1 && carriers.len() == 1 => reasons::ONLY.into(),
+            Some(HOLDER) => reasons::HOLDER.into(),
             Some(OWN) => reasons::own_of(carrying),
             _ => reasons::ECMP.into(),
         };

@@ -22,6 +22,7 @@ use super::{
     replicas::ReplicaIndex,
     selection::{Difference, SelectionIndex, SelectionInput},
     upgrades::{UpgradeIndex, Workloads},
+    vips::VipIndex,
 };
 use crate::{
     api::{
@@ -30,7 +31,8 @@ use crate::{
         gateway::v2::{Gateway, is_being_deleted},
         net::NetSet,
         views::{
-            Attachment, Budget, Deployment, KeySecret, Namespace, Node, Pod, Pool, ReplicaSet, ServiceCidr, Subnet, Vpc,
+            Attachment, Budget, Deployment, KeySecret, Namespace, Node, Pod, Pool, ReplicaSet, ServiceCidr, Subnet,
+            Vip, Vpc,
         },
     },
     egress::{
@@ -55,6 +57,7 @@ pub struct ClusterIndex {
     pub deletions: DeletionIndex,
     pub own_routes: OwnRouteIndex,
     pub leftovers: LeftoverIndex,
+    pub vips: VipIndex,
     forbidden_addresses: ForbiddenAddressIndex,
     /// The gateways whose status says that they have served.
     pub served: BTreeSet<Key>,
@@ -104,6 +107,7 @@ impl ClusterIndex {
             deletions: DeletionIndex::default(),
             own_routes: OwnRouteIndex::default(),
             leftovers: LeftoverIndex::default(),
+            vips: VipIndex::default(),
             forbidden_addresses: ForbiddenAddressIndex::default(),
             pool_specs: BTreeMap::new(),
             served: BTreeSet::new(),
@@ -154,6 +158,9 @@ impl ClusterIndex {
         self.follow_deletions(&pods, &mut batch);
         self.follow_own_routes(!resolved.is_empty(), &pods, &mut batch);
         self.follow_served(&mut batch);
+        for gateway in batch.keys::<Vip>().flat_map(|key| self.vips.update(key, cluster)).collect::<Vec<_>>() {
+            batch.affected.of(&gateway);
+        }
         for key in batch.keys::<Deployment>().chain(batch.keys::<Budget>()).chain(&batch.workloads) {
             let is_owned = |object: &Meta| self.by_workload.get(key).any(|gateway| self.gateways[gateway].owns(object));
             self.leftovers.review(key, is_owned, cluster);

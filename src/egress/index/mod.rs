@@ -16,6 +16,7 @@ mod replicas;
 mod selection;
 mod shared_sources;
 mod upgrades;
+mod vips;
 
 pub use affected::{Affected, Effect};
 pub use cluster::ClusterIndex;

@@ -120,6 +120,10 @@ impl Backend for EgressBackend {
                 let result = in_time(self.try_pod(pod)).await;
                 EgressReply::PodTried(gateway, result)
             }
+            EgressRequest::AwaitReport(pod, known) => {
+                let read = super::agent_log::next_report(&self.ovn.runtime.client, &pod, known.as_ref()).await;
+                EgressReply::Reported(pod, read)
+            }
             EgressRequest::ListWarnings(gateway, pods) => {
                 let warnings = tokio::time::timeout(TIMEOUT, self.warnings(pods)).await;
                 EgressReply::Warnings(gateway, warnings.ok().and_then(Result::ok))

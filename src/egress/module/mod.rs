@@ -3,6 +3,7 @@
 #![allow(clippy::disallowed_methods, reason = "confirmed rights expire")]
 
 mod admitter;
+mod agent_log;
 mod backend;
 mod grants;
 mod pods;

@@ -10,6 +10,7 @@
 
 mod address_requests;
 mod agent_dry_runs;
+mod agent_reports;
 mod api_queue;
 mod coupling;
 mod groups;
@@ -24,6 +25,7 @@ mod pool_statuses;
 mod progress;
 mod removals;
 mod request;
+mod reservations;
 mod step;
 mod write_state;
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use agent::report::Report;
 use serde_json::Value;
 
 use crate::{
@@ -18,6 +19,8 @@ pub enum EgressRequest {
     ProbeWebhooks(String),
     /// Create this pod of a gateway as a dry run.
     TryPod(Key, Value),
+    /// Wait until the last report in this pod's log is another than the one that is known.
+    AwaitReport(Key, Option<Report>),
 }
 
 #[derive(Debug)]
@@ -27,4 +30,6 @@ pub enum EgressReply {
     Warnings(Key, Option<BTreeMap<String, String>>),
     WebhooksProbed(Result<(), String>),
     PodTried(Key, Result<(), String>),
+    /// `None` if the log ended, or there was none for a long time.
+    Reported(Key, Result<Option<Report>, String>),
 }

@@ -5,6 +5,7 @@ use k8s_openapi::jiff::Timestamp;
 use super::{
     EgressReply, EgressRequest,
     agent_dry_runs::AgentDryRuns,
+    agent_reports::AgentReports,
     api_queue::{ApiAction, ApiQueue},
     coupling::Cause,
     held_pods::HeldPods,
@@ -15,14 +16,15 @@ use super::{
     pod_timers::UnreadyPods,
     pool_statuses::PoolStatuses,
     removals::Removals,
+    reservations::Reservations,
     write_state::{Facts, WriteState},
 };
 use crate::{
     api::{
         Changes, Cluster, Key, Verb, View,
         egress_pool::EgressPool,
-        gateway::v2::Gateway,
-        views::{MutatingWebhooks, Namespace},
+        gateway::{REPORT, v2::Gateway},
+        views::{MutatingWebhooks, Namespace, Pod, Vip},
     },
     egress::{
         index::{Affected, ClusterIndex, Effect},
@@ -56,6 +58,8 @@ struct Writers {
     removals: Removals,
     pools: PoolStatuses,
     labels: NamespaceLabels,
+    reservations: Reservations,
+    reports: AgentReports,
 }
 
 impl EgressReconciler {
@@ -78,6 +82,8 @@ impl EgressReconciler {
             removals: Removals::new(seed),
             pools: PoolStatuses::default(),
             labels: NamespaceLabels::new(seed),
+            reservations: Reservations::default(),
+            reports: AgentReports::default(),
         };
         Self { mode, has_started: false, index, unready: UnreadyPods::default(), graces: Timers::default(), writers }
     }
@@ -175,8 +181,12 @@ impl From<HoldAction> for Write<EgressRequest> {
 
 impl Writers {
     /// Passes on the changes that no index follows.
-    fn note(&mut self, changes: &Changes, is_first: bool, inputs @ Inputs { cluster, .. }: &Inputs) {
+    fn note(&mut self, changes: &Changes, is_first: bool, inputs @ Inputs { index, cluster, .. }: &Inputs) {
         self.pools.note(changes);
+        self.reservations.note(changes, is_first, inputs);
+        let namespace = &index.config.admit.namespace;
+        let at_first = is_first.then(|| cluster.pods.in_namespace(namespace).map(|(key, _)| key)).into_iter().flatten();
+        self.reports.note(changes.of::<Pod>().filter(|pod| pod.namespace == *namespace).chain(at_first), inputs);
         if changes.any::<MutatingWebhooks>() {
             self.webhooks.object_changed();
         }
@@ -199,6 +209,13 @@ impl Writers {
             Finished::Api(key, write, result) if write.kind == Namespace::KIND => {
                 self.labels.finish(&key, &result, now);
             }
+            Finished::Api(_, write, result) if write.kind == Vip::KIND => self.reservations.finish(&result, now),
+            Finished::Api(key, write, result) if write.body["metadata"]["annotations"][REPORT].is_string() => {
+                self.reports.finish_write(&key, &result, now);
+            }
+            Finished::Backend(EgressReply::Reported(pod, read)) => {
+                return self.reports.finish_read(&pod, read, inputs).map(|write| Write::Api(pod, write));
+            }
             // A gateway's own deletions are sent in its name.
             Finished::Api(key, write, result) if write.verb == Verb::Delete && key == write.key => {
                 return self.removals.finish(&write, &result, now);
@@ -213,7 +230,7 @@ impl Writers {
     }
 
     fn advance(&mut self, affected: Affected, inputs: &Inputs) -> Vec<Write<EgressRequest>> {
-        let Self { session, ovn, api, held, webhooks, dry_runs, removals, pools, labels } = self;
+        let Self { session, ovn, api, held, webhooks, dry_runs, removals, pools, labels, reservations, reports } = self;
         let cause = |(key, Effect { rows, ports, workload }): (Key, Effect)| {
             if workload {
                 api.workload_changed(&key);
@@ -245,7 +262,9 @@ impl Writers {
         writes.extend(webhooks.advance(inputs).map(Into::into));
         writes.extend(dry_runs.take_due(inputs).map(|(key, pod)| Write::Backend(EgressRequest::TryPod(key, pod))));
         writes.extend(removals.advance(inputs));
-        let plain = [pools.advance(inputs), labels.advance(webhooks.is_settled(), inputs)];
+        writes.extend(reports.advance(inputs));
+        let plain =
+            [reservations.advance(inputs), pools.advance(inputs), labels.advance(webhooks.is_settled(), inputs)];
         writes.extend(plain.into_iter().flatten().map(|write| Write::Api(write.key.clone(), write)));
         for key in webhooks.take_decided(inputs.now) {
             api.add(key);
@@ -266,7 +285,7 @@ impl Writers {
     }
 
     fn next_due(&self, now: Time) -> Option<Time> {
-        let Self { session, ovn, api, held, webhooks, dry_runs, removals, pools, labels } = self;
+        let Self { session, ovn, api, held, webhooks, dry_runs, removals, pools, labels, reservations, reports } = self;
         let has_work = api.has_work() || session.is_idle() && (ovn.has_work(now) || api.wants_probe);
         let times = [
             has_work.then_some(now),
@@ -280,6 +299,8 @@ impl Writers {
             removals.next_due(),
             pools.next_due(),
             labels.next_due(),
+            reservations.next_due(),
+            reports.next_due(),
         ];
         times.into_iter().flatten().min()
     }

@@ -14,8 +14,8 @@ use crate::{
         assign::stranded,
         problem::{Problem, Reason},
         render::{
-            GatewayWrite, Generations, OvnResult, Plan, StatusBuilder, WorkloadBuilder, deletions, paused_status,
-            pod_writes,
+            GatewayWrite, Generations, OvnResult, Plan, StatusBuilder, WorkloadBuilder, deletions, obstructing_pod,
+            paused_status, pod_writes,
         },
         resolve::{Lifecycle, ResolvedGateway},
     },
@@ -161,6 +161,7 @@ impl WriteState {
         }
         self.delivered_at.take_if(|at| *at <= now);
 
+        due.writes.extend(obstructing_pod(plan).filter(|_| self.failure.is_none()));
         due.writes.extend(self.address_requests.take_due(plan, now));
         let stranded = if plan.active_traffic().is_some() {
             stranded(&plan.replicas, cluster, &index.topology)

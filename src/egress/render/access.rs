@@ -46,6 +46,12 @@ pub fn protect_replicas(builder: &RowBuilder, rows: &mut Rows) {
             let (sources, destinations) = (builder.sources(family), builder.names.destinations(family));
             let captured = format!("{to} && {ip}.src == {sources} && {ip}.dst == ${destinations}");
             rows.acls.push(acl(format!("replicas.sources.{ip}"), REPLICA + 1, captured, Verdict::Pass));
+            if builder.replicas.iter().any(|replica| replica.pod.elects) {
+                // What a replica relays to the holder has a source's address, and must not count as forged.
+                let relayed = format!("inport == @{group} && {ip}.src == {sources} && {ip}.dst == ${destinations}");
+                let pass = acl(format!("replicas.relayed.{ip}"), SENDER, relayed, Verdict::Pass);
+                rows.acls.push(Acl { direction: Direction::FromLport, ..pass });
+            }
         }
     }
     rows.acls.push(acl("replicas.refused".into(), REPLICA, format!("{to} && ip"), Verdict::Drop));

@@ -1,6 +1,6 @@
 //! One gateway, with its replicas as they are now.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
 
 use super::{access, exemptions, policies, rows::RowBuilder, shares, source_subnets::SourceSubnets};
 use crate::{
@@ -45,12 +45,23 @@ pub struct Plan {
     /// `None` once it is gone.
     pub gateway: Option<Arc<ResolvedGateway>>,
     pub replicas: Vec<Replica>,
+    /// The egress addresses that its agents may use.
+    pub egress_ips: Vec<IpAddr>,
     pub served: bool,
 }
 
 /// All that rows take from a plan's replicas, so that most changes of a pod need no rendering.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Routing(bool, Vec<(Vec<Hop>, Vec<InternalPort>, Option<String>)>);
+pub struct Routing(bool, Vec<ReplicaRouting>);
+
+#[derive(Debug, PartialEq, Eq)]
+struct ReplicaRouting {
+    hops: Vec<Hop>,
+    ports: Vec<InternalPort>,
+    node_group: Option<String>,
+    elects: bool,
+    holds: bool,
+}
 
 impl Plan {
     /// `unready_for` tells for how long the pod with some UID has not been ready.
@@ -60,12 +71,20 @@ impl Plan {
         (cluster, ovn): (&Cluster, &dyn OvnView),
         unready_for: &dyn Fn(&str) -> Duration,
     ) -> Self {
-        let mut plan =
-            Self { key: key.clone(), gateway: index.gateways.get(key).cloned(), replicas: Vec::new(), served: false };
+        let gateway = index.gateways.get(key).cloned();
+        let mut plan = Self { key: key.clone(), gateway, replicas: Vec::new(), egress_ips: Vec::new(), served: false };
         if let Some(gateway) = plan.gateway.as_ref().filter(|it| it.lifecycle != Lifecycle::Deleting) {
             let actions = &ovn.actions(key, LOWEST);
             plan.replicas =
                 assign(gateway, index.replicas.pods_of(key), &Evidence { cluster, ovn, actions, unready_for });
+            if let Some(spec) = gateway.spec().filter(|_| gateway.withdrawn.is_none()) {
+                // One that is in use stays so while its Vip is replaced.
+                let is_usable = |address: &IpAddr| {
+                    index.vips.is_reserved(key, &spec.external.subnet, *address, cluster)
+                        || plan.replicas.iter().any(|replica| replica.pod.told_addresses().contains(address))
+                };
+                plan.egress_ips = spec.egress_ips.iter().copied().filter(is_usable).collect();
+            }
             // The status is written after the rows, so a crash can leave only the drop to tell.
             plan.served = plan.replicas.iter().any(Replica::carries)
                 || cluster.gateways.get(key).and_then(|gateway| gateway.status.as_ref()).is_some_and(|old| old.served)
@@ -86,10 +105,21 @@ impl Plan {
         self.gateway.as_ref()?.active_traffic()
     }
 
+    /// The replica that holds the egress addresses.
+    pub fn holder(&self) -> Option<&Replica> {
+        self.replicas.iter().find(|replica| !replica.held.is_empty())
+    }
+
     pub fn routing(&self) -> Routing {
         let placed = self.replicas.iter().filter(|replica| !replica.hops.is_empty() || !replica.ports.is_empty());
-        let group = |replica: &Replica| replica.node_group.clone().filter(|_| !replica.hops.is_empty());
-        Routing(self.served, placed.map(|it| (it.hops.clone(), it.ports.clone(), group(it))).collect())
+        let routing = |replica: &Replica| ReplicaRouting {
+            hops: replica.hops.clone(),
+            ports: replica.ports.clone(),
+            node_group: replica.node_group.clone().filter(|_| !replica.hops.is_empty()),
+            elects: replica.pod.elects,
+            holds: !replica.held.is_empty(),
+        };
+        Routing(self.served, placed.map(routing).collect())
     }
 
     /// Whether it drops what no replica takes.

@@ -1,4 +1,5 @@
-//! A gateway pod. It holds nothing about sources, destinations or BFD, so that editing those restarts no pod.
+//! A gateway pod. It holds nothing about sources, destinations, BFD or which the egress addresses are, so
+//! that editing those restarts no pod.
 
 use std::collections::BTreeMap;
 
@@ -6,9 +7,10 @@ use agent::settings::{FILE, METRICS_PORT, RUN_DIR};
 use k8s_openapi::{
     api::core::v1::{
         Affinity, Capabilities, Container, ContainerPort, DownwardAPIVolumeFile, DownwardAPIVolumeSource,
-        EmptyDirVolumeSource, ExecAction, LocalObjectReference, NodeAffinity, NodeSelector, ObjectFieldSelector,
-        PodAffinityTerm, PodAntiAffinity, PodReadinessGate, PodSecurityContext, PodSpec, PodTemplateSpec, Probe,
-        ResourceRequirements, SeccompProfile, SecurityContext, Volume, VolumeMount, WeightedPodAffinityTerm,
+        EmptyDirVolumeSource, ExecAction, KeyToPath, LocalObjectReference, NodeAffinity, NodeSelector,
+        ObjectFieldSelector, PodAffinityTerm, PodAntiAffinity, PodReadinessGate, PodSecurityContext, PodSpec,
+        PodTemplateSpec, Probe, ResourceRequirements, SeccompProfile, SecretVolumeSource, SecurityContext, Volume,
+        VolumeMount, WeightedPodAffinityTerm,
     },
     apimachinery::pkg::{
         api::resource::Quantity,
@@ -18,8 +20,8 @@ use k8s_openapi::{
 
 use crate::{
     api::{
-        gateway::{AGENT_CONTAINER, SETTINGS, v2::AntiAffinity},
-        views::{AgentConfig, SERVING},
+        gateway::{AGENT_CONTAINER, ELECTS_LABEL, SETTINGS, v2::AntiAffinity},
+        views::{AgentConfig, SERVING, SigningKey},
     },
     egress::{
         resolve::ResolvedNetworks,
@@ -27,12 +29,16 @@ use crate::{
     },
 };
 
+const KEY_DIR: &str = "/etc/postern-key";
+const KEY_FILE: &str = "key";
+
 pub struct PodTemplate<'a> {
     pub spec: &'a Spec,
     pub networks: &'a ResolvedNetworks,
     pub agent: &'a AgentConfig,
     /// Selects the gateway's pods.
     pub selector: &'a LabelSelector,
+    pub key_secret: &'a str,
 }
 
 fn words(words: &[&str]) -> Vec<String> {
@@ -47,9 +53,24 @@ impl PodTemplate<'_> {
     pub fn build(&self) -> PodTemplateSpec {
         let mut labels = self.agent.labels.clone();
         labels.extend(self.selector.match_labels.clone().unwrap_or_default());
+        labels.extend(self.elects().then(|| (ELECTS_LABEL.into(), "true".into())));
         let metadata =
             ObjectMeta { labels: Some(labels), annotations: Some(self.annotations()), ..ObjectMeta::default() };
         PodTemplateSpec { metadata: Some(metadata), spec: Some(self.pod()) }
+    }
+
+    fn elects(&self) -> bool {
+        !self.spec.egress_ips.is_empty()
+    }
+
+    fn key_volume(&self) -> Option<Volume> {
+        let item = KeyToPath { key: SigningKey::FOR_AGENTS.into(), path: KEY_FILE.into(), mode: None };
+        let secret = SecretVolumeSource {
+            secret_name: Some(self.key_secret.into()),
+            items: Some(vec![item]),
+            ..SecretVolumeSource::default()
+        };
+        self.elects().then(|| Volume { name: "key".into(), secret: Some(secret), ..Volume::default() })
     }
 
     /// What kube-ovn and Multus read.
@@ -98,6 +119,10 @@ impl PodTemplate<'_> {
         let settings = DownwardAPIVolumeSource { items: Some(vec![settings]), default_mode: None };
         let privileged = SecurityContext { privileged: Some(true), ..SecurityContext::default() };
         let pull_secrets = self.agent.pull_secrets.iter().map(|name| LocalObjectReference { name: name.clone() });
+        let volumes = [
+            Volume { name: "settings".into(), downward_api: Some(settings), ..Volume::default() },
+            Volume { name: "run".into(), empty_dir: Some(EmptyDirVolumeSource::default()), ..Volume::default() },
+        ];
         PodSpec {
             affinity: Some(self.affinity()),
             automount_service_account_token: Some(false),
@@ -111,10 +136,7 @@ impl PodTemplate<'_> {
             }),
             init_containers: Some(vec![self.container("init", &["postern", "agent", "init"], privileged)]),
             containers: vec![self.agent_container()],
-            volumes: Some(vec![
-                Volume { name: "settings".into(), downward_api: Some(settings), ..Volume::default() },
-                Volume { name: "run".into(), empty_dir: Some(EmptyDirVolumeSource::default()), ..Volume::default() },
-            ]),
+            volumes: Some(volumes.into_iter().chain(self.key_volume()).collect()),
             tolerations: unless_empty(self.spec.workload.tolerations.clone()),
             image_pull_secrets: unless_empty(pull_secrets.collect()),
             priority_class_name: self.agent.priority_class.clone(),
@@ -136,6 +158,8 @@ impl PodTemplate<'_> {
             name: name.into(),
             image: Some(self.agent.image.clone()),
             command: Some(words(command)),
+            // An agent that knows no egress addresses refuses the flag. It would ignore the settings, and use its own.
+            args: self.elects().then(|| vec![format!("--key-file={KEY_DIR}/{KEY_FILE}")]),
             resources: Some(self.spec.workload.resources.clone().unwrap_or_else(modest)),
             security_context: Some(SecurityContext { read_only_root_filesystem: Some(true), ..security }),
             termination_message_policy: Some("FallbackToLogsOnError".into()),
@@ -159,6 +183,8 @@ impl PodTemplate<'_> {
             read_only,
             ..VolumeMount::default()
         };
+        let mut mounts = vec![mount("settings", settings_dir, Some(true)), mount("run", RUN_DIR, None)];
+        mounts.extend(self.elects().then(|| mount("key", KEY_DIR, Some(true))));
         Container {
             ports: Some(vec![ContainerPort {
                 name: Some("metrics".into()),
@@ -173,7 +199,7 @@ impl PodTemplate<'_> {
                 failure_threshold: Some(2),
                 ..Probe::default()
             }),
-            volume_mounts: Some(vec![mount("settings", settings_dir, Some(true)), mount("run", RUN_DIR, None)]),
+            volume_mounts: Some(mounts),
             ..self.container(AGENT_CONTAINER, &["postern", "agent"], security)
         }
     }

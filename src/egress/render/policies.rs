@@ -3,6 +3,7 @@
 //! ```text
 //! top of the band   local    sources on a replica's node   ──> that node's replicas
 //! top - 1           own      one replica's share of sources ──> that replica
+//!                   holder   with egress addresses, all     ──> the replica that holds them
 //! top - 2           spread   all sources                    ──> ECMP over all replicas
 //! top - 3           drop     all sources; below every band until the gateway has served
 //! ```
@@ -31,6 +32,7 @@ use crate::{
 // The first word of each policy's name.
 pub const LOCAL: &str = "local";
 pub const OWN: &str = "own";
+pub const HOLDER: &str = "holder";
 const SPREAD: &str = "spread";
 const DROP: &str = "drop";
 const PROBE: &str = "probe";
@@ -81,6 +83,11 @@ impl Writer<'_> {
             }
             if let Some(shares) = Shares::of(traffic, replicas, family) {
                 self.own(top - 1, &shares);
+            } else if let Some(&(_, hop)) =
+                self.hops.iter().find(|(replica, hop)| hop.carries && !replica.held.is_empty())
+            {
+                // This only spares a hop. Any other replica relays to the holder, so it need not follow a takeover quickly.
+                self.reroute(format!("{HOLDER}.{ip}"), top - 1, vec![sources.clone()], &[hop]);
             }
             let hops: Vec<Hop> = self.hops.iter().map(|(_, hop)| *hop).collect();
             self.reroute(format!("{SPREAD}.{ip}"), top - 2, vec![sources.clone()], &hops);

@@ -10,7 +10,11 @@ use crate::{
         Cluster, Key,
         egress_pool::{EgressPool, Status, Use, UseState},
     },
-    egress::{admit, index::ClusterIndex, spec::Addresses},
+    egress::{
+        admit,
+        index::ClusterIndex,
+        spec::{Addresses, Spec},
+    },
 };
 
 /// With more, a status might not fit into etcd.
@@ -29,10 +33,14 @@ fn uses<'a>(index: &'a ClusterIndex, cluster: &Cluster) -> Uses<'a> {
                 uses.entry((&side.subnet, *address)).or_default().insert(key, false);
             }
         }
+        for address in &spec.egress_ips {
+            uses.entry((&spec.external.subnet, *address)).or_default().insert(key, false);
+        }
         let members =
             cluster.gateways.get(key).and_then(|it| it.status.as_ref()).into_iter().flat_map(|it| &it.members);
-        for (side, list) in
-            members.flat_map(|it| [(&spec.internal, &it.internal_ips), (&spec.external, &it.external_ips)])
+        let Spec { internal, external, .. } = spec;
+        for (side, list) in members
+            .flat_map(|it| [(internal, &it.internal_ips), (external, &it.external_ips), (external, &it.egress_ips)])
         {
             for address in list.iter().filter_map(|text| text.parse().ok()) {
                 uses.entry((&side.subnet, address)).or_default().insert(key, true);

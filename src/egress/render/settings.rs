@@ -1,6 +1,6 @@
 //! What a gateway's pods are told: the agent's settings, and the readiness gate.
 
-use agent::settings::{Bfd, Settings};
+use agent::settings::{Bfd, Egress, Peer, Settings};
 
 use super::{GatewayWrite, OvnResult, Plan};
 use crate::egress::{assign::Replica, index::ClusterIndex, resolve::ResolvedTraffic};
@@ -29,7 +29,7 @@ fn settings(
     index: &ClusterIndex,
     applied: bool,
 ) -> Option<GatewayWrite> {
-    let told = serde_json::from_str::<Settings>(&replica.pod.settings).ok();
+    let told = replica.pod.told();
     let wanted_bfd = traffic.bfd.as_ref().map(|sessions| Bfd {
         peers: sessions.peers.clone(),
         min_rx: sessions.timers.min_rx,
@@ -44,9 +44,24 @@ fn settings(
         bfd: told.as_ref().filter(|_| !applied).and_then(|told| told.bfd.clone()).or(wanted_bfd),
         departed: index.departures(&plan.key, told.as_ref().map_or(&[], |told| &told.departed)),
         alone: traffic.replicas == 1 && !has_peer,
+        egress: replica.pod.elects.then(|| egress(plan, replica)),
     };
     let settings = (told.as_ref() != Some(&wanted)).then(|| serde_json::to_string(&wanted).ok())??;
     // An agent becomes ready only with settings, which is proof enough of its first.
     let material = told.is_some_and(|it| (it.families, it.untranslated) != (wanted.families, wanted.untranslated));
     Some(GatewayWrite::Settings { pod: replica.key.clone(), uid: replica.pod.uid.clone(), settings, material })
+}
+
+fn egress(plan: &Plan, replica: &Replica) -> Egress {
+    let others = plan.replicas.iter().filter(|it| it.key != replica.key && it.pod.elects && !it.external.is_empty());
+    let peer =
+        |it: &Replica| Peer { pod: it.key.name.clone(), internal: it.internal.clone(), external: it.external.clone() };
+    // During a rollout to another external subnet, a pod may be on the old one.
+    let is_on_link = |address: &&_| replica.paths.iter().any(|path| path.external.network.contains(*address));
+    Egress {
+        gateway: plan.owner().uid,
+        pod: replica.key.name.clone(),
+        addresses: plan.egress_ips.iter().filter(is_on_link).copied().collect(),
+        peers: others.map(peer).collect(),
+    }
 }

@@ -2,10 +2,12 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
+use agent::buckets::winner;
+
 use crate::{
     api::{gateway::v2::Balancing, net::Family},
     egress::{
-        assign::{Hop, Replica, winner},
+        assign::{Hop, Replica},
         index::SelectedPod,
         resolve::ResolvedTraffic,
     },
@@ -26,7 +28,9 @@ impl<'a> Shares<'a> {
         let hops = || replicas.iter().flat_map(|replica| &replica.hops).filter(|hop| Family::of(hop.address) == family);
         let exits = hops().filter(|hop| hop.carries).map(|hop| (hop.exit, *hop)).collect();
         let is_shared = traffic.balancing == Balancing::PerSource && (traffic.replicas > 1 || hops().count() > 1);
-        is_shared.then_some(Self { traffic, family, exits })
+        // With egress addresses one replica translates for all sources.
+        let has_holder = replicas.iter().any(|replica| replica.pod.elects && !replica.hops.is_empty());
+        (is_shared && !has_holder).then_some(Self { traffic, family, exits })
     }
 
     pub fn all(traffic: &'a ResolvedTraffic, replicas: &[Replica]) -> impl Iterator<Item = Self> {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::{
     api::{
         apps::v1::{self as apps, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment},
+        core::v1::PodTemplateSpec,
         policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec},
     },
     apimachinery::pkg::{
@@ -55,6 +56,7 @@ pub struct WorkloadBuilder<'a> {
     /// `None` while the pods wait for their turn to move.
     agent: Option<AgentChoice>,
     selector: LabelSelector,
+    key_secret: &'a str,
 }
 
 impl<'a> WorkloadBuilder<'a> {
@@ -64,7 +66,7 @@ impl<'a> WorkloadBuilder<'a> {
         let match_labels = Some(names::pod_labels(&gateway.key).map(|(name, value)| (name.into(), value)).into());
         let (agent, selector) =
             (index.upgrades.choice(&gateway.key, workloads), LabelSelector { match_labels, match_expressions: None });
-        Some(Self { gateway, workloads, networks, agent, selector })
+        Some(Self { gateway, workloads, networks, agent, selector, key_secret: &index.config.admit.key_secret })
     }
 
     /// The Deployment and the budget, unless the pods wait for their turn to move.
@@ -74,8 +76,7 @@ impl<'a> WorkloadBuilder<'a> {
 
     /// A pod as the Deployment would make it with `agent`, for a dry run.
     pub fn pod(&self, agent: &AgentConfig) -> Value {
-        let Self { workloads, networks, selector, .. } = self;
-        let template = PodTemplate { spec: workloads.spec, networks, agent, selector }.build();
+        let template = self.template(agent);
         // A refusal quotes the name, and a generated one would change the status at every try.
         let name = Some(format!("{}-dry-run", self.gateway.workload.name));
         let metadata = ObjectMeta { name, ..template.metadata.unwrap_or_default() };
@@ -133,8 +134,12 @@ impl<'a> WorkloadBuilder<'a> {
             .max(0)
     }
 
+    fn template(&self, agent: &AgentConfig) -> PodTemplateSpec {
+        let Self { workloads, networks, selector, key_secret, .. } = self;
+        PodTemplate { spec: workloads.spec, networks, agent, selector, key_secret }.build()
+    }
+
     fn deployment(&self, agent: &AgentChoice) -> apps::Deployment {
-        let Self { workloads: Workloads { spec, .. }, networks, selector, .. } = self;
         // A surge would need a spare address and a spare node.
         let one_by_one = RollingUpdateDeployment {
             max_surge: Some(IntOrString::Int(0)),
@@ -143,12 +148,12 @@ impl<'a> WorkloadBuilder<'a> {
         let spec = DeploymentSpec {
             replicas: Some(self.replicas()),
             revision_history_limit: Some(2),
-            selector: selector.clone(),
+            selector: self.selector.clone(),
             strategy: Some(DeploymentStrategy {
                 type_: Some("RollingUpdate".into()),
                 rolling_update: Some(one_by_one),
             }),
-            template: PodTemplate { spec, networks, agent: &agent.config, selector }.build(),
+            template: self.template(&agent.config),
             ..DeploymentSpec::default()
         };
         let mut metadata = self.metadata(&spec);

@@ -32,7 +32,7 @@ pub enum GatewayWrite {
         uid: String,
         replicas: i32,
     },
-    /// The Deployment or the budget of a gateway that is deleted.
+    /// The Deployment or the budget of a gateway that is deleted, or a pod that has an egress address as its own.
     Delete {
         kind: Kind,
         key: Key,

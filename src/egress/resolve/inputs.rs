@@ -29,4 +29,5 @@ pub const PLANNING_INPUTS: &[KindLoader] = &[
     KindLoader::of::<views::Deployment>().only(Filter::Labelled(LABEL)),
     KindLoader::of::<views::ReplicaSet>().only(Filter::Labelled(LABEL)),
     KindLoader::of::<views::Budget>().only(Filter::Labelled(LABEL)),
+    KindLoader::of::<views::Vip>().only(Filter::Labelled(LABEL)).optional(),
 ];

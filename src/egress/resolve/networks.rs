@@ -55,7 +55,10 @@ impl ResolvedNetworks {
         };
         let path =
             |family| Some(Path { internal: inward(inside.block(family)?), external: side(outside.block(family)?) });
-        let paths: Vec<Path> = Family::ALL.into_iter().filter_map(path).collect();
+        // A family without an egress address would leave with a pod's own.
+        let has_address =
+            |family: &Family| spec.egress_ips.is_empty() || spec.egress_ips.iter().any(|it| Family::of(*it) == *family);
+        let paths: Vec<Path> = Family::ALL.into_iter().filter(has_address).filter_map(path).collect();
         if paths.is_empty() {
             return Err(format!(
                 "Subnets {} and {} share no address family",

@@ -40,8 +40,8 @@ pub(super) fn references(
     // Its labels decide which pools admit it.
     all.insert(named(Namespace::KIND, gateway.metadata.namespace.as_deref().unwrap_or_default()));
     all.extend(present.sources.iter().flat_map(|source| &source.subnets).map(|name| named(Subnet::KIND, name)));
+    all.extend(admit::listed(present).map(Reference::Address));
     for side in [&present.internal, &present.external] {
-        all.extend(admit::listed(side).map(|(_, address)| Reference::Address(address)));
         all.extend((!side.ip_pool.is_empty()).then(|| named(Pool::KIND, &side.ip_pool)));
     }
     if present.sources.iter().any(|source| source.snat == Some(false)) {

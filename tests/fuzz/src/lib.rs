@@ -4,7 +4,9 @@
 
 mod bfd;
 mod cloud_conf;
+mod election;
 mod ovsdb;
+mod replication;
 mod review;
 
 use std::sync::LazyLock;
@@ -14,8 +16,14 @@ use tokio::runtime::{Builder, Runtime};
 /// Returns whether the input was accepted, and panics if Postern mishandled it.
 pub type Target = fn(&[u8]) -> bool;
 
-const TARGETS: [(&str, Target); 4] =
-    [("bfd", bfd::run), ("cloud_conf", cloud_conf::run), ("ovsdb", ovsdb::run), ("review", review::run)];
+const TARGETS: [(&str, Target); 6] = [
+    ("bfd", bfd::run),
+    ("cloud_conf", cloud_conf::run),
+    ("election", election::run),
+    ("ovsdb", ovsdb::run),
+    ("replication", replication::run),
+    ("review", review::run),
+];
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Builder::new_current_thread().enable_all().build().unwrap());
 

@@ -34,6 +34,7 @@ impl Kind {
     pub const SERVICE: Self = Self("v1", "services");
     pub const SERVICE_ACCOUNT: Self = Self("v1", "serviceaccounts");
     pub const SUBNET: Self = Self("kubeovn.io/v1", "subnets");
+    pub const VIP: Self = Self("kubeovn.io/v1", "vips");
     pub const VPC: Self = Self("kubeovn.io/v1", "vpcs");
 
     fn at(self, namespace: &str) -> Request {

@@ -24,6 +24,7 @@ mod invariants;
 mod oracle;
 mod outcome;
 mod ovn;
+pub mod replicas;
 mod script;
 mod workloads;
 mod world;

@@ -226,6 +226,8 @@ impl World {
                 Write::Backend(EgressRequest::ListWarnings(key, _)) => {
                     Message::Reply(Finished::Backend(EgressReply::Warnings(key, None)))
                 }
+                // No pod of this model has a log. A case that needs a report writes the annotation.
+                Write::Backend(EgressRequest::AwaitReport(..)) => continue,
                 Write::Backend(EgressRequest::ProbeWebhooks(revision)) => Message::Probe(revision),
                 Write::Backend(EgressRequest::TryPod(key, pod)) => {
                     let missing =

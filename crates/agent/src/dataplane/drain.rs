@@ -19,6 +19,11 @@ impl Drain {
         Self { began: now, packets: None, last_packet: now }
     }
 
+    /// The pod is still needed, however quiet it is.
+    pub fn prolong(&mut self, now: Instant) {
+        self.last_packet = now;
+    }
+
     /// Takes the count of packets forwarded from inside so far, if it could be read.
     pub fn is_over(&mut self, packets: Option<u64>, now: Instant) -> bool {
         if packets != self.packets {

@@ -2,21 +2,38 @@
 //!
 //! A packet is classified once, on arrival, and the verdict rides in its mark. Traffic of untranslated sources is not
 //! tracked, so its two directions may use different replicas, and a change of `snat` holds from the next packet.
+//!
+//! With egress addresses, a source's packet is translated only if the chain [`LEASE`] says so. The election keeps that chain,
+//! and no script touches it. Any other packet is relayed, untracked, to the replica that holds the addresses.
+
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 
 use super::interfaces::Interfaces;
 use super::source_limits::{Destination, Limit};
 use crate::Family;
+use crate::buckets::winner;
 use crate::protocol::bfd;
+use crate::settings::{PEER_PORT, Settings};
 
 pub const TABLE: &str = "postern";
+pub const LEASE: &str = "lease";
+/// Where a lease sends packets that may open no connection.
+pub const OPEN_ONLY: &str = "open_only";
+const SCRIPTED_CHAINS: [&str; 6] = ["classify", OPEN_ONLY, "input", "forward", "translate", "verify"];
 
 pub const FROM_INSIDE: u32 = 0b001;
 pub const FROM_OUTSIDE: u32 = 0b010;
 pub const SIDE_MASK: u32 = FROM_INSIDE | FROM_OUTSIDE;
 const PLAIN_FROM_INSIDE: u32 = 0b100 | FROM_INSIDE;
 const PLAIN_FROM_OUTSIDE: u32 = 0b100 | FROM_OUTSIDE;
+pub const RELAYED_BIT: u32 = 0b1000;
+const RELAYED_FROM_INSIDE: u32 = RELAYED_BIT | FROM_INSIDE;
+const OPEN_ONLY_FROM_INSIDE: u32 = 0b1_0000 | FROM_INSIDE;
+
+/// Counts what is passed on to the holder.
+pub const RELAYED: &str = "relayed";
 
 /// Counts what should have been translated and was not.
 pub const UNTRANSLATABLE: &str = "untranslatable";
@@ -41,6 +58,8 @@ pub fn closed() -> String {
     format!(
         "table inet {TABLE} {{
             chain classify {{ type filter hook prerouting priority raw; }}
+            chain {LEASE} {{ }}
+            chain {OPEN_ONLY} {{ }}
             chain input {{ type filter hook input priority filter; }}
             chain forward {{ type filter hook forward priority filter; policy drop; }}
             chain translate {{ type nat hook postrouting priority srcnat; }}
@@ -52,14 +71,15 @@ pub fn closed() -> String {
 }
 
 /// Replaces every rule, and keeps counters and connections.
-pub fn script(families: &[Interfaces], untranslated: &[IpNet], limits: &[Limit]) -> String {
+pub fn script(families: &[Interfaces], settings: &Settings, limits: &[Limit]) -> String {
     let counters = Family::ALL.into_iter().flat_map(|family| [outbound(family), inbound(family)]);
-    let counters = counters.chain([UNTRANSLATABLE, LIMITED, REFUSED].map(String::from));
-    let rules =
-        families.iter().flat_map(|interfaces| family_rules(interfaces, untranslated)).chain(common_rules(families));
-    let rules = limits.iter().map(limit_rule).chain(rules);
+    let counters = counters.chain([UNTRANSLATABLE, LIMITED, REFUSED, RELAYED].map(String::from));
+    let rules = families.iter().flat_map(|interfaces| family_rules(interfaces, settings)).chain(common_rules(families));
+    let handover = settings.egress.iter().flat_map(|_| handover_rules());
+    let rules = limits.iter().map(limit_rule).chain(handover).chain(rules);
 
-    let mut lines = vec![closed(), format!("flush table inet {TABLE}")];
+    let mut lines = vec![closed()];
+    lines.extend(SCRIPTED_CHAINS.map(|chain| format!("flush chain inet {TABLE} {chain}")));
     lines.extend(counters.map(|name| format!("add counter inet {TABLE} {name}")));
     lines.extend(rules.map(|rule| format!("add rule inet {TABLE} {rule}")));
     lines.join("\n") + "\n"
@@ -67,14 +87,39 @@ pub fn script(families: &[Interfaces], untranslated: &[IpNet], limits: &[Limit])
 
 fn limit_rule(Limit { source, destination }: &Limit) -> String {
     let ip = if source.is_ipv4() { "ip" } else { "ip6" };
-    let to = destination.map_or_else(String::new, |Destination { address, protocol, port }| {
+    let to = destination.map_or_else(String::new, |Destination { address, protocol, port, .. }| {
         format!("{ip} daddr {address} meta l4proto {protocol} th dport {port}")
     });
     // `ct state new` would also match an open UDP flow that has had no answer.
     format!("forward ct status & confirmed == 0 {ip} saddr {source} {to} counter name {LIMITED} drop")
 }
 
-fn family_rules(interfaces: &Interfaces, untranslated: &[IpNet]) -> Vec<String> {
+/// A successor that is about to take over could not learn of a new connection in time.
+fn handover_rules() -> [String; 3] {
+    [
+        format!("{OPEN_ONLY} meta mark set {OPEN_ONLY_FROM_INSIDE} accept"),
+        format!("forward meta mark {OPEN_ONLY_FROM_INSIDE} ct status & confirmed == 0 drop"),
+        format!("forward meta mark {OPEN_ONLY_FROM_INSIDE} meta mark set {FROM_INSIDE}"),
+    ]
+}
+
+fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
+}
+
+/// The operand of `snat to`, which gives each source one of `addresses` by its last byte.
+fn translation(addresses: &[IpAddr]) -> Option<String> {
+    let (first, _) = addresses.split_first()?;
+    if addresses.len() == 1 {
+        return Some(first.to_string());
+    }
+    let (ip, byte): (_, fn(u8) -> String) =
+        if first.is_ipv4() { ("ip", |byte| format!("0.0.0.{byte}")) } else { ("ip6", |byte| format!("::{byte:x}")) };
+    let element = |bucket| Some(format!("{}: {}", byte(bucket), winner(bucket, addresses.iter().copied())?));
+    Some(format!("{ip} saddr & {} map {{ {} }}", byte(u8::MAX), joined((0..=u8::MAX).filter_map(element))))
+}
+
+fn family_rules(interfaces: &Interfaces, settings: &Settings) -> Vec<String> {
     let family = interfaces.family();
     let (ip, icmp, ttl) = if family == Family::V4 { ("ip", "icmp", "ttl") } else { ("ip6", "icmpv6", "hoplimit") };
     let (inside, outside) = (interfaces.internal.link().index, interfaces.external.link().index);
@@ -85,17 +130,36 @@ fn family_rules(interfaces: &Interfaces, untranslated: &[IpNet]) -> Vec<String> 
         format!("classify {only} iif {inside} meta mark set {FROM_INSIDE}"),
         format!("classify {only} iif {outside} meta mark set {FROM_OUTSIDE}"),
     ];
-    let plain = untranslated.iter().filter(|network| Family::of(network.addr()) == family).copied().collect();
+    let plain = settings.untranslated.iter().filter(|network| Family::of(network.addr()) == family).copied().collect();
     // nft refuses a set whose elements overlap.
-    let plain = IpNet::aggregate(&plain).iter().map(IpNet::to_string).collect::<Vec<_>>().join(",");
+    let plain = joined(IpNet::aggregate(&plain));
+    let own: Vec<IpAddr> = [address].into_iter().chain(settings.egress_addresses(family)).collect();
+    let exits = if settings.egress.is_some() { &own[1..] } else { &own };
     if !plain.is_empty() {
         rules.extend([
             format!("classify iif {inside} {ip} saddr {{ {plain} }} meta mark set {PLAIN_FROM_INSIDE} notrack"),
             format!(
-                "classify iif {outside} {ip} daddr != {address} {ip} daddr {{ {plain} }} \
-                 meta mark set {PLAIN_FROM_OUTSIDE} notrack"
+                "classify iif {outside} {ip} daddr != {{ {} }} {ip} daddr {{ {plain} }} \
+                 meta mark set {PLAIN_FROM_OUTSIDE} notrack",
+                joined(&own)
             ),
         ]);
+    }
+    if settings.egress.is_some() {
+        let sent = format!("iif {inside} meta mark {FROM_INSIDE} {ip} daddr != {}", interfaces.internal.ip());
+        let router = interfaces.external.side.gateway;
+        rules.extend([
+            format!("classify {sent} jump {LEASE}"),
+            format!("classify {sent} meta mark set {RELAYED_FROM_INSIDE} notrack"),
+            format!("forward {only} oif {inside} meta mark {RELAYED_FROM_INSIDE} counter name {RELAYED} accept"),
+            format!("input iif {outside} {ip} daddr {address} udp dport {PEER_PORT} accept"),
+            format!("input iif {outside} {ip} saddr {router} {icmp} type echo-reply accept"),
+        ]);
+        if family == Family::V6 && !exits.is_empty() {
+            // The agent answers these. The kernel would try to forward them, and send an error.
+            let questions = format!("ip6 daddr {{ {} }} icmpv6 type nd-neighbor-solicit", joined(exits));
+            rules.push(format!("classify iif {outside} {questions} drop"));
+        }
     }
     let (leaving, entering) = (format!("{only} oif {outside}"), format!("{only} oif {inside}"));
     rules.extend([
@@ -112,10 +176,12 @@ fn family_rules(interfaces: &Interfaces, untranslated: &[IpNet]) -> Vec<String> 
             "forward {entering} meta mark {FROM_OUTSIDE} ct state established,related ct direction reply \
              counter name {inbound} accept"
         ),
-        // Not `masquerade`, which forgets every connection when the link flaps.
-        format!("translate {leaving} meta mark {FROM_INSIDE} snat {ip} to {address} fully-random"),
-        format!("verify {leaving} meta mark {FROM_INSIDE} {ip} saddr != {address} counter name {UNTRANSLATABLE} drop"),
     ]);
+    let translated = format!("{leaving} meta mark {FROM_INSIDE}");
+    // Not `masquerade`, which forgets every connection when the link flaps.
+    rules.extend(translation(exits).map(|to| format!("translate {translated} snat {ip} to {to} fully-random")));
+    let others = if exits.is_empty() { String::new() } else { format!("{ip} saddr != {{ {} }}", joined(exits)) };
+    rules.push(format!("verify {translated} {others} counter name {UNTRANSLATABLE} drop"));
     rules
 }
 

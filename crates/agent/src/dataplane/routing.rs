@@ -12,9 +12,13 @@ use crate::Family;
 pub const INWARD: u8 = 201;
 /// The table whose routes lead to the external network.
 pub const OUTWARD: u8 = 202;
+/// The table whose routes lead to the replica that holds the egress addresses. The election keeps it.
+pub const TO_HOLDER: u8 = 203;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Selector {
+    /// Unlike what the kernel says about it, which has the same mark, a relayed packet has arrived on an interface.
+    Relayed(String),
     ArrivedOn(String),
     Marked(u32),
     From(IpAddr),
@@ -42,6 +46,7 @@ pub fn rules(interfaces: &Interfaces) -> impl Iterator<Item = Rule> + use<> {
     let Interfaces { internal, external } = interfaces;
     let family = interfaces.family();
     [
+        (Selector::Relayed(internal.link().name.clone()), TO_HOLDER),
         // What is forwarded crosses to the other side.
         (Selector::ArrivedOn(internal.link().name.clone()), OUTWARD),
         (Selector::ArrivedOn(external.link().name.clone()), INWARD),
@@ -53,7 +58,7 @@ pub fn rules(interfaces: &Interfaces) -> impl Iterator<Item = Rule> + use<> {
         (Selector::From(external.ip()), OUTWARD),
     ]
     .into_iter()
-    .zip(100..)
+    .zip(99..)
     .map(move |((selector, table), priority)| Rule { family, priority, selector, table })
 }
 
@@ -64,6 +69,14 @@ pub fn routes(interfaces: &Interfaces, bfd_peers: &[IpAddr]) -> impl Iterator<It
     // BFD is for a single hop, so a peer on the link is not reached through a router.
     let peers = bfd_peers.iter().filter(|peer| internal.side.network.contains(*peer)).map(|peer| IpNet::from(*peer));
     table(INWARD, internal, peers).into_iter().chain(table(OUTWARD, external, [external.side.network.trunc()]))
+}
+
+/// `None` for a holder that is not on the internal link, or while that link has no routes.
+pub fn route_to_holder(Interfaces { internal, .. }: &Interfaces, holder: &[IpAddr]) -> Option<Route> {
+    let gateway = holder.iter().copied().find(|address| internal.side.network.contains(address))?;
+    let (link, destination) = (internal.link(), Family::of(gateway).everything());
+    let route = Route { table: TO_HOLDER, destination, link: Some(link.index), gateway: Some(gateway), metric: 100 };
+    (link.state != LinkState::Disabled).then_some(route)
 }
 
 fn table(table: u8, port: &Port, on_link: impl IntoIterator<Item = IpNet>) -> Vec<Route> {

@@ -13,6 +13,8 @@ const FEW: usize = 1000;
 pub struct Connection {
     pub id: u64,
     pub source: IpAddr,
+    /// The address that it is translated to.
+    pub egress: IpAddr,
     /// Absent if the protocol has no ports.
     pub destination: Option<Destination>,
     /// Nanoseconds since the Unix epoch, or 0 on a kernel that keeps no timestamps.
@@ -20,12 +22,13 @@ pub struct Connection {
     pub has_ended: bool,
 }
 
-/// The connections to one of these need a port of the external address each.
+/// The connections to one of these need a port of `egress` each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Destination {
     pub address: IpAddr,
     pub protocol: u8,
     pub port: u16,
+    pub egress: IpAddr,
 }
 
 /// A source that may open no further connection, to one destination or to any.
@@ -83,18 +86,21 @@ mod tests {
     use super::*;
 
     const TABLE: usize = 262_144;
+    const EGRESS: IpAddr = IpAddr::V4(std::net::Ipv4Addr::new(198, 51, 100, 10));
 
     fn source(host: u8) -> IpAddr {
         [10, 0, 0, host].into()
     }
 
     fn destination(port: u16) -> Destination {
-        Destination { address: [203, 0, 113, 7].into(), protocol: 6, port }
+        Destination { address: [203, 0, 113, 7].into(), protocol: 6, port, egress: EGRESS }
     }
 
     fn open(host: u8, port: u16, count: u64) -> Vec<Connection> {
         let (source, destination) = (source(host), Some(destination(port)));
-        (0..count).map(|id| Connection { id, source, destination, began: id, has_ended: false }).collect()
+        (0..count)
+            .map(|id| Connection { id, source, egress: EGRESS, destination, began: id, has_ended: false })
+            .collect()
     }
 
     #[test]
@@ -110,6 +116,13 @@ mod tests {
         let found = review(&[open(1, 443, 28_000), open(2, 443, 28_000), open(3, 443, 10)].concat(), TABLE);
         assert_eq!(found.limits.iter().map(|limit| limit.source).collect::<Vec<_>>(), [source(1), source(2)]);
         assert!(found.excess.is_empty());
+    }
+
+    #[test]
+    fn each_egress_address_has_ports_of_its_own() {
+        let destination = Some(Destination { egress: [198, 51, 100, 11].into(), ..destination(443) });
+        let by_another = open(2, 443, 40_000).into_iter().map(|connection| Connection { destination, ..connection });
+        assert_eq!(review(&open(1, 443, 40_000).into_iter().chain(by_another).collect::<Vec<_>>(), TABLE).limits, []);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
+use tokio::runtime::{Builder, Runtime};
 
 use super::{daemon, init, readiness};
 use crate::settings;
@@ -18,6 +19,9 @@ pub struct Args {
     /// A writable directory that the agent shares with its readiness probe
     #[arg(long, global = true, env = "POSTERN_AGENT_RUN_DIR", default_value = settings::RUN_DIR, value_name = "DIR")]
     run_dir: PathBuf,
+    /// The secret with which the replicas of a gateway with egressIPs sign their messages
+    #[arg(long, global = true, env = "POSTERN_AGENT_KEY_FILE", value_name = "FILE")]
+    key_file: Option<PathBuf>,
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -30,21 +34,21 @@ enum Step {
 
 /// Runs `postern agent`.
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let Args { step, settings, run_dir } = args;
-    let runtime =
-        || tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start a runtime");
+    let Args { step, settings, run_dir, key_file } = args;
+    let runtime = || Builder::new_current_thread().enable_all().build().context("cannot start a runtime");
     match step {
         Some(Step::Ready) => readiness::ask(&run_dir),
-        Some(Step::Init) => runtime()?.block_on(init::run()),
+        Some(Step::Init) => runtime()?.block_on(init::run(key_file.is_some())),
         None => {
-            // Neither a scrape nor a change of rules may delay a BFD packet.
-            let bfd_thread = tokio::runtime::Builder::new_multi_thread()
-                .worker_threads(1)
-                .thread_name("bfd")
-                .enable_all()
-                .build()
-                .context("cannot start the BFD thread")?;
-            runtime()?.block_on(daemon::run(settings, &run_dir, bfd_thread.handle()))
+            let thread = |name| {
+                let built = Builder::new_multi_thread().worker_threads(1).thread_name(name).enable_all().build();
+                built.with_context(|| format!("cannot start the {name} thread"))
+            };
+            // Neither a scrape nor a change of rules may delay a BFD packet or a heartbeat, and nor may a large table.
+            let bfd = thread("bfd")?;
+            let replication = key_file.as_ref().map(|_| thread("replication")).transpose()?;
+            let egress = key_file.as_deref().zip(replication.as_ref().map(Runtime::handle));
+            runtime()?.block_on(daemon::run(settings, &run_dir, bfd.handle(), egress))
         }
     }
 }

@@ -17,7 +17,7 @@ const ID: u16 = 12;
 const TIMESTAMP: u16 = 20;
 const TIMESTAMP_START: u16 = 1;
 // TIME_WAIT and CLOSE, from linux/netfilter/nf_conntrack_tcp.h.
-const TCP_ENDED: [u8; 2] = [7, 8];
+pub const TCP_ENDED: [u8; 2] = [7, 8];
 
 pub fn list() -> io::Result<Vec<Connection>> {
     let mut connections = Vec::new();
@@ -35,7 +35,7 @@ pub fn delete(is_unwanted: impl Fn(&Connection) -> bool) -> io::Result<usize> {
         if is_unwanted(&connection) {
             // The id spares a newer connection that has taken the same addresses and ports.
             entry.retain(|it| matches!(it, Attribute::CtaTupleOrig(_)) || it.kind() & NLA_TYPE_MASK == ID);
-            match writer.change(NetfilterMessage::new(header, ConntrackMessage::Delete(entry))) {
+            match writer.request(NetfilterMessage::new(header, ConntrackMessage::Delete(entry)), 0) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
                 _ => deleted += 1,
             }
@@ -64,7 +64,7 @@ pub fn capacity() -> Option<usize> {
     sysctl("nf_conntrack_max")
 }
 
-fn sysctl(name: &str) -> Option<usize> {
+pub fn sysctl(name: &str) -> Option<usize> {
     std::fs::read_to_string(format!("/proc/sys/net/netfilter/{name}")).ok()?.trim().parse().ok()
 }
 
@@ -75,38 +75,42 @@ fn connection(entry: &[Attribute]) -> Option<Connection> {
         match attribute {
             Attribute::CtaTupleOrig(tuple) => original = Direction::of(tuple),
             Attribute::CtaTupleReply(tuple) => reply = Direction::of(tuple),
-            Attribute::CtaProtoInfo(protocols) => has_ended = protocols.iter().any(is_ended_tcp),
+            Attribute::CtaProtoInfo(protocols) => {
+                has_ended = tcp_state(protocols).is_some_and(|it| TCP_ENDED.contains(&it))
+            }
             Attribute::Other(other) => others.push(other),
             _ => {}
         }
     }
     let (address, protocol) = original.destination.zip(original.protocol)?;
+    let egress = reply.destination?;
     Some(Connection {
         id: number(&raw(others.iter().copied(), ID)),
-        source: original.source.filter(|source| reply.destination != Some(*source))?,
-        destination: original.port.map(|port| Destination { address, protocol, port }),
+        source: original.source.filter(|source| egress != *source)?,
+        egress,
+        destination: original.destination_port.map(|port| Destination { address, protocol, port, egress }),
         began: nested_number(&raw(others, TIMESTAMP), TIMESTAMP_START),
         has_ended,
     })
 }
 
-fn is_ended_tcp(protocol: &ProtoInfo) -> bool {
-    let is_ended = |field: &ProtoInfoTCP| matches!(field, ProtoInfoTCP::State(state) if TCP_ENDED.contains(state));
-    matches!(protocol, ProtoInfo::TCP(fields) if fields.iter().any(is_ended))
+pub fn tcp_state(protocols: &[ProtoInfo]) -> Option<u8> {
+    let [ProtoInfo::TCP(fields), ..] = protocols else { return None };
+    fields.iter().find_map(|field| if let ProtoInfoTCP::State(state) = field { Some(*state) } else { None })
 }
 
 /// The packets of one direction of a connection.
 #[derive(Default)]
-struct Direction {
-    source: Option<IpAddr>,
-    destination: Option<IpAddr>,
-    protocol: Option<u8>,
-    /// The destination's.
-    port: Option<u16>,
+pub struct Direction {
+    pub source: Option<IpAddr>,
+    pub destination: Option<IpAddr>,
+    pub protocol: Option<u8>,
+    pub source_port: Option<u16>,
+    pub destination_port: Option<u16>,
 }
 
 impl Direction {
-    fn of(tuple: &[Tuple]) -> Self {
+    pub fn of(tuple: &[Tuple]) -> Self {
         let mut this = Self::default();
         for part in tuple {
             match part {
@@ -117,7 +121,8 @@ impl Direction {
                 }),
                 Tuple::Proto(fields) => fields.iter().for_each(|field| match field {
                     ProtoTuple::Protocol(protocol) => this.protocol = Some((*protocol).into()),
-                    ProtoTuple::DestinationPort(port) => this.port = Some(*port),
+                    ProtoTuple::SourcePort(port) => this.source_port = Some(*port),
+                    ProtoTuple::DestinationPort(port) => this.destination_port = Some(*port),
                     _ => {}
                 }),
                 _ => {}

@@ -50,8 +50,10 @@ impl Counters {
         self.0.get(name).copied().unwrap_or_default()
     }
 
+    /// Those of sources, whether they went to the outside or to the holder.
     pub fn outbound_packets(&self) -> u64 {
-        Family::ALL.into_iter().map(|family| self.get(&firewall::outbound(family)).packets).sum()
+        let names = Family::ALL.into_iter().map(firewall::outbound).chain([firewall::RELAYED.into()]);
+        names.map(|name| self.get(&name).packets).sum()
     }
 }
 

@@ -38,7 +38,7 @@ const EACH_IPV6_INTERFACE: &[(&str, &str)] = &[
     ("forwarding", "1"),
 ];
 
-pub async fn run() -> anyhow::Result<()> {
+pub async fn run(has_egress_addresses: bool) -> anyhow::Result<()> {
     // First, so that nothing is forwarded untranslated before the agent has its settings.
     super::nft::load(&firewall::closed()).await?;
     let net = Path::new(NET);
@@ -49,6 +49,10 @@ pub async fn run() -> anyhow::Result<()> {
     let timestamps = net.join("netfilter/nf_conntrack_timestamp");
     if timestamps.exists() {
         set(&timestamps, "1")?;
+    }
+    if has_egress_addresses {
+        // By default a connection that began while nobody listened reports nothing, not even its end.
+        set(&net.join("netfilter/nf_conntrack_events"), "1")?;
     }
     set_on_each_interface(&net.join("ipv4/conf"), EACH_IPV4_INTERFACE)?;
     if net.join("ipv6").exists() {

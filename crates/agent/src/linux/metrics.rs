@@ -18,6 +18,7 @@ use super::readiness::Readiness;
 use super::speaker::SessionReport;
 use crate::Family;
 use crate::dataplane::firewall;
+use crate::protocol::election::{Fault, Outcome};
 use crate::settings::METRICS_PORT;
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -27,6 +28,8 @@ type Series<M> = Labelled<Vec<(&'static str, &'static str)>, M>;
 pub struct Sources {
     pub readiness: watch::Receiver<Readiness>,
     pub sessions: Vec<(Family, watch::Receiver<SessionReport>)>,
+    /// Of the election, if the gateway has egress addresses.
+    pub outcome: Option<watch::Receiver<Outcome>>,
 }
 
 pub async fn serve(sources: Sources) -> anyhow::Result<()> {
@@ -51,6 +54,13 @@ fn render(sources: &Sources) -> anyhow::Result<String> {
     add::<Gauge>(&mut registry, "ready", "1 while the pod can forward").set(sources.readiness.borrow().is_ok().into());
     traffic(&mut registry)?;
     connections(&mut registry);
+    if let Some(outcome) = sources.outcome.as_ref().map(|outcome| outcome.borrow()) {
+        add::<Gauge>(&mut registry, "holder", "1 while the pod holds the egress addresses").set(outcome.holds.into());
+        add::<Gauge>(&mut registry, "standby_behind", "1 while the pod lacks some of the holder's connections")
+            .set(matches!(outcome.fault, Some(Fault::Behind(_))).into());
+        add::<Counter>(&mut registry, "takeovers", "Times that the pod took the egress addresses")
+            .inc_by(outcome.takeovers);
+    }
 
     let state: Series<Gauge> = add(&mut registry, "bfd_state", "The session's state: 1 down, 2 init, 3 up");
     let flaps: Series<Counter> = add(&mut registry, "bfd_flaps", "Times that the session left the state up");
@@ -80,6 +90,8 @@ fn traffic(registry: &mut Registry) -> anyhow::Result<()> {
     }
     add::<Counter>(registry, "refused_packets", "Packets dropped as unsolicited, or of a family that is not carried")
         .inc_by(counters.get(firewall::REFUSED).packets);
+    add::<Counter>(registry, "relayed_packets", "Packets passed on to the holder of the egress addresses")
+        .inc_by(counters.get(firewall::RELAYED).packets);
 
     let failed: Series<Counter> = add(registry, "failed_translations", "Packets dropped for want of a translation");
     let count = |reason, packets| failed.get_or_create(&vec![("reason", reason)]).inc_by(packets);

@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
+use crate::protocol::Mac;
 use crate::protocol::bfd::Timers;
-use crate::protocol::neighbour::Mac;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MonitorConfig {

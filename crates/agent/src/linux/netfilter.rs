@@ -1,13 +1,21 @@
 //! Netfilter's netlink socket, which needs no other process and no optional `/proc` file.
 
 use std::io::{self, Read};
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use netlink_packet_core::{
-    DefaultNla, NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload, Nla, NlasIterator,
+    DefaultNla, Emitable, NLA_F_NESTED, NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload, Nla,
+    NlasIterator,
 };
-use netlink_packet_netfilter::{NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily};
+use netlink_packet_netfilter::nftables::NfTablesMessage;
+use netlink_packet_netfilter::none::ControlMessage;
+use netlink_packet_netfilter::{
+    NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily, NetfilterSubsystem,
+};
 use nix::libc;
+use nix::sys::socket::sockopt::{RcvBuf, RcvBufForce};
+use nix::sys::socket::{NetlinkAddr, bind, setsockopt};
 use socket2::{Domain, Socket, Type};
 
 pub struct Netfilter {
@@ -22,49 +30,91 @@ impl Netfilter {
         Ok(Self { socket, buffer: vec![0; 32 * 1024] })
     }
 
+    /// Receives the messages of these multicast groups, through [`read`](Self::read).
+    pub fn subscribe(groups: u32, buffer_bytes: usize) -> io::Result<Self> {
+        let this = Self::connect()?;
+        // Only root of the node's own user namespace may pass the node's limit.
+        setsockopt(&this.socket, RcvBufForce, &buffer_bytes)
+            .or_else(|_| setsockopt(&this.socket, RcvBuf, &buffer_bytes))?;
+        this.socket.set_nonblocking(true)?;
+        bind(this.socket.as_raw_fd(), &NetlinkAddr::new(0, groups))?;
+        Ok(this)
+    }
+
     /// Gives `visit` each object, of any address family.
     pub fn dump(
         &mut self,
         request: impl Into<NetfilterMessageInner>,
-        visit: impl FnMut(NetfilterMessage) -> io::Result<()>,
+        mut visit: impl FnMut(NetfilterMessage) -> io::Result<()>,
     ) -> io::Result<()> {
+        self.begin_dump(request)?;
+        while self.read(&mut visit)? {}
+        Ok(())
+    }
+
+    /// The objects come through [`read`](Self::read).
+    pub fn begin_dump(&self, request: impl Into<NetfilterMessageInner>) -> io::Result<()> {
         let header = NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, 0);
-        self.send(NetfilterMessage::new(header, request), NLM_F_DUMP)?;
-        self.receive(visit)
+        self.send([(NetfilterMessage::new(header, request), NLM_F_DUMP)])
     }
 
-    pub fn change(&mut self, request: NetfilterMessage) -> io::Result<()> {
-        self.send(request, NLM_F_ACK)?;
-        self.receive(|_| Ok(()))
+    /// Returns the object that the kernel answers with, if it does.
+    pub fn request(&mut self, request: NetfilterMessage, flags: u16) -> io::Result<Option<NetfilterMessage>> {
+        self.send([(request, NLM_F_ACK | flags)])?;
+        let mut answer = None;
+        while self.read(|object| Ok(answer = Some(object)))? {}
+        Ok(answer)
     }
 
-    fn send(&self, request: NetfilterMessage, flags: u16) -> io::Result<()> {
-        let mut message = NetlinkMessage::from(request);
-        message.header.flags = NLM_F_REQUEST | flags;
-        message.finalize();
-        let mut bytes = vec![0; message.buffer_len()];
-        message.serialize(&mut bytes);
+    /// Makes changes to nftables as one transaction. After an error the socket is of no further use.
+    pub fn commit(&mut self, changes: Vec<(NfTablesMessage, u16)>) -> io::Result<()> {
+        let limit =
+            NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, u8::from(NetfilterSubsystem::NfTables).into());
+        let [begin, end] = [ControlMessage::BatchBegin, ControlMessage::BatchEnd]
+            .map(|it| (NetfilterMessage::new(limit.clone(), it), 0));
+        let (count, header) = (changes.len(), NetfilterHeader::new(NetfilterProtoFamily::Inet, 0, 0));
+        let changes =
+            changes.into_iter().map(|(it, flags)| (NetfilterMessage::new(header.clone(), it), NLM_F_ACK | flags));
+        self.send([begin].into_iter().chain(changes).chain([end]))?;
+        (0..count).try_for_each(|_| self.read(|_| Ok(())).map(drop))
+    }
+
+    fn send(&self, requests: impl IntoIterator<Item = (NetfilterMessage, u16)>) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        for (request, flags) in requests {
+            let mut message = NetlinkMessage::from(request);
+            message.header.flags = NLM_F_REQUEST | flags;
+            message.finalize();
+            let start = bytes.len();
+            bytes.resize(start + message.buffer_len(), 0);
+            message.serialize(&mut bytes[start..]);
+        }
         self.socket.send(&bytes).map(drop)
     }
 
-    fn receive(&mut self, mut visit: impl FnMut(NetfilterMessage) -> io::Result<()>) -> io::Result<()> {
-        loop {
-            let received = self.socket.read(&mut self.buffer)?;
-            let mut rest = &self.buffer[..received];
-            while !rest.is_empty() {
-                let message = NetlinkMessage::deserialize(rest).map_err(io::Error::other)?;
-                rest = rest.get((message.header.length as usize).next_multiple_of(4)..).unwrap_or_default();
-                match message.payload {
-                    NetlinkPayload::InnerMessage(object) => visit(object)?,
-                    NetlinkPayload::Error(error) if error.code.is_some() => return Err(error.to_io()),
-                    NetlinkPayload::Done(done) if done.code != 0 => {
-                        return Err(io::Error::from_raw_os_error(-done.code));
-                    }
-                    _ => return Ok(()),
-                }
+    /// Gives `visit` the objects of one datagram, and returns whether more are to come.
+    pub fn read(&mut self, mut visit: impl FnMut(NetfilterMessage) -> io::Result<()>) -> io::Result<bool> {
+        let received = self.socket.read(&mut self.buffer)?;
+        let mut rest = &self.buffer[..received];
+        while !rest.is_empty() {
+            let message = NetlinkMessage::deserialize(rest).map_err(io::Error::other)?;
+            rest = rest.get((message.header.length as usize).next_multiple_of(4)..).unwrap_or_default();
+            match message.payload {
+                NetlinkPayload::InnerMessage(object) => visit(object)?,
+                NetlinkPayload::Error(error) if error.code.is_some() => return Err(error.to_io()),
+                NetlinkPayload::Done(done) if done.code != 0 => return Err(io::Error::from_raw_os_error(-done.code)),
+                _ => return Ok(false),
             }
         }
+        Ok(true)
     }
+}
+
+/// An attribute that the library has no type for, and that holds others.
+pub fn nested(kind: u16, attributes: &[DefaultNla]) -> DefaultNla {
+    let mut value = vec![0; attributes.buffer_len()];
+    attributes.emit(&mut value);
+    DefaultNla::new(kind | NLA_F_NESTED, value)
 }
 
 /// The value of an attribute that the library has no type for. One that is missing reads as empty.

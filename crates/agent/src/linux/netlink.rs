@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressFlags, AddressHeaderFlags, AddressMessage};
 use rtnetlink::packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
+use rtnetlink::packet_route::neighbour::NeighbourState;
 use rtnetlink::packet_route::route::{
     RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteProtocol, RouteScope, RouteType,
 };
@@ -15,31 +16,45 @@ use rtnetlink::packet_route::rule::{RuleAction, RuleAttribute, RuleMessage};
 use rtnetlink::{Handle, IpVersion, MulticastGroup};
 
 use crate::Family;
-use crate::dataplane::firewall::SIDE_MASK;
+use crate::dataplane::firewall::{RELAYED_BIT, SIDE_MASK};
 use crate::dataplane::interfaces::{Address, Detection, Link, LinkState};
-use crate::dataplane::routing::{INWARD, OUTWARD, Route, Rule, Selector};
+use crate::dataplane::routing::{INWARD, OUTWARD, Route, Rule, Selector, TO_HOLDER};
+use crate::protocol::Mac;
+
+/// A socket of its own, so that a burst of events cannot crowd out a reply.
+pub struct Changes(BoxStream<'static, ()>);
+
+impl Changes {
+    pub fn connect() -> anyhow::Result<Self> {
+        use MulticastGroup::{Ipv4Ifaddr, Ipv4Route, Ipv4Rule, Ipv6Ifaddr, Ipv6Route, Ipv6Rule, Link};
+        let groups = [Link, Ipv4Ifaddr, Ipv6Ifaddr, Ipv4Route, Ipv6Route, Ipv4Rule, Ipv6Rule];
+        let (listener, _, events) = rtnetlink::new_multicast_connection(&groups).context("cannot open netlink")?;
+        tokio::spawn(listener);
+        Ok(Self(events.map(drop).chain(futures::stream::pending()).boxed()))
+    }
+
+    /// Waits until a link, an address, a route or a rule changes.
+    pub async fn next(&mut self) {
+        self.0.next().await;
+        while self.0.next().now_or_never().is_some() {}
+    }
+}
 
 pub struct Netlink {
     handle: Handle,
-    events: BoxStream<'static, ()>,
 }
 
 impl Netlink {
     pub fn connect() -> anyhow::Result<Self> {
-        use MulticastGroup::{Ipv4Ifaddr, Ipv4Route, Ipv4Rule, Ipv6Ifaddr, Ipv6Route, Ipv6Rule, Link};
-        let groups = [Link, Ipv4Ifaddr, Ipv6Ifaddr, Ipv4Route, Ipv6Route, Ipv4Rule, Ipv6Rule];
-        // Two sockets, so that a burst of events cannot crowd out a reply.
-        let (listener, _, events) = rtnetlink::new_multicast_connection(&groups).context("cannot open netlink")?;
         let (connection, handle, _) = rtnetlink::new_connection().context("cannot open netlink")?;
-        tokio::spawn(listener);
         tokio::spawn(connection);
-        Ok(Self { handle, events: events.map(drop).chain(futures::stream::pending()).boxed() })
+        Ok(Self { handle })
     }
 
-    /// Waits until a link, an address, a route or a rule changes.
-    pub async fn changed(&mut self) {
-        self.events.next().await;
-        while self.events.next().now_or_never().is_some() {}
+    /// Replaces what the neighbour cache holds for an address, which may be the MAC of a pod that had it before.
+    pub async fn set_neighbour(&self, link: u32, address: IpAddr, mac: Mac) -> anyhow::Result<()> {
+        let request = self.handle.neighbours().add(link, address).link_layer_address(&mac).state(NeighbourState::Stale);
+        request.replace().execute().await.with_context(|| format!("cannot set the MAC of {address}"))
     }
 
     pub async fn addresses(&self) -> anyhow::Result<Vec<Address>> {
@@ -59,17 +74,15 @@ impl Netlink {
         add.execute().await.with_context(context)
     }
 
-    /// Writes only the difference, since each write is an event that leads here again.
-    pub async fn set_routes(&self, wanted: &[Route]) -> anyhow::Result<()> {
-        let mut present = Vec::new();
-        for message in dump(self.handle.route().get(RouteMessage::default()).execute(), "routes").await? {
-            let Some(route) = route(&message) else { continue };
-            if wanted.contains(&route) {
-                present.push(route);
-            } else {
-                let removal = self.handle.route().del(route_message(&route)).execute();
-                removal.await.with_context(|| format!("cannot remove the route to {}", route.destination))?;
-            }
+    /// Makes `tables` hold the wanted routes. Writes only the difference, since each write is an event that leads here again.
+    pub async fn set_routes(&self, tables: &[u8], wanted: &[Route]) -> anyhow::Result<()> {
+        let messages = dump(self.handle.route().get(RouteMessage::default()).execute(), "routes").await?;
+        let present: Vec<Route> = messages.iter().filter_map(route).filter(|it| tables.contains(&it.table)).collect();
+        // One that is replaced stays until then, so that no packet finds the table empty.
+        let place = |route: &Route| (route.table, route.destination, route.metric);
+        for route in present.iter().filter(|route| !wanted.iter().any(|wanted| place(wanted) == place(route))) {
+            let removal = self.handle.route().del(route_message(route)).execute();
+            removal.await.with_context(|| format!("cannot remove the route to {}", route.destination))?;
         }
         for route in wanted.iter().filter(|route| !present.contains(route)) {
             let addition = self.handle.route().add(route_message(route)).replace().execute();
@@ -155,7 +168,7 @@ fn address(message: &AddressMessage, links: &[Link]) -> Option<Address> {
 }
 
 fn ours(table: u8) -> Option<u8> {
-    [INWARD, OUTWARD].contains(&table).then_some(table)
+    [INWARD, OUTWARD, TO_HOLDER].contains(&table).then_some(table)
 }
 
 fn route(message: &RouteMessage) -> Option<Route> {
@@ -212,7 +225,13 @@ fn rule(message: &RuleMessage) -> Option<Rule> {
         match attribute {
             RuleAttribute::Priority(value) => priority = *value,
             RuleAttribute::Iifname(name) => selector = Some(Selector::ArrivedOn(name.clone())),
-            RuleAttribute::FwMark(mark) => selector = Some(Selector::Marked(*mark)),
+            // The kernel lists the interface first.
+            RuleAttribute::FwMark(mark) => {
+                selector = Some(match selector {
+                    Some(Selector::ArrivedOn(name)) => Selector::Relayed(name),
+                    _ => Selector::Marked(*mark),
+                });
+            }
             RuleAttribute::Source(address) => selector = Some(Selector::From(*address)),
             _ => {}
         }
@@ -227,6 +246,11 @@ fn rule_message(rule: &Rule) -> RuleMessage {
     message.header.table = rule.table;
     message.header.action = RuleAction::ToTable;
     message.attributes = match &rule.selector {
+        Selector::Relayed(name) => vec![
+            RuleAttribute::Iifname(name.clone()),
+            RuleAttribute::FwMark(RELAYED_BIT),
+            RuleAttribute::FwMask(RELAYED_BIT),
+        ],
         Selector::ArrivedOn(name) => vec![RuleAttribute::Iifname(name.clone())],
         Selector::Marked(mark) => vec![RuleAttribute::FwMark(*mark), RuleAttribute::FwMask(SIDE_MASK)],
         Selector::From(address) => {

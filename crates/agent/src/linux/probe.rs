@@ -1,17 +1,17 @@
 //! Announces the external address, and keeps asking the external gateway whether it is there.
 
 use std::io::Read;
-use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use nix::sys::socket::LinkAddr;
-use socket2::{Domain, Socket, Type};
 use tokio::sync::watch;
 
 use super::monitor_config::{MonitorConfig, Reachability, Target};
+use super::sockets;
+use crate::Family;
+use crate::protocol::Mac;
 use crate::protocol::bfd::Timers;
-use crate::protocol::neighbour::{Mac, Neighbours};
+use crate::protocol::neighbour::{Message, Neighbours};
 
 const FASTEST: Duration = Duration::from_millis(100);
 const SLOWEST: Duration = Duration::from_secs(1);
@@ -51,7 +51,8 @@ async fn ask(
     verdict: &watch::Sender<Reachability>,
 ) -> anyhow::Result<()> {
     let neighbours = Neighbours::new(target.address, target.gateway).context("the gateway is of another family")?;
-    let mut socket = open(target.link, neighbours).context("cannot probe the external gateway, which needs NET_RAW")?;
+    let mut socket = sockets::neighbours(target.link, Family::of(target.address), false)
+        .context("cannot probe the external gateway, which needs NET_RAW")?;
     let (began, mut announced) = (Instant::now(), 0);
     let mut probes = ProbeHistory::default();
     // Only a question that follows a miss is broadcast: it finds a gateway that moved, and spares the network otherwise.
@@ -69,23 +70,15 @@ async fn ask(
         answered_from = None;
         let mut frame = [0; 128];
         while let Ok(length) = socket.read(&mut frame) {
-            answered_from = neighbours.answer(&frame[..length]).or(answered_from);
+            if let Some(Message::Answer { about, mac }) = Message::parse(&frame[..length])
+                && about == target.gateway
+            {
+                answered_from = Some(mac);
+            }
         }
         let current = probes.count(answered_from.is_some());
         verdict.send_if_modified(|previous| std::mem::replace(previous, current) != current);
     }
-}
-
-fn open(link: u32, neighbours: Neighbours) -> anyhow::Result<Socket> {
-    let address: LinkAddr = nix::ifaddrs::getifaddrs()?
-        .filter_map(|interface| interface.address?.as_link_addr().copied())
-        .find(|address| address.ifindex() == link as usize)
-        .context("the external interface is gone")?;
-    let socket = Socket::new(Domain::PACKET, Type::RAW, Some(i32::from(neighbours.ether_type().to_be()).into()))?;
-    socket.attach_filter(&neighbours.filter())?;
-    socket.set_nonblocking(true)?;
-    nix::sys::socket::bind(socket.as_raw_fd(), &address)?;
-    Ok(socket)
 }
 
 /// Turns a series of answers and misses into a verdict that does not flap.

@@ -6,16 +6,15 @@ use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use socket2::{Domain, Socket, Type};
+use socket2::Socket;
 use tokio::net::UdpSocket;
 use tokio::sync::watch;
 
 use super::monitor_config::{Endpoints, MonitorConfig, Reachability};
+use super::sockets;
 use crate::protocol::bfd::{PORT, Packet, Session, State, Timers};
 
 const FIRST_SOURCE_PORT: u16 = 49152;
-/// The traffic class CS6, so that queues full of forwarded traffic let BFD pass.
-const NETWORK_CONTROL: u32 = 0xc0;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SessionReport {
@@ -45,7 +44,7 @@ impl Speaker {
     /// Returns when the config no longer name these endpoints.
     async fn speak(&mut self, endpoints: Endpoints, timers: Timers) -> anyhow::Result<()> {
         let Endpoints { local, peer } = endpoints;
-        let listener = bind(local, PORT).and_then(|socket| UdpSocket::from_std(socket.into()));
+        let listener = sockets::udp(local, PORT).and_then(|socket| UdpSocket::from_std(socket.into()));
         let listener = listener.with_context(|| format!("cannot listen for BFD on {local}"))?;
         let sender = bind_source_port(local).with_context(|| format!("cannot send BFD from {local}"))?;
         let destination = SocketAddr::new(peer, PORT).into();
@@ -101,25 +100,7 @@ impl Speaker {
 }
 
 fn bind_source_port(local: IpAddr) -> io::Result<Socket> {
-    let mut attempts = (FIRST_SOURCE_PORT..=u16::MAX).map(|port| bind(local, port));
+    let mut attempts = (FIRST_SOURCE_PORT..=u16::MAX).map(|port| sockets::udp(local, port));
     let taken = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
     attempts.find(|attempt| !attempt.as_ref().is_err_and(taken)).unwrap_or(Err(io::ErrorKind::AddrInUse.into()))
-}
-
-fn bind(local: IpAddr, port: u16) -> io::Result<Socket> {
-    let address = SocketAddr::new(local, port);
-    let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
-    if local.is_ipv4() {
-        socket.set_ttl_v4(255)?;
-        socket.set_tos_v4(NETWORK_CONTROL)?;
-        socket.set_freebind_v4(true)?;
-    } else {
-        socket.set_unicast_hops_v6(255)?;
-        socket.set_tclass_v6(NETWORK_CONTROL)?;
-        // The address may still be tentative.
-        socket.set_freebind_v6(true)?;
-    }
-    socket.set_nonblocking(true)?;
-    socket.bind(&address.into())?;
-    Ok(socket)
 }

@@ -1,5 +1,12 @@
 //! Messages and state machines. Each is given the time, and returns what to send.
 
+mod authentication;
 pub mod bfd;
+pub mod election;
 #[cfg(target_os = "linux")]
 pub(crate) mod neighbour;
+pub mod replication;
+
+pub use authentication::{Key, Refusal};
+
+pub type Mac = [u8; 6];

@@ -182,6 +182,14 @@ fn v2_spec() -> Schema {
     shared(["internal.ips", "external.ips"], "workload.prefix")
         .field("internal", side(object(), "internal", names).or(json!({})), "The gateway pods' side in the VPC.")
         .field("external", side(object(), "external", names), "The gateway pods' side that faces out.")
+        .field(
+            "egressIPs",
+            list(string().at_most(limits::ADDRESS_TEXT).rule("", "isIP(self)", "must be one address"))
+                .at_most(limits::EGRESS_ADDRESSES),
+            "Addresses in the external subnet that belong to the gateway, and that sources leave with in place of a \
+             replica's own. One replica holds them, and the others keep a copy of its connections, so that these \
+             outlive it. A family that has no address here is not carried.",
+        )
         .field("sources", list(source).not_empty().at_most(limits::SOURCES), "Whose traffic the gateway takes.")
         .field("destinations", destinations, "Which destinations it serves. Cluster traffic is never taken.")
         .field(
@@ -194,7 +202,8 @@ fn v2_spec() -> Schema {
             "balancing",
             choice(["PerSource", "ECMP"]),
             "PerSource gives each source one replica, so losing a replica breaks only its own connections. ECMP \
-             lets OVN spread connections, and moves some of them whenever the replicas change.",
+             lets OVN spread connections, and moves some of them whenever the replicas change. It has no effect \
+             with egressIPs.",
         )
         .field(
             "whenUnavailable",

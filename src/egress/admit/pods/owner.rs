@@ -16,7 +16,7 @@ use crate::{
         views::KubeOvnGateway,
     },
     egress::{
-        admit::{Config, neighbours::born, sides::listed},
+        admit::{Config, listed::external, neighbours::born},
         names,
     },
 };
@@ -52,19 +52,19 @@ impl<'a> Owner<'a> {
     pub fn may_take(&self, address: IpAddr, reservation: &Reservation) -> bool {
         let holder = &reservation.gateway;
         let since = born(holder.metadata.creation_timestamp.as_ref());
-        let lists = |side: &v2::Side| {
-            side.subnet == holder.spec.external.subnet && listed(side).any(|(_, listed)| listed == address)
+        let lists = |spec: &v2::Spec| {
+            spec.external.subnet == holder.spec.external.subnet && external(spec).addresses().any(|it| it == address)
         };
         match *self {
             Self::Postern(key, _) if *key == reservation.key => true,
             // The older of two keeps an address, even while something else is wrong with its spec.
             Self::Postern(key, gateway) => {
                 let is_older = (born(gateway.metadata.creation_timestamp.as_ref()), key) < (since, &reservation.key);
-                lists(&gateway.spec.external) && (is_older || !reservation.listed || is_being_deleted(&holder.metadata))
+                lists(&gateway.spec) && (is_older || !reservation.listed || is_being_deleted(&holder.metadata))
             }
             // In a migration, or on the way back, both list the address. A stranger's later gateway gains nothing.
             Self::KubeOvn(key, gateway) => {
-                lists(&gateway.spec.external)
+                lists(&gateway.spec)
                     && (key.namespace == reservation.key.namespace || born(gateway.created.as_ref()) < since)
             }
         }

@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     api::{Key, TableIndex, gateway::v2::Gateway},
-    egress::admit::sides::listed,
+    egress::admit::listed::external,
 };
 
 /// One gateway's hold on one address of its external subnet.
@@ -26,8 +26,10 @@ pub(super) struct Reservations(HashMap<IpAddr, Vec<Reservation>>);
 /// Each address of a gateway, and whether its spec lists it.
 fn addresses(gateway: &Gateway) -> BTreeMap<IpAddr, bool> {
     let members = gateway.status.iter().flat_map(|status| &status.members);
-    let held = members.flat_map(|member| &member.external_ips).filter_map(|text| Some((text.parse().ok()?, false)));
-    held.chain(listed(&gateway.spec.external).map(|(_, address)| (address, true))).collect()
+    let held = members
+        .flat_map(|it| it.external_ips.iter().chain(&it.egress_ips))
+        .filter_map(|text| Some((text.parse().ok()?, false)));
+    held.chain(external(&gateway.spec).addresses().map(|address| (address, true))).collect()
 }
 
 impl TableIndex<Gateway> for Reservations {

@@ -119,6 +119,7 @@ impl StatusBuilder<'_> {
             let serving = || status.members.iter().filter(|member| member.serving);
             status.internal_ips = serving().map(|member| member.internal_ips.join(",")).collect();
             status.external_ips = serving().map(|member| member.external_ips.join(",")).collect();
+            status.egress_ips = status.members.iter().flat_map(|member| member.egress_ips.clone()).collect();
             status.selected_pods = self.index.selected.of(&self.plan.key).count().try_into().unwrap_or(i64::MAX);
             status.served = self.plan.served;
         }
@@ -157,6 +158,7 @@ impl StatusBuilder<'_> {
             node: replica.pod.node.clone(),
             internal_ips: text(&replica.internal),
             external_ips: text(&replica.external),
+            egress_ips: text(&replica.held),
             bfd: replica.session(self.resolved.traffic.as_ref().is_ok_and(|traffic| traffic.bfd.is_some())),
             serving: routed && replica.carries(),
         }

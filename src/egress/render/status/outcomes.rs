@@ -15,6 +15,7 @@ use crate::{
         problem::{Problem, Reason, first_of},
         render::OvnResult,
         resolve::{Lifecycle, ResolvedGateway},
+        spec::Spec,
     },
 };
 
@@ -184,6 +185,7 @@ impl StatusBuilder<'_> {
         if let Some(failure) = self.deployment().and_then(Deployment::failure) {
             return Err(Reason::ReconcileWorkloadFailed.because(format!("cannot create the gateway's pods: {failure}")));
         }
+        self.reservations(spec)?;
         let problems: Vec<Problem> = self.staying().filter_map(|replica| self.problem(replica)).collect();
         let (serving, wanted) =
             (self.staying().filter(|replica| replica.serving()).count(), usize::from(spec.replicas));
@@ -213,6 +215,7 @@ impl StatusBuilder<'_> {
                 Reason::Processing.because(format!("{count}; waiting for the agents to get their new settings"))
             );
         }
+        self.holding(spec).map_err(|cause| Reason::Processing.because(format!("{count}; {cause}")))?;
         self.containment()?;
         if wanted == 0 {
             let drops = self.plan.active_traffic().is_some_and(|traffic| self.plan.drops(traffic));
@@ -228,6 +231,30 @@ impl StatusBuilder<'_> {
             ),
             None => count,
         })
+    }
+
+    fn reservations(&self, spec: &Spec) -> Result<(), Problem> {
+        let (Self { index, plan, cluster, .. }, subnet) = (self, &spec.external.subnet);
+        let mut lacking = spec.egress_ips.iter().filter(|it| !index.vips.is_reserved(&plan.key, subnet, **it, cluster));
+        let Some(address) = lacking.next() else { return Ok(()) };
+        Err(match plan.replicas.iter().find(|replica| replica.external.contains(address)) {
+            Some(replica) => Reason::Processing
+                .because(format!("{address} is pod {}'s own address until that pod is replaced", replica.key.name)),
+            None => Reason::AddressNotReserved.because(format!(
+                "waiting for kube-ovn to reserve {address} in subnet {subnet}; if this lasts, a pod or a Vip has it"
+            )),
+        })
+    }
+
+    /// Fails unless a replica has reported that it holds just the spec's egress addresses.
+    fn holding(&self, spec: &Spec) -> Result<(), String> {
+        if spec.replicas == 0 || self.plan.holder().map_or(&[][..], |holder| &holder.held) == spec.egress_ips {
+            return Ok(());
+        }
+        let fault =
+            |replica: &Replica| Some(format!(": pod {}: {}", replica.key.name, replica.pod.report.clone()?.fault?));
+        let cause = self.staying().find_map(fault).unwrap_or_default();
+        Err(format!("waiting for a replica to report that it holds the egress addresses{cause}"))
     }
 
     /// A family that the gateway carries and its BFD port lacks.

@@ -20,7 +20,7 @@ use crate::addresses::{DEFAULT_VPC, Host};
 use crate::api::{Api, Json, Kind};
 use crate::northbound;
 
-const WATCHED: [Kind; 9] = [
+const WATCHED: [Kind; 10] = [
     Kind::VPC,
     Kind::SUBNET,
     Kind::IP_POOL,
@@ -30,6 +30,7 @@ const WATCHED: [Kind; 9] = [
     Kind::SERVICE,
     Kind::ENDPOINT_SLICE,
     Kind::NETWORK_POLICY,
+    Kind::VIP,
 ];
 const FINALIZER: &str = "kubeovn.io/kube-ovn-controller";
 
@@ -103,10 +104,13 @@ struct Controller<'a> {
 
 impl Controller<'_> {
     /// OVN comes first: as with kube-ovn, an annotation or a status means that the rows exist.
-    fn pass(&mut self, snapshot: &[Vec<Value>; 9]) -> Result<()> {
-        let [vpcs, subnets, pools, namespaces, nodes, pods, services, slices, policies] = snapshot;
+    fn pass(&mut self, snapshot: &[Vec<Value>; 10]) -> Result<()> {
+        let [vpcs, subnets, pools, namespaces, nodes, pods, services, slices, policies, vips] = snapshot;
         let topology = Topology::new(vpcs, subnets, nodes);
-        let served = self.ipam.update(&Cluster { topology: &topology, pools, namespaces }, pods);
+        let cluster = Cluster { topology: &topology, pools, namespaces };
+        self.ipam.keep_reservations(vips);
+        let served = self.ipam.update(&cluster, pods);
+        let reserved = self.ipam.reserve(&cluster, vips);
         let mut wanted = Wanted::default();
         let balancers = wanted.balancers(services, slices);
         wanted.network(&topology, &self.ipam.leases, &balancers);
@@ -142,6 +146,10 @@ impl Controller<'_> {
                 key(OVN, "port_name"): format!("node-{}", node.name),
             });
             write(Kind::NODE, object, "/metadata/annotations", annotations);
+        }
+        for (vip, addresses) in reserved {
+            write(Kind::VIP, vip, "/spec", addresses.clone());
+            write(Kind::VIP, vip, "/status", addresses);
         }
         for (pod, annotations) in served {
             match annotations {

@@ -1,4 +1,4 @@
-//! Pods' addresses. Annotations are the record, so a restart loses nothing that a pod holds.
+//! The addresses of pods and Vips. Annotations and statuses are the record, so a restart loses nothing that they hold.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::topology::{Subnet, Topology};
 use super::{OVN, addresses, attachments, joined, key, mac};
@@ -41,14 +41,17 @@ pub struct Cluster<'a> {
 pub struct Ipam {
     /// By the name of the switch port.
     pub leases: BTreeMap<String, Lease>,
+    /// By the UID of a Vip: its subnet and its addresses.
+    reservations: BTreeMap<String, (String, Vec<IpAddr>)>,
     /// The last address that was chosen in each network. Like kube-ovn, it reuses a released one last.
     cursors: BTreeMap<IpNet, IpAddr>,
-    /// The pods that could not be served, by their UID.
+    /// The pods and Vips that could not be served, by their UID.
     refusals: BTreeMap<String, Refusal>,
 }
 
 /// Like kube-ovn, it tries again when the pod changes or after a delay that doubles, and not when an address is released.
 struct Refusal {
+    is_vip: bool,
     version: String,
     first: Instant,
     last: Instant,
@@ -72,23 +75,52 @@ impl Ipam {
                 }
         });
         pods.sort_by_key(|pod| pod.annotation(&key(OVN, "allocated")).is_empty());
-        self.refusals.retain(|uid, _| uids.contains(uid.as_str()));
-        pods.into_iter().filter_map(|pod| Some((pod, self.serve_if_due(cluster, pod)?))).collect()
+        self.refusals.retain(|uid, it| it.is_vip || uids.contains(uid.as_str()));
+        pods.into_iter().filter_map(|pod| Some((pod, self.if_due(pod, |ipam| ipam.serve(cluster, pod))?))).collect()
+    }
+
+    /// Releases the addresses of the Vips that are gone, and learns those of the others' statuses.
+    pub fn keep_reservations(&mut self, vips: &[Value]) {
+        let exists = |uid: &String| vips.iter().any(|vip| vip["metadata"]["uid"] == **uid);
+        self.reservations.retain(|uid, _| exists(uid));
+        self.refusals.retain(|uid, it| !it.is_vip || exists(uid));
+        for vip in vips.iter().filter(|vip| !of_vip(&vip["status"]).is_empty()) {
+            let reservation = (vip["spec"]["subnet"].text().into(), of_vip(&vip["status"]));
+            self.reservations.insert(vip["metadata"]["uid"].text().into(), reservation);
+        }
+    }
+
+    /// Returns each Vip that has its addresses, with those as its spec and its status should have them.
+    pub fn reserve<'a>(&mut self, cluster: &Cluster, vips: &'a [Value]) -> Vec<(&'a Value, Value)> {
+        let mut reserve = |vip: &'a Value| {
+            let (uid, name) = (vip["metadata"]["uid"].text(), vip["spec"]["subnet"].text());
+            if !self.reservations.contains_key(uid) {
+                let (subnet, fixed) = (cluster.topology.subnets.get(name)?, joined(of_vip(&vip["spec"]), ","));
+                let addresses = self.if_due(vip, |ipam| ipam.choose(cluster, subnet, [&fixed, ""]))?.ok()?;
+                self.reservations.insert(uid.into(), (name.into(), addresses));
+            }
+            let of_family = |is_v4| joined(self.reservations[uid].1.iter().filter(|it| it.is_ipv4() == is_v4), "");
+            Some((vip, json!({"v4ip": of_family(true), "v6ip": of_family(false)})))
+        };
+        vips.iter().filter_map(&mut reserve).collect()
     }
 
     pub fn has_refusals(&self) -> bool {
         !self.refusals.is_empty()
     }
 
-    fn serve_if_due(&mut self, cluster: &Cluster, pod: &Value) -> Option<Result<Annotations>> {
-        let [uid, version] = ["uid", "resourceVersion"].map(|field| pod["metadata"][field].text());
+    fn if_due<T>(&mut self, object: &Value, serve: impl FnOnce(&mut Self) -> Result<T>) -> Option<Result<T>> {
+        let [uid, version] = ["uid", "resourceVersion"].map(|field| object["metadata"][field].text());
         if self.refusals.get(uid).is_some_and(|it| it.version == version && it.last.elapsed() < it.last - it.first) {
             return None;
         }
-        let (result, last) = (self.serve(cluster, pod), Instant::now());
+        let (result, last) = (serve(self), Instant::now());
         let first = self.refusals.remove(uid).map_or(last, |refusal| refusal.first);
         if result.is_err() {
-            self.refusals.insert(uid.into(), Refusal { version: version.into(), first, last });
+            self.refusals.insert(
+                uid.into(),
+                Refusal { is_vip: object["spec"]["subnet"].is_string(), version: version.into(), first, last },
+            );
         }
         Some(result)
     }
@@ -110,7 +142,11 @@ impl Ipam {
                 Some(lease) => lease,
                 None => Lease {
                     subnet: subnet.name.clone(),
-                    addresses: self.choose(cluster, subnet, pod)?,
+                    addresses: self.choose(
+                        cluster,
+                        subnet,
+                        ["ip_address", "ip_pool"].map(|it| pod.annotation(&key(provider, it))),
+                    )?,
                     mac: mac(&format!("{port} {}", machine.unwrap_or(pod["metadata"]["uid"].text()))),
                     namespace: namespace.into(),
                     holder: holder.into(),
@@ -141,11 +177,11 @@ impl Ipam {
     }
 
     /// One address for each family: the stated one, or a free one of the named pool, or else of the subnet.
-    fn choose(&mut self, cluster: &Cluster, subnet: &Subnet, pod: &Value) -> Result<Vec<IpAddr>> {
+    fn choose(&mut self, cluster: &Cluster, subnet: &Subnet, [fixed, choices]: [&str; 2]) -> Result<Vec<IpAddr>> {
         let leases = self.leases.values().filter(|lease| lease.subnet == subnet.name);
         let mut used: BTreeSet<IpAddr> = leases.flat_map(|lease| lease.addresses.iter().copied()).collect();
         used.extend(subnet.blocks.iter().map(|block| block.1).chain(subnet.bfd_addresses()));
-        let [fixed, choices] = ["ip_address", "ip_pool"].map(|name| pod.annotation(&key(&subnet.provider, name)));
+        used.extend(self.reservations.values().filter(|(name, _)| *name == subnet.name).flat_map(|(_, all)| all));
         let pool = cluster.pool(choices);
         let stated = match (fixed, choices) {
             ("", "") => Vec::new(),
@@ -223,6 +259,11 @@ impl Cluster<'_> {
         }
         Ok(found)
     }
+}
+
+/// The addresses in a Vip's spec or status.
+fn of_vip(part: &Value) -> Vec<IpAddr> {
+    ["v4ip", "v6ip"].into_iter().filter_map(|field| part[field].text().parse().ok()).collect()
 }
 
 fn virtual_machine(pod: &Value) -> Option<&str> {

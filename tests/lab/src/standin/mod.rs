@@ -19,7 +19,7 @@ use std::net::IpAddr;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::api::Json;
+use crate::api::{Json, Kind};
 use crate::handle::Lab;
 use crate::state::{State, setting};
 use crate::wait::eventually;
@@ -29,10 +29,11 @@ const KUBECONFIG: &str = "/lab/kubeconfig";
 const OVN: &str = "ovn";
 
 /// Group, kind, plural, scope and short name.
-const KINDS: [[&str; 5]; 5] = [
+const KINDS: [[&str; 5]; 6] = [
     ["kubeovn.io", "Vpc", "vpcs", "Cluster", "vpc"],
     ["kubeovn.io", "Subnet", "subnets", "Cluster", "subnet"],
     ["kubeovn.io", "IPPool", "ippools", "Cluster", "ippool"],
+    ["kubeovn.io", "Vip", "vips", "Cluster", "vip"],
     ["kubeovn.io", "VpcEgressGateway", "vpc-egress-gateways", "Namespaced", "veg"],
     [
         "k8s.cni.cncf.io",
@@ -55,13 +56,18 @@ pub fn install(lab: &Lab) -> Result<()> {
     eventually("the default Vpc is accepted", || lab.apply(include_str!("../../assets/network.yaml"))).map(drop)
 }
 
-/// Installs other projects' own CRDs from `$POSTERN_UPSTREAM`, or else ones that accept any fields.
+/// Installs other projects' own CRDs from `$POSTERN_UPSTREAM`, and for each that it lacks one that accepts any fields.
 fn install_kinds(lab: &Lab) -> Result<()> {
     if let Some(upstream) = setting("POSTERN_UPSTREAM") {
         let folder = upstream.join("crds").display().to_string();
-        return lab.kubectl(&["create", "-f", &folder]).map(drop).context("cannot install $POSTERN_UPSTREAM/crds");
+        lab.kubectl(&["create", "-f", &folder]).context("cannot install $POSTERN_UPSTREAM/crds")?;
     }
-    lab.apply(&kube_ovn_definitions()).map(drop)
+    for definition in serde_json::from_str::<Value>(&kube_ovn_definitions())?["items"].items() {
+        if lab.api().find(Kind::DEFINITION, "", definition.name())?.is_none() {
+            lab.api().create(Kind::DEFINITION, "", definition)?;
+        }
+    }
+    Ok(())
 }
 
 /// CRDs of kube-ovn's and Multus's kinds that accept any fields.

@@ -1,8 +1,9 @@
-//! Gives each source address a replica, so that a replica's coming or going moves only its own share.
+//! Gives each source address one of several exits, so that an exit's coming or going moves only its own share.
 //!
-//! Addresses fall into 256 buckets by their last byte, which OVN can match, and each bucket goes to the replica that
-//! scores highest for it (rendezvous hashing). A replica is known by its external address, so a successor that takes
-//! over a static address takes over its sources. Changing the score would move connections at an upgrade.
+//! Addresses fall into 256 buckets by their last byte, which OVN and nftables can match, and each bucket goes to the exit
+//! that scores highest for it (rendezvous hashing). An exit is an egress address, or a replica's external one, so that a
+//! successor which takes over a static address takes over its sources. Changing the score would move connections at an
+//! upgrade.
 
 use std::net::IpAddr;
 
@@ -49,7 +50,7 @@ mod tests {
     #[test]
     fn the_assignment_is_the_same_in_every_release() {
         let exits = [10, 11, 12].map(|last| IpAddr::from([198, 51, 100, last]));
-        let winners: Vec<u8> = (0..8).filter_map(|b| winner(b, exits)).map(crate::ovn::last_byte).collect();
-        assert_eq!(winners, [12, 11, 11, 10, 11, 12, 10, 11]);
+        let winners: Vec<IpAddr> = (0..8).filter_map(|b| winner(b, exits)).collect();
+        assert_eq!(winners, [2, 1, 1, 0, 1, 2, 0, 1].map(|index| exits[index]));
     }
 }

@@ -1,0 +1,75 @@
+//! Reads the kernel's connection table as the replication sends it.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::LazyLock;
+
+use netlink_packet_netfilter::conntrack::{ConntrackAttribute as Attribute, ConntrackMessage, Status};
+use netlink_packet_netfilter::{NetfilterMessage, NetfilterMessageInner};
+use nix::libc::{IPPROTO_TCP, IPPROTO_UDP};
+
+use crate::linux::conntrack::{self, Direction, TCP_ENDED, tcp_state};
+use crate::linux::netfilter::Netfilter;
+use crate::protocol::replication::{Change, Entry, Protocol, Tuple};
+
+/// From linux/netfilter/nf_conntrack_tcp.h.
+pub const TCP_ESTABLISHED: u8 = 3;
+/// New, updated and destroyed connections, from linux/netfilter/nfnetlink_compat.h.
+const EVENT_GROUPS: u32 = 0b111;
+/// The kernel doubles it, and an event takes about 1 KiB.
+const EVENT_BUFFER_BYTES: usize = 16 << 20;
+
+/// The kernel gives a connection a short timeout while it has unacknowledged data, and raises it again without an event.
+static ESTABLISHED_TIMEOUT: LazyLock<u32> = LazyLock::new(|| {
+    conntrack::sysctl("nf_conntrack_tcp_timeout_established").and_then(|it| it.try_into().ok()).unwrap_or_default()
+});
+
+pub fn events() -> io::Result<Netfilter> {
+    Netfilter::subscribe(EVENT_GROUPS, EVENT_BUFFER_BYTES)
+}
+
+pub fn listing() -> io::Result<Netfilter> {
+    let socket = Netfilter::connect()?;
+    socket.begin_dump(ConntrackMessage::Get(Vec::new()))?;
+    Ok(socket)
+}
+
+/// What an event or a listed entry means for a copy, and the connection's mark. `None` unless it is translated TCP or UDP.
+pub fn change(message: &NetfilterMessage) -> Option<(Change, u32)> {
+    let (attributes, is_destroyed) = match &message.inner {
+        NetfilterMessageInner::Conntrack(ConntrackMessage::New(attributes)) => (attributes, false),
+        NetfilterMessageInner::Conntrack(ConntrackMessage::Delete(attributes)) => (attributes, true),
+        _ => return None,
+    };
+    let (mut original, mut reply) = (Direction::default(), Direction::default());
+    let (mut status, mut state, mut timeout, mut mark) = (Status::empty(), None, 0, 0);
+    for attribute in attributes {
+        match attribute {
+            Attribute::CtaTupleOrig(tuple) => original = Direction::of(tuple),
+            Attribute::CtaTupleReply(tuple) => reply = Direction::of(tuple),
+            Attribute::CtaProtoInfo(protocols) => state = tcp_state(protocols),
+            Attribute::CtaStatus(value) => status = *value,
+            Attribute::CtaTimeout(value) => timeout = *value,
+            Attribute::CtaMark(value) => mark = *value,
+            _ => {}
+        }
+    }
+    let protocol = match i32::from(original.protocol?) {
+        IPPROTO_TCP => Protocol::Tcp,
+        IPPROTO_UDP => Protocol::Udp,
+        _ => return None,
+    };
+    let source = SocketAddr::new(original.source?, original.source_port?);
+    let tuple =
+        Tuple { protocol, source, destination: SocketAddr::new(original.destination?, original.destination_port?) };
+    let egress =
+        Some(SocketAddr::new(reply.destination?, reply.destination_port?)).filter(|it| it.ip() != source.ip())?;
+    if is_destroyed || state.is_some_and(|state| TCP_ENDED.contains(&state)) {
+        return Some((Change::Remove(tuple), mark));
+    }
+    let (is_answered, is_assured) = (status.contains(Status::SeenReply), status.contains(Status::Assured));
+    if is_answered && state == Some(TCP_ESTABLISHED) {
+        timeout = timeout.max(*ESTABLISHED_TIMEOUT);
+    }
+    Some((Change::Put(Entry { tuple, egress, timeout, is_answered, is_assured }), mark))
+}

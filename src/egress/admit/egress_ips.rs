@@ -1,0 +1,53 @@
+//! The rules for the addresses that belong to a gateway.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use super::{Subject, balancing::could_carry, report::FindingsBuilder, sides::unusable, syntax};
+use crate::{
+    api::{gateway::limits, net::Family},
+    egress::spec::{Addresses, Side, Spec},
+};
+
+const FIELD: &str = "spec.egressIPs";
+
+pub(super) fn parse(subject: &Subject, external: &Side, report: &mut FindingsBuilder) -> Vec<IpAddr> {
+    let (texts, subnets) = (&subject.spec.egress_ips, &subject.cluster.subnets);
+    report.at_most(FIELD, texts.len(), limits::EGRESS_ADDRESSES, "entries");
+    let is_pods = |address| matches!(&external.addresses, Addresses::Static(all) if all.concat().contains(&address));
+    let mut addresses = BTreeSet::new();
+    for (index, text) in texts.iter().enumerate().take(limits::EGRESS_ADDRESSES) {
+        let fault = match syntax::address(text) {
+            Err(_) if text.contains(',') => Some("must be one address; give each its own entry".into()),
+            Err(reason) => Some(reason),
+            Ok(address) if !addresses.insert(address) => Some(format!("{address} is listed twice; remove one")),
+            Ok(address) if is_pods(address) => {
+                Some(format!("{address} is also in spec.external.ips, which are the pods' own; remove it there"))
+            }
+            Ok(address) => unusable(address, &external.subnet, subnets.named(&external.subnet).map(AsRef::as_ref)),
+        };
+        if let Some(fault) = fault {
+            report.error(format_args!("{FIELD}[{index}]"), fault);
+        }
+    }
+    let name = subject.internal_subnet();
+    if let Some(inner) = subnets.named(name).filter(|subnet| !subnet.blocks.is_empty())
+        && let Some(family) = addresses.iter().map(|it| Family::of(*it)).find(|family| inner.block(*family).is_none())
+    {
+        report.error(FIELD, format_args!("the internal subnet {name} has no {family}; list no {family} address"));
+    }
+    addresses.into_iter().collect()
+}
+
+pub(super) fn check_families(subject: &Subject, spec: &Spec, report: &mut FindingsBuilder) {
+    let lacks = |family: &Family| spec.egress_ips.iter().all(|address| Family::of(*address) != *family);
+    for family in Family::ALL.into_iter().filter(|_| !spec.egress_ips.is_empty()).filter(lacks) {
+        if could_carry(family, subject, spec) {
+            let message = format!(
+                "has no {family} address, so the sources' {family} traffic is not carried, and follows whenUnavailable; \
+                 add one, or exclude {} from the destinations",
+                family.everything()
+            );
+            report.warn(FIELD, message);
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The Vips that keep kube-ovn from giving an egress address to a pod, and the pods that stand in their way.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    time::Duration,
+};
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::json;
+
+use super::{GatewayWrite, Plan};
+use crate::{
+    api::{
+        ApiWrite, Cluster, Key, View,
+        gateway::RESERVED_FOR,
+        views::{GatewayPod, Pod, Vip},
+    },
+    egress::{
+        assign::Replica,
+        index::ClusterIndex,
+        names::{self, MANAGED_BY},
+        resolve::{Lifecycle, ResolvedGateway},
+    },
+};
+
+/// kube-ovn retries a Vip whose address is in use with a delay that doubles, up to a quarter of an hour. A new one is
+/// tried at once.
+const RENEWAL: Duration = Duration::from_secs(15);
+
+/// The writes that are due, and when more will be with time alone.
+pub fn vip_writes(index: &ClusterIndex, cluster: &Cluster, date: Timestamp) -> (Vec<ApiWrite>, Option<Timestamp>) {
+    let (mut writes, mut renewals, mut taken) = (Vec::new(), Vec::new(), BTreeSet::new());
+    for (key, vip) in cluster.vips.iter() {
+        taken.extend(vip.asked.iter().chain(&vip.reserved).map(|address| (vip.subnet.as_str(), *address)));
+        let Some(owner) = vip.gateway.as_ref().filter(|_| !vip.is_deleted) else { continue };
+        let gateway = index.gateways.get(owner);
+        if gateway.is_some_and(|it| it.lifecycle == Lifecycle::Paused)
+            || cluster.gateways.undecodable.contains_key(owner)
+        {
+            continue;
+        }
+        let is_wanted = gateway.and_then(|it| wanted(it)).is_some_and(|(subnet, addresses)| {
+            vip.subnet == subnet && vip.asked.iter().all(|address| addresses.contains(address))
+        });
+        let renewal = vip.created.filter(|_| vip.reserved.is_empty()).and_then(|at| at.checked_add(RENEWAL).ok());
+        if renewal.is_some_and(|at| at <= date) || !is_wanted && !is_in_use(vip, owner, index, cluster) {
+            writes.push(ApiWrite::delete::<Vip>(key, &vip.version));
+        } else {
+            renewals.extend(renewal);
+        }
+    }
+    for (key, gateway) in index.gateways.iter().filter(|(_, gateway)| gateway.active_spec().is_some()) {
+        let Some((subnet, addresses)) = wanted(gateway) else { continue };
+        let pods = || index.replicas.pods_of(key).filter_map(|pod| cluster.pods.get(pod)?.gateway.as_deref());
+        let is_free = |it: &IpAddr| !taken.contains(&(subnet, *it)) && !pods().any(|pod| has_as_own(pod, *it));
+        let (v4, v6): (Vec<_>, Vec<_>) = addresses.iter().copied().filter(is_free).partition(IpAddr::is_ipv4);
+        // In a dual-stack subnet a Vip takes an address of each family, whether or not it is asked to.
+        writes.extend((0..v4.len().max(v6.len())).map(|at| creation(key, subnet, [v4.get(at), v6.get(at)])));
+    }
+    (writes, renewals.into_iter().min())
+}
+
+fn wanted(gateway: &ResolvedGateway) -> Option<(&str, &[IpAddr])> {
+    let spec = gateway.spec().filter(|_| gateway.lifecycle == Lifecycle::Active && gateway.withdrawn.is_none())?;
+    (!spec.egress_ips.is_empty()).then_some((&spec.external.subnet, &spec.egress_ips))
+}
+
+fn has_as_own(pod: &GatewayPod, address: IpAddr) -> bool {
+    pod.attached.iter().any(|(_, addresses)| addresses.contains(&address))
+}
+
+/// Whether an agent may still answer for an address that the Vip has, and the spec has not. Its gateway may be gone.
+fn is_in_use(vip: &Vip, owner: &Key, index: &ClusterIndex, cluster: &Cluster) -> bool {
+    let listed = index.gateways.get(owner).and_then(|it| wanted(it)).filter(|(subnet, _)| *subnet == vip.subnet);
+    let is_removed =
+        |address: &IpAddr| vip.asked.contains(address) && listed.is_none_or(|(_, all)| !all.contains(address));
+    let labels = names::pod_labels(owner);
+    let pods = cluster.pods.in_namespace(&index.config.admit.namespace).map(|(_, pod)| pod);
+    let own = pods.filter(|pod| pod.live && labels.iter().all(|(name, value)| pod.labels.get(name) == Some(value)));
+    own.filter_map(|pod| pod.gateway.as_deref())
+        .any(|pod| pod.told_addresses().iter().chain(pod.report.iter().flat_map(|it| &it.held)).any(is_removed))
+}
+
+fn creation(gateway: &Key, subnet: &str, addresses: [Option<&IpAddr>; 2]) -> ApiWrite {
+    let asked = addresses.into_iter().flatten().map(ToString::to_string).collect::<Vec<_>>().join(",");
+    let labels: BTreeMap<_, _> =
+        names::pod_labels(gateway).into_iter().chain([(MANAGED_BY.0, MANAGED_BY.1.into())]).collect();
+    let [v4, v6] = addresses.map(|address| address.map(ToString::to_string).unwrap_or_default());
+    let vip = json!({
+        "metadata": {"labels": labels, "annotations": {RESERVED_FOR: gateway.to_string(), Vip::ASKED: asked}},
+        "spec": {"subnet": subnet, "v4ip": v4, "v6ip": v6},
+    });
+    ApiWrite::create::<Vip>(&Key::global(names::vip(gateway, subnet, &asked)), vip)
+}
+
+/// A replica that has an egress address as its own, and that no rollout would remove: one that kube-ovn gave the address
+/// before it was reserved, or one from before `egressIPs` whose successor waits for that very address.
+pub fn obstructing_pod(plan: &Plan) -> Option<GatewayWrite> {
+    let (spec, _) = plan.gateway.as_ref()?.active_spec()?;
+    let staying = || plan.replicas.iter().filter(|replica| !replica.pod.terminating);
+    let is_stuck = staying().any(|it| it.pod.elects && it.pod.running)
+        && spec.egress_ips.iter().all(|address| staying().any(|it| has_as_own(&it.pod, *address)));
+    let obstructs = |replica: &&Replica| {
+        (replica.pod.elects || is_stuck) && spec.egress_ips.iter().any(|address| has_as_own(&replica.pod, *address))
+    };
+    let Replica { key, pod, .. } = staying().find(obstructs)?;
+    Some(GatewayWrite::Delete { kind: Pod::KIND, key: key.clone(), uid: pod.uid.clone() })
+}
