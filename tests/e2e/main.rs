@@ -6,6 +6,7 @@ mod cli;
 mod cloud_routes;
 mod conformance;
 mod egress;
+mod egress_ips;
 mod exports;
 mod failover;
 mod gateway_node;

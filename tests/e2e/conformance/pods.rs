@@ -28,6 +28,37 @@ fn a_pod_leaves_by_its_node_and_is_counted() -> Result<()> {
 }
 
 #[test]
+fn a_vip_reserves_an_address_of_each_family_until_it_is_deleted() -> Result<()> {
+    let _turn = turn::alone();
+    let lab = turn::lab()?;
+    let scope = lab.scope("vip")?;
+    scope.apply(
+        "{apiVersion: kubeovn.io/v1, kind: Vip, metadata: {name: $NS}, spec: {subnet: external, v4ip: 198.51.100.90}}",
+    )?;
+    eventually("the Vip has its addresses", || {
+        let status = &lab.api().get(Kind::VIP, "", &scope.name)?["status"];
+        ensure!(
+            status["v4ip"] == "198.51.100.90" && status["v6ip"].text().starts_with("2001:db8:1:"),
+            "it is {status}"
+        );
+        Ok(())
+    })?;
+    let address_of = |name: &str| -> Result<String> {
+        let pod = scope.pod(name).annotation(NETWORKS, "kube-system/external");
+        pod.annotation("external.kube-system.kubernetes.io/ip_pool", "198.51.100.90;198.51.100.91").start()?;
+        Ok(lab
+            .api()
+            .get(Kind::POD, &scope.name, name)?
+            .annotation("external.kube-system.kubernetes.io/ip_address")
+            .into())
+    };
+    assert!(address_of("before")?.starts_with("198.51.100.91,"));
+    lab.kubectl(&["delete", "vip", &scope.name])?;
+    assert!(address_of("after")?.starts_with("198.51.100.90,"));
+    Ok(())
+}
+
+#[test]
 fn an_attachment_gets_an_address_of_its_pool_and_reaches_the_outside_host() -> Result<()> {
     let _turn = turn::alone();
     let lab = turn::lab()?;

@@ -128,6 +128,8 @@ pub struct Replica {
     pub node: String,
     pub internal: Vec<IpAddr>,
     pub exits: Vec<IpAddr>,
+    /// The gateway's egress addresses, if the status says that it holds them.
+    pub held: Vec<IpAddr>,
     pub net: Net,
 }
 
@@ -148,6 +150,7 @@ impl Replica {
             node: member.node.clone(),
             internal: parse(&member.internal_ips),
             exits: parse(&member.external_ips),
+            held: parse(&member.egress_ips),
             net: Net::of(&format!("{}/{}", member.namespace, member.pod)),
         }
     }

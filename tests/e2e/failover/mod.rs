@@ -48,7 +48,7 @@ mod unavailable;
 pub mod cluster;
 pub mod gateway;
 pub mod net;
-mod report;
+pub mod report;
 pub mod scene;
 pub mod traffic;
 pub mod wait;

@@ -17,7 +17,7 @@ pub fn ip(address: &str) -> IpAddr {
 }
 
 #[derive(Clone)]
-pub struct Net(Arc<lab::Net>);
+pub struct Net(pub Arc<lab::Net>);
 
 impl Net {
     pub fn of(target: &str) -> Self {

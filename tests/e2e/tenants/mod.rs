@@ -5,4 +5,4 @@ mod refusals;
 mod restore;
 mod tenant;
 
-use self::tenant::Tenant;
+pub use self::tenant::Tenant;

@@ -86,6 +86,15 @@ impl Lab {
         self.change_outside(&format!("{port} nomaster"), format!("{port} master {bridge}"))
     }
 
+    /// Keeps two nodes from each other on one network, while both still reach everyone else.
+    pub fn isolate(&self, nodes: [&str; 2], link: Link) -> Result<Undo> {
+        let isolate = |node| {
+            let port = format!("link set {node}-{} type bridge_slave isolated", link.ends().0);
+            self.change_outside(&format!("{port} on"), format!("{port} off"))
+        };
+        Ok(Undo::all([isolate(nodes[0])?, isolate(nodes[1])?]))
+    }
+
     /// Lets the outside host answer sources that keep their own address. `network` is an address or a CIDR.
     pub fn route_back(&self, network: &str, via: IpAddr) -> Result<Undo> {
         self.change_outside(&format!("route replace {network} via {via}"), format!("route del {network}"))

@@ -86,7 +86,7 @@ impl Replica {
 
     pub fn start(&mut self, run: u64, now: Instant) {
         self.kill();
-        (self.run, self.election) = (run, Some(Election::new(self.config(), (run, 0), now)));
+        (self.run, self.election) = (run, Some(Election::new(self.config(), (run, run % 1000), now)));
     }
 
     pub fn kill(&mut self) {

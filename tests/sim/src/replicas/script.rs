@@ -38,6 +38,7 @@ pub fn run_replica_seed(seed: u64) {
     assert_eq!((replicas.holder(), replicas.network.announced), (Some(holder), Some(holder)));
     let table = |number| replicas.pods[number].table.values().map(|(it, _)| (it.tuple, it.egress)).collect::<Vec<_>>();
     for number in replicas.pods.keys() {
+        assert_eq!(replicas.pods[number].outcome.term, replicas.pods[&holder].outcome.term);
         assert_eq!(replicas.translator(*number), Some((holder, true)));
         assert!(table(number) == table(&holder), "{number} has other connections than {holder}");
     }

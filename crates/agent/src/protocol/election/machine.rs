@@ -47,6 +47,7 @@ pub struct Election {
     claimed_since: Instant,
     lease_until: Instant,
     term: u64,
+    least_term: u64,
     takeovers: u64,
     copied_term: u64,
     table: Table,
@@ -65,8 +66,9 @@ pub struct Election {
 }
 
 impl Election {
-    /// `run` is a random number. `term` must exceed every term of earlier runs, as the time of day does.
-    pub fn new(config: Config, (run, term): (u64, u64), now: Instant) -> Self {
+    /// `run` is a random number. `least_term` should exceed the terms that no living replica remembers, as the time of day
+    /// does.
+    pub fn new(config: Config, (run, least_term): (u64, u64), now: Instant) -> Self {
         let mut election = Self {
             config: config.clone(),
             timers: Timers::FASTEST,
@@ -78,7 +80,8 @@ impl Election {
             role_since: now,
             claimed_since: now,
             lease_until: now,
-            term,
+            term: 0,
+            least_term,
             takeovers: 0,
             copied_term: 0,
             table: Table::Behind,

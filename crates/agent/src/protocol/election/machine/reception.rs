@@ -42,10 +42,12 @@ impl Election {
             self.table = if recipient_is_current { Table::Current } else { Table::Behind };
             self.copied_term = if recipient_is_current { term } else { self.copied_term };
         }
-        // A holder keeps the term that it began, by which a rival is told from it.
-        if !self.role.holds() {
-            self.term = self.term.max(term);
-        }
+        self.term = match (self.role.holds(), role.holds()) {
+            (false, _) => self.term.max(term),
+            // The latest term must be the holder's, whatever a standby remembers from a time that this replica missed.
+            (true, false) if term > self.term => term.saturating_add(1),
+            (true, _) => self.term,
+        };
         let peer = self.peers.entry(heard.heartbeat.pod.clone()).or_default();
         let before = peer.live(timers, self.now).filter(|it| it.run() == heard.run()).map(|it| it.heartbeat.role);
         if before.is_none() {

@@ -77,7 +77,7 @@ impl Election {
 
     fn take(&mut self, basis: Instant) {
         self.enter(Role::Holding);
-        (self.term, self.takeovers) = (self.term.saturating_add(1), self.takeovers + 1);
+        (self.term, self.takeovers) = (self.term.saturating_add(1).max(self.least_term), self.takeovers + 1);
         (self.claimed_since, self.lease_until) = (self.now, basis + self.timers.lease());
         (self.copied_term, self.table, self.held_at) = (self.term, Table::Original, Some(self.now));
         (self.announcements.0, self.outdone) = (ANNOUNCEMENTS, None);
