@@ -11,8 +11,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value};
 
-/// Each key with the most that it may be.
-const TARGETS: [(&str, f64); 25] = [
+/// Keys whose target is the least that they may be.
+const RATES: [&str; 2] = ["egress_throughput_ratio", "egress_connections_ratio"];
+/// Each other key with the most that it may be.
+const TARGETS: [(&str, f64); 32] = [
     ("admission_p99_ratio", 2.0),
     ("apply_ratio", 1.15),
     ("convert_ratio", 2.0),
@@ -34,6 +36,13 @@ const TARGETS: [(&str, f64); 25] = [
     ("failover_ms", 450.0),
     ("healthy_connections_broken", 0.0),
     ("first_packet_leaks", 0.0),
+    ("planned_stall_ms", 50.0),
+    ("fault_stall_ms", 450.0),
+    ("takeover_ms", 1000.0),
+    ("egress_throughput_ratio", 0.95),
+    ("egress_connections_ratio", 0.85),
+    ("egress_idle_mib", 15.0),
+    ("egress_loaded_mib", 60.0),
     ("repair_ms", f64::INFINITY),
     ("hold_added_ms", 100.0),
     ("hold_burst_ratio", 1.1),
@@ -83,6 +92,11 @@ impl Figures {
         self.set(key, (value * 1000.0).ceil() / 1000.0);
     }
 
+    /// Rounds down, for one of the [`RATES`].
+    pub fn at_least(&mut self, key: &str, value: f64) {
+        self.set(key, (value * 1000.0).floor() / 1000.0);
+    }
+
     pub fn milliseconds(&mut self, key: &str, time: Duration) {
         self.decimal(key, time.as_secs_f64() * 1000.0);
     }
@@ -105,11 +119,13 @@ impl Figures {
     pub fn report(self, faithful: bool) -> Result<ExitCode> {
         println!("\n{:<28}{:>10}{:>9}", "key", "measured", "target");
         for (key, most) in TARGETS {
-            let target = if most.is_finite() { format!("<= {most}") } else { "none".into() };
+            let is_rate = RATES.contains(&key);
+            let target =
+                if most.is_finite() { format!("{}= {most}", if is_rate { '>' } else { '<' }) } else { "none".into() };
             let value = self.values.get(key).and_then(Value::as_f64);
             let verdict = match value {
                 None => "not measured",
-                Some(value) if value > most => "MISS",
+                Some(value) if if is_rate { value < most } else { value > most } => "MISS",
                 Some(_) if most.is_finite() => "ok",
                 Some(_) => "",
             };

@@ -3,7 +3,6 @@
 use std::{
     env, fs,
     net::IpAddr,
-    path::PathBuf,
     process::Command,
     thread,
     time::{Duration, Instant},
@@ -14,13 +13,17 @@ use lab::{Gateway, Json, Lab, OUTSIDE_V4, PATIENCE, Pod, eventually};
 use serde_json::Value;
 
 use crate::{
+    egress_ips,
     figures::{Figures, in_target, median, peak_mib, progress},
     holding,
 };
 
-pub const SUITE_KEYS: &[&str] = &["failover_ms", "healthy_connections_broken", "first_packet_leaks"];
+pub const SUITE_KEYS: &[&str] =
+    &["failover_ms", "healthy_connections_broken", "first_packet_leaks", "planned_stall_ms", "fault_stall_ms"];
 pub const LAB_KEYS: &[&str] = &["agent_rss_mib", "repair_ms"];
-const TESTS: [(&[&str], &str); 2] = [
+const TESTS: [(&[&str], &str); 4] = [
+    (&["planned_stall_ms"], "rollouts_drains_deletions_and_scaling_break_no_flow"),
+    (&["fault_stall_ms"], "a_failed_holder_breaks_no_flow"),
     (&["failover_ms", "healthy_connections_broken"], "a_failed_replicas_sources_move_and_no_other_connection_breaks"),
     (&["first_packet_leaks"], "pods_that_connect_as_their_first_act_are_seen_with_a_gateway_address"),
 ];
@@ -38,6 +41,7 @@ pub fn measure(figures: &mut Figures, shrink: usize) -> Result<()> {
         figures.attempt(SUITE_KEYS, suite);
         figures.attempt(LAB_KEYS, on_lab);
         figures.attempt(holding::KEYS, |figures| holding::measure(figures, shrink));
+        figures.attempt(egress_ips::KEYS, |figures| egress_ips::measure(figures, shrink));
     });
     if borrowed { result } else { result.and(lab("down")) }
 }
@@ -70,8 +74,28 @@ fn suite(figures: &mut Figures) -> Result<()> {
             figures.set(key, count);
         }
     }
+    stalls(figures, &report);
     ensure!(status.success(), "the failover suite failed");
     Ok(())
+}
+
+/// The report has, for each kind of event, a list of the longest UDP and TCP stalls.
+fn stalls(figures: &mut Figures, report: &Value) {
+    let longest = |events: &Value, protocols: &[&str]| {
+        events.items().iter().flat_map(|it| protocols.iter().filter_map(|protocol| it[protocol].as_u64())).max()
+    };
+    let beyond_usual = |run: &Value| {
+        let usual = longest(&run["unrelated pods"], &["udp", "tcp"])?;
+        Some(run.as_object()?.values().filter_map(|it| longest(it, &["udp", "tcp"])).max()? - usual)
+    };
+    let planned = ["planned_stalls_with_bfd", "planned_stalls_without_bfd"].map(|key| beyond_usual(&report[key]));
+    let faults =
+        report["fault_stalls"].as_object().and_then(|all| all.values().filter_map(|it| longest(it, &["udp"])).max());
+    for (key, value) in [("planned_stall_ms", planned.into_iter().flatten().max()), ("fault_stall_ms", faults)] {
+        if let Some(value) = value {
+            figures.set(key, value);
+        }
+    }
 }
 
 fn on_lab(figures: &mut Figures) -> Result<()> {
@@ -84,9 +108,8 @@ fn on_lab(figures: &mut Figures) -> Result<()> {
     let exit = *gateway.external_like(OUTSIDE_V4)?.first().context("the gateway has no address")?;
     let times = (0..REPAIRS).map(|_| repair(&lab, &gateway, &client, exit)).collect::<Result<_>>()?;
     figures.milliseconds("repair_ms", median(times));
-    let pods = gateway.pods()?;
-    let agent = agent(&lab, &format!("{}/{}", scope.name, pods.first().context("the gateway has no pod")?.name()))?;
-    figures.decimal("agent_rss_mib", peak_mib(agent)?);
+    let (_, replica) = gateway.replicas()?.pop().context("the gateway has no pod")?;
+    figures.decimal("agent_rss_mib", peak_mib(replica.agent()?.as_raw().try_into()?)?);
     Ok(())
 }
 
@@ -112,15 +135,4 @@ fn repair(lab: &Lab, gateway: &Gateway, client: &Pod, exit: IpAddr) -> Result<Du
         ensure!(net.seen_as(OUTSIDE_V4)? == exit);
         Ok(began.elapsed())
     })
-}
-
-/// The process of Postern that lives in a pod's network.
-fn agent(lab: &Lab, pod: &str) -> Result<u32> {
-    let network = lab.net(pod)?.enter(|| Ok(fs::read_link("/proc/thread-self/ns/net")?))?;
-    let is_agent = |process: &PathBuf| {
-        fs::read_link(process.join("ns/net")).is_ok_and(|link| link == network)
-            && fs::read_to_string(process.join("comm")).is_ok_and(|name| name.trim() == "postern")
-    };
-    let process = fs::read_dir("/proc")?.flatten().map(|entry| entry.path()).find(is_agent);
-    process.and_then(|path| path.file_name()?.to_str()?.parse().ok()).context("the gateway's pod runs no agent")
 }

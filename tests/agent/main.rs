@@ -8,8 +8,11 @@
 mod bfd;
 mod bird;
 mod connections;
+mod egress;
 mod forwarding;
 mod lifecycle;
 mod namespace;
+mod pair;
+mod replica;
 mod rig;
 mod traffic;

@@ -140,3 +140,16 @@ groups:
         annotations:
           summary: The BFD session of {{ $labels.namespace }}/{{ $labels.pod }} keeps going down.
           description: Each time moves connections to another replica. Give the pod more CPU, or slow spec.bfd.
+      - alert: PosternStandbyBehind
+        expr: postern_agent_standby_behind == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} lacks some of its gateway's connections."
+          description: They would break in a takeover. Its log and the holder's say why they cannot be copied.
+      - alert: PosternEgressAddressesMoving
+        expr: increase(postern_agent_takeovers_total[15m]) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} keeps taking over its gateway's egress addresses."
+          description: Look for a link that flaps, a router that limits ARP, or an agent that lacks CPU.

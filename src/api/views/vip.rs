@@ -13,7 +13,6 @@ pub struct Vip {
     /// `None` unless Postern made it.
     pub gateway: Option<Key>,
     pub version: String,
-    pub created: Option<Timestamp>,
     pub is_deleted: bool,
     pub subnet: String,
     /// Those that Postern asked for.
@@ -40,7 +39,6 @@ struct RawVip {
 struct RawMeta {
     annotations: BTreeMap<String, String>,
     resource_version: String,
-    creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<Timestamp>,
 }
 
@@ -65,7 +63,6 @@ impl From<RawVip> for Vip {
             asked: super::comma_list(annotation(Self::ASKED)),
             reserved: [status.v4ip, status.v6ip].iter().filter_map(|text| text.parse().ok()).collect(),
             subnet: spec.subnet,
-            created: metadata.creation_timestamp,
             is_deleted: metadata.deletion_timestamp.is_some(),
             version: metadata.resource_version,
         }

@@ -62,7 +62,10 @@ pub fn assign<'a>(gateway: &ResolvedGateway, pods: impl Iterator<Item = &'a Key>
         if replica.problem.is_none() {
             link(&mut replica, session);
             let message = || format!("pod {} is not ready, and stays a next hop for a few seconds", key.name);
-            replica.doubt = is_excused.then(|| Reason::Processing.because(message()));
+            // An agent's report is seconds ahead of its readiness probe.
+            let reported =
+                pod.report.as_ref().and_then(|it| it.fault.as_ref()).map(|it| format!("pod {}: {it}", key.name));
+            replica.doubt = reported.or_else(|| is_excused.then(message)).map(|it| Reason::Processing.because(it));
         }
         Some(replica)
     };

@@ -15,7 +15,9 @@ impl VipIndex {
     pub fn update(&mut self, key: &Key, cluster: &Cluster) -> impl Iterator<Item = Key> + use<> {
         let (old, new) = (self.gateway_of.remove(key), cluster.vips.get(key).and_then(|vip| vip.gateway.clone()));
         for (gateway, present) in [(&old, false), (&new, true)] {
-            gateway.iter().for_each(|gateway| self.by_gateway.set(gateway.clone(), key.clone(), present));
+            if let Some(gateway) = gateway {
+                self.by_gateway.set(gateway.clone(), key.clone(), present);
+            }
         }
         self.gateway_of.extend(new.clone().map(|gateway| (key.clone(), gateway)));
         old.into_iter().chain(new)

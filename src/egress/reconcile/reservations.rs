@@ -1,11 +1,11 @@
 //! When the Vips of the egress addresses are written.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::inputs::Inputs;
 use crate::{
     api::{
-        ApiWrite, Changes, WriteError, WriteResult,
+        ApiWrite, Changes, Key, WriteError, WriteResult,
         egress_pool::EgressPool,
         gateway::v2::Gateway,
         views::{Pod, Vip},
@@ -17,12 +17,17 @@ use crate::{
 /// Working them out reads every gateway, so changes in quick succession share one look.
 const INTERVAL: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(5);
+/// kube-ovn retries a Vip whose address is in use with a delay that doubles, up to a quarter of an hour. A new one is
+/// tried at once.
+const RENEWAL: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub struct Reservations {
     due: Option<Time>,
     unanswered: usize,
     earliest: Time,
+    /// When each Vip that has no address yet is to be replaced.
+    renewals: BTreeMap<Key, Time>,
 }
 
 impl Reservations {
@@ -34,13 +39,16 @@ impl Reservations {
         }
     }
 
-    pub fn advance(&mut self, Inputs { index, cluster, now, date, .. }: &Inputs) -> Vec<ApiWrite> {
+    pub fn advance(&mut self, Inputs { index, cluster, now, .. }: &Inputs) -> Vec<ApiWrite> {
         if self.next_due().is_none_or(|due| *now < due) {
             return Vec::new();
         }
-        let (writes, renewal) = vip_writes(index, cluster, *date);
-        let due = renewal.map(|at| *now + at.duration_since(*date).try_into().unwrap_or_default());
-        *self = Self { due, unanswered: writes.len(), earliest: *now + INTERVAL };
+        let waiting = cluster.vips.iter().filter(|(_, vip)| vip.reserved.is_empty());
+        let renewals: BTreeMap<_, _> =
+            waiting.map(|(key, _)| (key.clone(), self.renewals.get(key).copied().unwrap_or(*now + RENEWAL))).collect();
+        let writes = vip_writes(index, cluster, |key| renewals.get(key).is_some_and(|at| at <= now));
+        let due = renewals.values().copied().filter(|at| at > now).min();
+        *self = Self { due, unanswered: writes.len(), earliest: *now + INTERVAL, renewals };
         writes
     }
 

@@ -3,10 +3,8 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
-    time::Duration,
 };
 
-use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use super::{GatewayWrite, Plan};
@@ -24,13 +22,9 @@ use crate::{
     },
 };
 
-/// kube-ovn retries a Vip whose address is in use with a delay that doubles, up to a quarter of an hour. A new one is
-/// tried at once.
-const RENEWAL: Duration = Duration::from_secs(15);
-
-/// The writes that are due, and when more will be with time alone.
-pub fn vip_writes(index: &ClusterIndex, cluster: &Cluster, date: Timestamp) -> (Vec<ApiWrite>, Option<Timestamp>) {
-    let (mut writes, mut renewals, mut taken) = (Vec::new(), Vec::new(), BTreeSet::new());
+/// The writes that are due. A Vip that has waited for too long is deleted, and then made again.
+pub fn vip_writes(index: &ClusterIndex, cluster: &Cluster, is_overdue: impl Fn(&Key) -> bool) -> Vec<ApiWrite> {
+    let (mut writes, mut taken) = (Vec::new(), BTreeSet::new());
     for (key, vip) in cluster.vips.iter() {
         taken.extend(vip.asked.iter().chain(&vip.reserved).map(|address| (vip.subnet.as_str(), *address)));
         let Some(owner) = vip.gateway.as_ref().filter(|_| !vip.is_deleted) else { continue };
@@ -43,11 +37,8 @@ pub fn vip_writes(index: &ClusterIndex, cluster: &Cluster, date: Timestamp) -> (
         let is_wanted = gateway.and_then(|it| wanted(it)).is_some_and(|(subnet, addresses)| {
             vip.subnet == subnet && vip.asked.iter().all(|address| addresses.contains(address))
         });
-        let renewal = vip.created.filter(|_| vip.reserved.is_empty()).and_then(|at| at.checked_add(RENEWAL).ok());
-        if renewal.is_some_and(|at| at <= date) || !is_wanted && !is_in_use(vip, owner, index, cluster) {
+        if is_overdue(key) || !is_wanted && !is_in_use(vip, owner, index, cluster) {
             writes.push(ApiWrite::delete::<Vip>(key, &vip.version));
-        } else {
-            renewals.extend(renewal);
         }
     }
     for (key, gateway) in index.gateways.iter().filter(|(_, gateway)| gateway.active_spec().is_some()) {
@@ -58,7 +49,7 @@ pub fn vip_writes(index: &ClusterIndex, cluster: &Cluster, date: Timestamp) -> (
         // In a dual-stack subnet a Vip takes an address of each family, whether or not it is asked to.
         writes.extend((0..v4.len().max(v6.len())).map(|at| creation(key, subnet, [v4.get(at), v6.get(at)])));
     }
-    (writes, renewals.into_iter().min())
+    writes
 }
 
 fn wanted(gateway: &ResolvedGateway) -> Option<(&str, &[IpAddr])> {

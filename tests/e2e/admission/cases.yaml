@@ -177,6 +177,30 @@
   spec: {vpc: admission-vpc, internal: {subnet: admission-inner}, trafficPolicy: Local}
   errors: [[spec.trafficPolicy, Local works only in the default VPC]]
 
+# Egress addresses
+- name: one egress address of each family, for two replicas
+  in: [v2, v1]
+  spec: {replicas: 2, egressIPs: [198.51.100.210, "2001:DB8:1::D2"]}
+- name: egress addresses that no host can have
+  in: [v2]
+  spec: {egressIPs: [198.51.10.9, 198.51.100.1, 198.51.100.210, 198.51.100.210]}
+  errors:
+    - ["spec.egressIPs[0]", is outside subnet external]
+    - ["spec.egressIPs[1]", is the gateway address]
+    - ["spec.egressIPs[3]", is listed twice]
+- name: egress addresses that are none
+  in: [v2]
+  spec: {egressIPs: ["198.51.100.210,2001:db8:1::d2", 198.51.100.211/32]}
+  errors: [["spec.egressIPs[0]", give each its own entry], ["spec.egressIPs[1]", remove the prefix length]]
+- name: an egress address that is a pod's own too
+  in: [v2, v1]
+  spec: {external: {ips: [198.51.100.210]}, egressIPs: [198.51.100.210]}
+  errors: [["spec.egressIPs[0]", "metadata.annotations[postern.dev/conversion]", is also in spec.external.ips]]
+- name: a family of the sources without an egress address
+  in: [v2]
+  spec: {egressIPs: [198.51.100.210], sources: [{cidrs: [10.16.8.0/24, "fd00:10:16::800/120"]}]}
+  warnings: [[spec.egressIPs, "has no IPv6 address, so the sources' IPv6 traffic is not carried"]]
+
 # Sources and destinations
 - name: no sources
   spec: {sources: null}

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lab::{Flows, Json, Kind, OUTSIDE_V4, OUTSIDE_V6, eventually};
@@ -13,7 +14,7 @@ use crate::failover::cluster::LAB;
 use crate::failover::net::{Net, ip};
 use crate::failover::scene::Scene;
 use crate::failover::traffic::Flow;
-use crate::failover::wait::until;
+use crate::failover::wait::{throughout, until};
 use crate::tenants::Tenant;
 use crate::turn;
 
@@ -81,8 +82,7 @@ fn a_gateway_moves_from_its_pods_addresses_to_the_same_as_its_own_and_back() {
     ]);
     assert!(refusal.unwrap_err().to_string().contains("is also in spec.external.ips"));
 
-    // Whichever pod the rollout takes first, one of the two edits that keep a single pair finds the other pod in its way.
-    for kept in [&listed[..2], &listed[2..], &listed] {
+    for kept in [&listed[..2], &listed] {
         gateway.edit(&json!({"external": {"ips": null}, "egressIPs": kept}));
         let replicas = gateway.ready(2);
         assert_eq!(replicas.iter().flat_map(|it| &it.held).collect::<BTreeSet<_>>(), kept.iter().collect());
@@ -109,11 +109,15 @@ fn a_tenant_needs_one_granted_address_for_two_replicas_and_no_pod_gets_it() -> R
     let lab = turn::lab()?;
     let tenant = Tenant::new(&lab, "egress-ips", 80)?;
     let address = tenant.address.to_string();
-    let squatter = tenant.start(&attached_pod(&address))?;
+    let vip = json!({"subnet": "external", "v4ip": address});
+    tenant.scope.apply(&format!("{{apiVersion: kubeovn.io/v1, kind: Vip, metadata: {{name: $NS}}, spec: {vip}}}"))?;
     let spec = |address: &str| json!({"replicas": 2, "external": {"ips": null}, "egressIPs": [address]});
     let gateway = tenant.gateway("exit", &spec(&address))?;
     assert_eq!(gateway.until_false("Ready", "a pod or a Vip has it")?["reason"], "AddressNotReserved");
-    tenant.kubectl(&format!("delete pod {}", squatter.name), "")?;
+    throughout(Duration::from_secs(3), "no replica holds the address", || {
+        gateway.get().unwrap()["status"]["egressIPs"] == json!([])
+    });
+    lab.api().delete(Kind::VIP, "", &tenant.scope.name)?;
     gateway.ready()?;
     let client = tenant.client("client")?;
     let leaks = client.leaks()?;

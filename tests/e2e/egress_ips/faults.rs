@@ -6,7 +6,7 @@ use lab::{DEFAULT_VPC, Link, Undo};
 use nix::sys::signal::{Signal, kill};
 use serde_json::json;
 
-use super::stage::{Stage, open_flows};
+use super::stage::{Stage, UDP_STREAM_AGE, open_flows};
 use crate::failover::cluster::{LAB, stop_controller};
 use crate::failover::gateway::{Replica, fast_bfd};
 use crate::failover::report::record;
@@ -77,7 +77,7 @@ fn a_failed_holder_breaks_no_flow_while_the_controller_and_the_api_server_are_do
     let _turn = turn::quiet();
     let (mut stage, _restorer) = stage(44);
     let replicas = stage.ready(2);
-    let outages = Undo::all([stop_controller(), LAB.outage("apiserver").unwrap()]);
+    let (controller, api_server) = (stop_controller(), LAB.outage("apiserver").unwrap());
     for fault in REPAIRABLE.into_iter().cycle().take(REPAIRABLE.len() * rounds().div_ceil(3)) {
         strike(&mut stage, &replicas, fault).now().unwrap();
     }
@@ -85,7 +85,7 @@ fn a_failed_holder_breaks_no_flow_while_the_controller_and_the_api_server_are_do
     let power = strike(&mut stage, &replicas, ("a node's power", |it| LAB.outage(&it.node).unwrap()));
     record("fault_stalls", stage.stalls.clone());
 
-    Undo::all([power, outages]).now().unwrap();
+    Undo::all([controller, power, api_server]).now().unwrap();
     stage.gateway.until("it names the new holder", |status| {
         status.members.iter().any(|member| member.pod == survivor.pod && !member.egress_ips.is_empty())
     });
@@ -108,9 +108,11 @@ fn no_partition_gives_the_addresses_two_holders_and_a_standby_that_is_behind_hol
     }
 
     let tunnel = cut(Link::Tunnel);
-    let mut uncopied = open_flows(&stage.client, 24);
+    let (mut uncopied, opened) = (open_flows(&stage.client, 24), Instant::now());
     stage.gateway.until_blamed_on(&format!("behind with copying the connections of pod {}", holder.pod));
     assert_eq!(standby.metric("standby_behind"), Some(1));
+    until("the UDP flows count as streams", || opened.elapsed() > UDP_STREAM_AGE);
+    assert_eq!(uncopied.check().unwrap().broken, []);
     stage.gateway.edit(&json!({"workload": {"resources": {"requests": {"cpu": "60m"}}}}));
     let is_staying = |name: &str| {
         let pods = stage.gateway.pods();

@@ -15,7 +15,7 @@ use crate::failover::wait::until;
 
 pub const EGRESS: [&str; 2] = ["198.51.100.60", "2001:db8:1::60"];
 /// The kernel forgets an idle UDP flow after 30 seconds, and after 120 once it has been used at this age.
-const UDP_STREAM_AGE: Duration = Duration::from_millis(2100);
+pub const UDP_STREAM_AGE: Duration = Duration::from_millis(2100);
 
 pub struct Stage {
     pub flows: Flows,

@@ -1,10 +1,8 @@
 //! A gateway as its user sees it: spec, status, pods and metrics.
 
 use std::collections::BTreeSet;
-use std::io::{Read, Write};
-use std::net::{IpAddr, TcpStream};
+use std::net::IpAddr;
 
-use agent::settings::METRICS_PORT;
 use lab::RELEASE_NAMESPACE;
 use postern::api::gateway::status::{BfdState, Member, Status};
 use serde_json::{Value, json};
@@ -170,12 +168,7 @@ impl Replica {
 
     /// The value of a series, named without `postern_agent_`.
     pub fn metric(&self, series: &str) -> Option<u64> {
-        let mut stream = self.net.enter(|| TcpStream::connect(("127.0.0.1", METRICS_PORT))).ok()?;
-        let mut response = String::new();
-        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").ok()?;
-        stream.read_to_string(&mut response).ok()?;
-        let prefix = format!("postern_agent_{series} ");
-        response.lines().find_map(|line| line.strip_prefix(&prefix)).map(|value| value.parse().unwrap())
+        self.net.0.agent_metric(series)
     }
 
     /// A BFD series for IPv4 and IPv6.

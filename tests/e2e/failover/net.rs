@@ -1,8 +1,6 @@
 //! The network of a pod, a node or the outside host.
 
-use std::fs;
 use std::net::IpAddr;
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use lab::{Json, Run};
@@ -45,18 +43,7 @@ impl Net {
         links.iter().find(holds).unwrap_or_else(|| panic!("no link has {address}"))["ifname"].text().to_owned()
     }
 
-    /// The `postern agent` that runs in this namespace, and so in no other pod.
     pub fn agent(&self) -> Pid {
-        let namespace = self.enter(|| fs::metadata("/proc/thread-self/ns/net")).unwrap();
-        let inspect = |entry: fs::DirEntry| {
-            let id = entry.file_name().to_str()?.parse().ok()?;
-            let theirs = fs::metadata(entry.path().join("ns/net")).ok()?;
-            let is_here = (theirs.dev(), theirs.ino()) == (namespace.dev(), namespace.ino());
-            let line = is_here.then(|| fs::read_to_string(entry.path().join("cmdline")).ok())??;
-            line.ends_with("postern\0agent\0").then_some(Pid::from_raw(id))
-        };
-        let found: Vec<_> = fs::read_dir("/proc").unwrap().flatten().filter_map(inspect).collect();
-        let [id] = found[..] else { panic!("the pod has {} agents", found.len()) };
-        id
+        self.0.agent().unwrap()
     }
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::addresses::RELEASE_NAMESPACE;
 use crate::api::{Json, Kind};
 use crate::handle::{Lab, unindent};
+use crate::net::Net;
 use crate::scope::Scope;
 use crate::wait::eventually;
 
@@ -74,12 +75,21 @@ impl Gateway {
         Ok(object.condition(condition).clone())
     }
 
-    /// The serving replicas' external addresses in the family of `other`.
+    /// The addresses that sources leave with, in the family of `other`.
     pub fn external_like(&self, other: IpAddr) -> Result<Vec<IpAddr>> {
         let object = self.get()?;
-        let texts = object["status"]["externalIPs"].items().iter().flat_map(|entry| entry.text().split(','));
+        let field = if object["spec"]["egressIPs"].is_null() { "externalIPs" } else { "egressIPs" };
+        let texts = object["status"][field].items().iter().flat_map(|entry| entry.text().split(','));
         let all: Vec<IpAddr> = texts.map(str::parse).collect::<Result<_, _>>()?;
         Ok(all.into_iter().filter(|address| address.is_ipv4() == other.is_ipv4()).collect())
+    }
+
+    /// The name and the network of each replica, with the holder of the egress addresses first.
+    pub fn replicas(&self) -> Result<Vec<(String, Net)>> {
+        let mut members = self.get()?["status"]["members"].items().to_vec();
+        members.sort_by_key(|member| member["egressIPs"].is_null());
+        let net = |pod: &str| self.lab.net(&format!("{RELEASE_NAMESPACE}/{pod}"));
+        members.iter().map(|member| member["pod"].text()).map(|pod| Ok((pod.into(), net(pod)?))).collect()
     }
 
     pub fn pods(&self) -> Result<Vec<Value>> {

@@ -17,6 +17,7 @@
 #![cfg(target_os = "linux")]
 
 mod addresses;
+mod agent;
 mod api;
 mod api_server;
 mod bfd_port;

@@ -69,7 +69,7 @@ fn a_failed_holder_is_replaced_within_the_detection_time_and_loses_no_connection
     ];
     for (seed, (number, fault)) in (0..SEEDS).flat_map(|seed| faults.iter().enumerate().map(move |it| (seed, it))) {
         let (mut replicas, holder, standby) = busy_pair(seed);
-        let older = replicas.now - 100 * MILLISECOND;
+        let older = replicas.now.checked_sub(100 * MILLISECOND).unwrap();
         fault(&mut replicas, holder);
         let took = replicas.until("the standby has taken over", |it| it.network.announced == Some(standby));
         assert!(took <= 310 * MILLISECOND, "fault {number} took {took:?}");
@@ -181,7 +181,7 @@ fn the_replica_with_the_connections_takes_over_and_not_a_new_one() {
         replicas.pods.remove(&holder);
         replicas.add();
         replicas.pod(standby).fitness = Fitness::NoSession;
-        let older = replicas.now - 100 * MILLISECOND;
+        let older = replicas.now.checked_sub(100 * MILLISECOND).unwrap();
         replicas.settle();
         let (known, all) = replicas.known_to(replicas.holder().unwrap(), older);
         assert_eq!(known, all);

@@ -169,6 +169,8 @@ impl ApiServer {
                     json_patch::merge(object, &applied);
                 });
             }
+            Verb::Create if present.is_none() => self.edit(&loader, key, |object| json_patch::merge(object, body)),
+            Verb::Create => return Err(WriteError::Outdated),
             _ if present.is_none() || differs("uid") || differs("resourceVersion") => return Err(WriteError::Outdated),
             Verb::Delete | Verb::ForceDelete => self.publish(&loader, key.clone(), None),
             Verb::Condition => {
@@ -182,7 +184,7 @@ impl ApiServer {
                 object["apiVersion"] = V2.into();
                 admit::defaults(object, Some(&old), &Cluster::default(), &admit::Config::default());
             }),
-            Verb::Create | Verb::Patch | Verb::Scale | Verb::Finalizers | Verb::Status => {
+            Verb::Patch | Verb::Scale | Verb::Finalizers | Verb::Status => {
                 self.edit(&loader, key, |object| json_patch::merge(object, body));
             }
         }

@@ -227,7 +227,7 @@ impl World {
                     Message::Reply(Finished::Backend(EgressReply::Warnings(key, None)))
                 }
                 // No pod of this model has a log. A case that needs a report writes the annotation.
-                Write::Backend(EgressRequest::AwaitReport(..)) => continue,
+                Write::Backend(EgressRequest::AwaitReport(..)) | Write::Preview(..) => continue,
                 Write::Backend(EgressRequest::ProbeWebhooks(revision)) => Message::Probe(revision),
                 Write::Backend(EgressRequest::TryPod(key, pod)) => {
                     let missing =
@@ -239,7 +239,6 @@ impl World {
                     self.events.push(format!("{} {}: {}", it.key, it.notice.reason, it.notice.message));
                     continue;
                 }
-                Write::Preview(..) => continue,
             };
             let delay = Duration::from_millis(self.rng.u64(..=self.faults.latency));
             self.send(id, message, delay);

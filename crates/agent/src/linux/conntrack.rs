@@ -76,7 +76,7 @@ fn connection(entry: &[Attribute]) -> Option<Connection> {
             Attribute::CtaTupleOrig(tuple) => original = Direction::of(tuple),
             Attribute::CtaTupleReply(tuple) => reply = Direction::of(tuple),
             Attribute::CtaProtoInfo(protocols) => {
-                has_ended = tcp_state(protocols).is_some_and(|it| TCP_ENDED.contains(&it))
+                has_ended = tcp_state(protocols).is_some_and(|it| TCP_ENDED.contains(&it));
             }
             Attribute::Other(other) => others.push(other),
             _ => {}

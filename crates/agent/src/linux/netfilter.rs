@@ -62,7 +62,11 @@ impl Netfilter {
     pub fn request(&mut self, request: NetfilterMessage, flags: u16) -> io::Result<Option<NetfilterMessage>> {
         self.send([(request, NLM_F_ACK | flags)])?;
         let mut answer = None;
-        while self.read(|object| Ok(answer = Some(object)))? {}
+        let mut keep = |object| {
+            answer = Some(object);
+            Ok(())
+        };
+        while self.read(&mut keep)? {}
         Ok(answer)
     }
 

@@ -21,6 +21,7 @@ pub struct SessionReport {
     /// `None` while there is no session.
     pub state: Option<State>,
     pub flaps: u64,
+    pub overdue_at: Option<Instant>,
 }
 
 pub struct Speaker {
@@ -37,7 +38,7 @@ impl Speaker {
                 Some((endpoints, timers)) => self.speak(endpoints, timers).await?,
                 None => self.config.changed().await?,
             }
-            self.report.send_modify(|report| report.state = None);
+            self.report.send_modify(|report| (report.state, report.overdue_at) = (None, None));
         }
     }
 
@@ -60,7 +61,7 @@ impl Speaker {
                     tracing::debug!(%peer, %error, "cannot send a BFD packet");
                 }
             }
-            self.publish(peer, session.state());
+            self.publish(peer, &session);
 
             let deadline = session.deadline(now).unwrap_or(now + Duration::from_secs(1));
             tokio::select! {
@@ -87,15 +88,16 @@ impl Speaker {
         }
     }
 
-    fn publish(&self, peer: IpAddr, state: State) {
-        let previous = self.report.borrow().state;
-        if previous != Some(state) {
-            tracing::info!(%peer, ?state, "BFD session changed state");
-            self.report.send_modify(|report| {
-                report.state = Some(state);
+    fn publish(&self, peer: IpAddr, session: &Session) {
+        let (state, overdue_at) = (session.state(), session.overdue_at());
+        self.report.send_if_modified(|report| {
+            let previous = report.state.replace(state);
+            if previous != Some(state) {
+                tracing::info!(%peer, ?state, "BFD session changed state");
                 report.flaps += u64::from(previous == Some(State::Up));
-            });
-        }
+            }
+            std::mem::replace(&mut report.overdue_at, overdue_at) != overdue_at || previous != Some(state)
+        });
     }
 }
 

@@ -215,7 +215,10 @@ impl StatusBuilder<'_> {
                 Reason::Processing.because(format!("{count}; waiting for the agents to get their new settings"))
             );
         }
-        self.holding(spec).map_err(|cause| Reason::Processing.because(format!("{count}; {cause}")))?;
+        if wanted > 0 && self.plan.holder().map_or(&[][..], |holder| &holder.held) != spec.egress_ips {
+            let what = "waiting for a replica to report that it holds the egress addresses";
+            return Err(Reason::Processing.because(format!("{count}; {what}")));
+        }
         self.containment()?;
         if wanted == 0 {
             let drops = self.plan.active_traffic().is_some_and(|traffic| self.plan.drops(traffic));
@@ -244,17 +247,6 @@ impl StatusBuilder<'_> {
                 "waiting for kube-ovn to reserve {address} in subnet {subnet}; if this lasts, a pod or a Vip has it"
             )),
         })
-    }
-
-    /// Fails unless a replica has reported that it holds just the spec's egress addresses.
-    fn holding(&self, spec: &Spec) -> Result<(), String> {
-        if spec.replicas == 0 || self.plan.holder().map_or(&[][..], |holder| &holder.held) == spec.egress_ips {
-            return Ok(());
-        }
-        let fault =
-            |replica: &Replica| Some(format!(": pod {}: {}", replica.key.name, replica.pod.report.clone()?.fault?));
-        let cause = self.staying().find_map(fault).unwrap_or_default();
-        Err(format!("waiting for a replica to report that it holds the egress addresses{cause}"))
     }
 
     /// A family that the gateway carries and its BFD port lacks.

@@ -29,6 +29,7 @@ impl Elector {
         let mut election = Election::new(setup.config.clone(), (self.shared.run, first_term), Instant::now());
         let (mut forwarder, mut links) = (Forwarder::connect()?, Links::default());
         loop {
+            let began = Instant::now();
             setup = self.shared.setup.borrow_and_update().clone().unwrap_or(setup);
             links.follow(&setup)?;
             election.configure(self.with_sessions(setup.config.clone()), Instant::now());
@@ -53,19 +54,24 @@ impl Elector {
             }
             self.publish(election.outcome());
 
+            let overdue = self.sessions.iter().filter_map(|session| session.borrow().overdue_at);
+            let deadline = overdue.filter(|at| *at > began).fold(election.deadline(), Instant::min);
             let sessions = self.sessions.iter_mut().map(|session| Box::pin(session.changed()));
             tokio::select! {
                 () = links.readable() => {}
                 changed = self.shared.setup.changed() => changed?,
                 changed = self.progress.changed() => changed?,
                 (changed, ..) = futures::future::select_all(sessions) => changed?,
-                () = tokio::time::sleep_until(election.deadline().into()) => {}
+                () = tokio::time::sleep_until(deadline.into()) => {}
             }
         }
     }
 
     fn with_sessions(&self, config: Config) -> Config {
-        let is_down = self.sessions.iter().any(|session| session.borrow().state == Some(State::Down));
+        // OVN has given up by the time that a session is overdue, and a move that turns out needless loses nothing.
+        let is_lost =
+            |it: &SessionReport| it.state == Some(State::Down) || it.overdue_at.is_some_and(|at| at <= Instant::now());
+        let is_down = self.sessions.iter().any(|session| is_lost(&session.borrow()));
         Config { fitness: if is_down { config.fitness.min(Fitness::NoSession) } else { config.fitness }, ..config }
     }
 

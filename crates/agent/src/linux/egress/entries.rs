@@ -12,9 +12,9 @@ use crate::linux::conntrack::{self, Direction, TCP_ENDED, tcp_state};
 use crate::linux::netfilter::Netfilter;
 use crate::protocol::replication::{Change, Entry, Protocol, Tuple};
 
-/// From linux/netfilter/nf_conntrack_tcp.h.
+/// From `linux/netfilter/nf_conntrack_tcp.h`.
 pub const TCP_ESTABLISHED: u8 = 3;
-/// New, updated and destroyed connections, from linux/netfilter/nfnetlink_compat.h.
+/// New, updated and destroyed connections, from `linux/netfilter/nfnetlink_compat.h`.
 const EVENT_GROUPS: u32 = 0b111;
 /// The kernel doubles it, and an event takes about 1 KiB.
 const EVENT_BUFFER_BYTES: usize = 16 << 20;

@@ -123,8 +123,13 @@ async fn copy(
 /// Returns whether none is left.
 fn read_events(events: &mut Netfilter, sender: &mut Sender) -> std::io::Result<bool> {
     for _ in 0..MOST_EVENTS {
-        match events.read(|event| Ok(entries::change(&event).into_iter().for_each(|(change, _)| sender.event(change))))
-        {
+        let read = events.read(|event| {
+            if let Some((change, _)) = entries::change(&event) {
+                sender.event(change);
+            }
+            Ok(())
+        });
+        match read {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(true),
             read => read?,
         };

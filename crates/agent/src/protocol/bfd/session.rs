@@ -145,6 +145,15 @@ impl Session {
         [self.owes_final.then_some(now), self.next_periodic(now), self.expiry()].into_iter().flatten().min()
     }
 
+    /// When the peer's silence will have lasted for the RFC's detection time. The session bears a longer one.
+    pub fn overdue_at(&self) -> Option<Instant> {
+        self.heard.map(|(at, peer)| at + self.rx_interval(&peer) * peer.multiplier.get().into())
+    }
+
+    fn rx_interval(&self, peer: &Packet) -> Duration {
+        Duration::from_micros(self.in_force().rx.max(peer.desired_min_tx).into())
+    }
+
     fn enter(&mut self, state: State, diagnostic: u8) {
         self.resuming = (self.state, state) == (State::Up, State::Init);
         self.state = state;
@@ -194,8 +203,7 @@ impl Session {
     /// Longer than the RFC's: an idle OVN sends only when a packet wakes it, so each of its packets can be late by one
     /// of our intervals. Waiting costs nothing, since it is OVN's detection and not ours that moves traffic.
     fn detection_time(&self, peer: &Packet) -> Duration {
-        let interval = Duration::from_micros(self.in_force().rx.max(peer.desired_min_tx).into());
-        (interval + self.tx_interval()) * peer.multiplier.get().into()
+        (self.rx_interval(peer) + self.tx_interval()) * peer.multiplier.get().into()
     }
 
     fn expiry(&self) -> Option<Instant> {

@@ -183,7 +183,7 @@ impl Election {
             };
             let through_router = peer.needs_router(timers, now);
             peer.sent_through_router = through_router.then_some(now);
-            actions.push(Action::Send { to: peer.addresses.clone(), heartbeat, through_router });
+            actions.push(Action::Send { to: peer.addresses.clone(), heartbeat: heartbeat.into(), through_router });
         }
         // After the heartbeats, so that its answer vouches for them.
         self.router.ask(timers, now);

@@ -35,7 +35,7 @@ pub enum Action {
     /// Over both networks, and maybe through the router.
     Send {
         to: Addresses,
-        heartbeat: Heartbeat,
+        heartbeat: Box<Heartbeat>,
         through_router: bool,
     },
     AskRouter,

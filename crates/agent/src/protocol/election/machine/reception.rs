@@ -75,7 +75,7 @@ impl Election {
             peer.unverified_claim = Some((until, theirs.stamp.nanoseconds));
         }
         if !theirs.is_answer {
-            let heartbeat = Heartbeat { echo: Some(theirs.stamp), is_answer: true, ..self.heartbeat() };
+            let heartbeat = Box::new(Heartbeat { echo: Some(theirs.stamp), is_answer: true, ..self.heartbeat() });
             self.answers.push(Action::Send { to: theirs.addresses.clone(), heartbeat, through_router });
         }
     }

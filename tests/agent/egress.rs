@@ -1,0 +1,147 @@
+//! The election and the replication between two real agents.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream, UdpSocket};
+use std::time::Duration;
+
+use agent::protocol::Key;
+use agent::protocol::election::{Heartbeat, Role};
+use agent::protocol::replication::{Channel, Frame, Side};
+use agent::settings::PEER_PORT;
+use socket2::{Domain, Type};
+
+use crate::namespace::{PATIENCE, command, throughout, until};
+use crate::pair::{EGRESS, GATEWAY, Pair, SECRET, of_replica};
+use crate::rig::V4;
+use crate::traffic::{Datagrams, assert_alive, ip};
+
+fn standbys_port() -> SocketAddr {
+    SocketAddr::new(ip(&of_replica(V4.internal, 1)), PEER_PORT)
+}
+
+/// Some of the holder's heartbeats, as they pass the VPC's router.
+fn record_heartbeats(pair: &Pair) -> Vec<Vec<u8>> {
+    const IPV4: u16 = 0x0800;
+    let mut tap = pair
+        .vpc
+        .enter(|| socket2::Socket::new(Domain::PACKET, Type::DGRAM, Some(i32::from(IPV4.to_be()).into())))
+        .unwrap();
+    tap.set_read_timeout(Some(PATIENCE)).unwrap();
+    let packets = std::iter::repeat_with(|| {
+        let mut packet = [0; 1500];
+        let length = tap.read(&mut packet).unwrap();
+        packet[28.min(length)..length].to_vec()
+    });
+    let is_holders =
+        |bytes: &Vec<u8>| Heartbeat::open(bytes, &Key::new(&SECRET, GATEWAY)).is_ok_and(|it| it.role == Role::Holding);
+    packets.filter(is_holders).take(5).collect()
+}
+
+#[test]
+fn a_terminating_holder_hands_over_and_then_relays() {
+    let (pair, [mut first, _second]) = Pair::serving();
+    let mut connections = pair.connect();
+    first.terminate();
+    until("the second holds", || {
+        assert_alive(&mut connections);
+        pair.replicas[1].metric("holder") == Some(1)
+    });
+    pair.replicas[0].counts("relayed_packets_total", || assert_alive(&mut pair.connect()));
+    assert_alive(&mut connections);
+    assert!(first.exit().success());
+}
+
+#[test]
+fn forged_and_replayed_heartbeats_neither_move_the_addresses_nor_keep_them_with_a_dead_holder() {
+    let (pair, [first, _second]) = Pair::serving();
+    let (mut connections, recorded) = (pair.connect(), record_heartbeats(&pair));
+    let sender = pair.vpc.enter(|| UdpSocket::bind((V4.router, 0))).unwrap();
+    let send = |bytes: &[u8]| sender.send_to(bytes, standbys_port()).unwrap();
+
+    let mut release = Heartbeat::open(&recorded[4], &Key::new(&SECRET, GATEWAY)).unwrap();
+    release.role = Role::Released { to: release.echo.unwrap().run, term: release.term };
+    release.stamp.nanoseconds *= 1000;
+    throughout(Duration::from_millis(500), "the second stands by", || {
+        send(&release.seal(&Key::new(&[8; 32], GATEWAY)));
+        send(&release.seal(&Key::new(&SECRET, "another gateway")));
+        pair.replicas[1].metric("takeovers_total") == Some(0)
+    });
+
+    drop(first);
+    let mut replays = recorded.iter().cycle();
+    until("the second holds", || {
+        send(replays.next().unwrap());
+        pair.replicas[1].metric("holder") == Some(1)
+    });
+    assert_alive(&mut connections);
+}
+
+#[test]
+fn a_forged_frame_removes_no_copy() {
+    let (pair, [first, _second]) = Pair::serving();
+    let mut connections = pair.connect();
+    let holder = Heartbeat::open(&record_heartbeats(&pair)[0], &Key::new(&SECRET, GATEWAY)).unwrap().stamp.run;
+    let mut stream = pair.replicas[0].pod.enter(|| TcpStream::connect(standbys_port())).unwrap();
+    let mut theirs = [0; 16];
+    stream.read_exact(&mut theirs).unwrap();
+    // The right key with another nonce is what a recorded stream has.
+    theirs[0] ^= 1;
+    let empty_table = Frame { holder, begins_snapshot: true, changes: Vec::new(), ends_snapshot: true };
+    let sealed = Channel::new(&Key::new(&SECRET, GATEWAY), Side::Holder, [0; 16], theirs).seal(&empty_table);
+    stream.write_all(&[&[0; 16], &u32::try_from(sealed.len()).unwrap().to_be_bytes()[..], &sealed].concat()).unwrap();
+    until("it is refused", || pair.replicas[1].log().contains("not signed with this gateway's key"));
+
+    drop(first);
+    until("the second holds", || pair.replicas[1].metric("holder") == Some(1));
+    assert_alive(&mut connections);
+}
+
+#[test]
+fn a_standby_that_falls_behind_says_so_and_catches_up() {
+    let (pair, [first, _second]) = Pair::serving();
+    let [holder, standby] = &pair.replicas;
+    holder.pod.enter(|| std::fs::write("/proc/sys/net/netfilter/nf_conntrack_udp_timeout", "600")).unwrap();
+    let nft = |script: &str| standby.pod.run(command("nft").arg(script)).unwrap();
+    nft(&format!(
+        "table inet slow {{ chain input {{ type filter hook input priority 0; tcp dport {PEER_PORT} drop; }}; }}"
+    ));
+    let (client, server) = (Datagrams::udp(&pair.vpc, V4.sources[0]), Datagrams::udp(&pair.outside, V4.server));
+    client.send(b"subscribe", server.address());
+    let subscriber = server.receive();
+    // More events than the holder's socket has room for.
+    let flood = Datagrams::udp(&pair.vpc, V4.sources[0]);
+    (1..=45_000).for_each(|port| flood.send(b"!", SocketAddr::new(ip(V4.gateway), port)));
+    standby.until_not_ready("it is behind with copying the connections of pod 0");
+    assert_eq!(standby.metric("standby_behind"), Some(1));
+
+    nft("delete table inet slow");
+    pair.until_copied();
+    assert!(standby.metric("connections").unwrap() > 40_000);
+    drop(first);
+    until("the second holds", || standby.metric("holder") == Some(1));
+    until("the subscriber gets news", || {
+        server.send(b"news", subscriber);
+        client.has_mail()
+    });
+}
+
+#[test]
+fn a_replica_takes_no_address_that_another_host_answers_for() {
+    let pair = Pair::new();
+    let _first = pair.start(0);
+    pair.replicas[0].until_ready();
+    std::fs::write(pair.replicas[1].file("key"), [8; 32]).unwrap();
+    let _second = pair.start(1);
+    pair.replicas[1].until_not_ready("another host on the external network answers for");
+    // Longer than it waits for a peer that it has never heard.
+    throughout(Duration::from_secs(4), "it stands by", || pair.replicas[1].metric("takeovers_total") == Some(0));
+    assert_eq!(pair.connect()[0].seen_as, ip(EGRESS[0]));
+}
+
+#[test]
+fn a_short_key_is_named() {
+    let pair = Pair::new();
+    std::fs::write(pair.replicas[0].file("key"), "secret\n").unwrap();
+    assert!(!pair.start(0).exit().success());
+    assert!(pair.replicas[0].log().contains("key is shorter than 32 bytes"));
+}
