@@ -7,13 +7,14 @@ use std::time::Duration;
 use agent::protocol::Key;
 use agent::protocol::election::{Heartbeat, Role};
 use agent::protocol::replication::{Channel, Frame, Side};
+use agent::report::Report;
 use agent::settings::PEER_PORT;
 use socket2::{Domain, Type};
 
 use crate::namespace::{PATIENCE, command, throughout, until};
 use crate::pair::{EGRESS, GATEWAY, Pair, SECRET, of_replica};
 use crate::rig::V4;
-use crate::traffic::{Datagrams, assert_alive, ip};
+use crate::traffic::{Connection, Datagrams, assert_alive, ip};
 
 fn standbys_port() -> SocketAddr {
     SocketAddr::new(ip(&of_replica(V4.internal, 1)), PEER_PORT)
@@ -136,6 +137,25 @@ fn a_replica_takes_no_address_that_another_host_answers_for() {
     // Longer than it waits for a peer that it has never heard.
     throughout(Duration::from_secs(4), "it stands by", || pair.replicas[1].metric("takeovers_total") == Some(0));
     assert_eq!(pair.connect()[0].seen_as, ip(EGRESS[0]));
+}
+
+#[test]
+fn an_address_that_a_stranger_has_is_left_to_it_and_named_while_the_others_work() {
+    let pair = Pair::new();
+    let stranger = &pair.replicas[1].pod;
+    stranger.ip(&format!("address add {}/64 dev net1", EGRESS[1]));
+    let (replica, _agent) = (&pair.replicas[0], pair.start(0));
+    let last_report = || replica.log().lines().rev().find_map(Report::parse).unwrap_or_default().1;
+    until("it holds one address", || last_report().held == [ip(EGRESS[0])]);
+    let fault = format!("another host on the external network answers for {}", EGRESS[1]);
+    throughout(Duration::from_secs(1), "it names the other", || last_report().fault.as_ref() == Some(&fault));
+    replica.readiness().unwrap();
+    assert_eq!(Connection::open(&pair.vpc, V4.sources[0], V4.server).unwrap().seen_as, ip(EGRESS[0]));
+    assert!(!pair.outside.ip("neighbour show").contains(EGRESS[1]));
+
+    stranger.ip(&format!("address delete {}/64 dev net1", EGRESS[1]));
+    until("it holds both", || last_report().held == EGRESS.map(ip) && last_report().fault.is_none());
+    assert_alive(&mut pair.connect());
 }
 
 #[test]

@@ -63,6 +63,7 @@ impl Pair {
         let agents = [0, 1].map(|number| {
             let agent = pair.start(number);
             pair.replicas[number].until_ready();
+            until("the addresses are announced", || pair.replicas[0].log().contains(&format!("{}\"]", EGRESS[1])));
             agent
         });
         (pair, agents)

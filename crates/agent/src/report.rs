@@ -16,7 +16,7 @@ pub struct Report {
     /// The egress addresses that it holds.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub held: Vec<IpAddr>,
-    /// Why it is not ready.
+    /// Why it is not ready, or does not hold every address that it should.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault: Option<String>,
 }

@@ -3,8 +3,8 @@
 pub const REPLICAS: u8 = 10;
 /// Entries in one list of static addresses.
 pub const ADDRESSES: usize = 256;
-/// Entries in `egressIPs`.
-pub const EGRESS_ADDRESSES: usize = 64;
+/// Entries in `egressIPs`. A heartbeat has them all, and must fit into one packet.
+pub const EGRESS_ADDRESSES: usize = 32;
 /// Source entries.
 pub const SOURCES: usize = 1_000;
 /// Entries in one source's `except`.

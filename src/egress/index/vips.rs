@@ -23,6 +23,10 @@ impl VipIndex {
         old.into_iter().chain(new)
     }
 
+    pub fn has_any(&self, gateway: &Key) -> bool {
+        self.by_gateway.get(gateway).next().is_some()
+    }
+
     pub fn is_reserved(&self, gateway: &Key, subnet: &str, address: IpAddr, cluster: &Cluster) -> bool {
         let mut vips = self.by_gateway.get(gateway).filter_map(|key| cluster.vips.get(key));
         vips.any(|vip| !vip.is_deleted && vip.subnet == subnet && vip.reserved.contains(&address))

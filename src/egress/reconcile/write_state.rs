@@ -103,7 +103,8 @@ impl WriteState {
             (Lifecycle::Terminating | Lifecycle::Deleting, false) => return due,
             (Lifecycle::Deleting, true) if facts.rows.is_committed() => {
                 due.writes = deletions(resolved, inputs.cluster);
-                if due.writes.is_empty() {
+                // Its Vips go once its pods have, and nobody would delete them after an uninstall.
+                if due.writes.is_empty() && !inputs.index.vips.has_any(&plan.key) {
                     finalizers.retain(|finalizer| finalizer != FINALIZER);
                     self.notices = vec![Notice::normal("DeleteSuccess", "the gateway's rows have left OVN")];
                     due.writes.push(GatewayWrite::Finalizers(finalizers));

@@ -25,19 +25,26 @@ use crate::{
 /// The writes that are due. A Vip that has waited for too long is deleted, and then made again.
 pub fn vip_writes(index: &ClusterIndex, cluster: &Cluster, is_overdue: impl Fn(&Key) -> bool) -> Vec<ApiWrite> {
     let (mut writes, mut taken) = (Vec::new(), BTreeSet::new());
+    let each_wanted = |(key, gateway)| {
+        wanted(gateway).into_iter().flat_map(move |(subnet, all)| all.iter().map(move |it| ((subnet, *it), key)))
+    };
+    let wanted_by: BTreeMap<(&str, IpAddr), &Key> =
+        index.gateways.iter().map(|(key, it)| (key, &**it)).flat_map(each_wanted).collect();
     for (key, vip) in cluster.vips.iter() {
         taken.extend(vip.asked.iter().chain(&vip.reserved).map(|address| (vip.subnet.as_str(), *address)));
         let Some(owner) = vip.gateway.as_ref().filter(|_| !vip.is_deleted) else { continue };
         let gateway = index.gateways.get(owner);
-        if gateway.is_some_and(|it| it.lifecycle == Lifecycle::Paused)
-            || cluster.gateways.undecodable.contains_key(owner)
-        {
+        // Not even a pause keeps an address that has been withdrawn.
+        let is_paused = gateway.is_some_and(|it| it.lifecycle == Lifecycle::Paused && it.withdrawn.is_none());
+        if is_paused || cluster.gateways.undecodable.contains_key(owner) {
             continue;
         }
         let is_wanted = gateway.and_then(|it| wanted(it)).is_some_and(|(subnet, addresses)| {
             vip.subnet == subnet && vip.asked.iter().all(|address| addresses.contains(address))
         });
-        if is_overdue(key) || !is_wanted && !is_in_use(vip, owner, index, cluster) {
+        let mut drawn = vip.reserved.iter().filter(|address| !vip.asked.contains(address));
+        let has_anothers = drawn.any(|address| wanted_by.get(&(&vip.subnet, *address)).is_some_and(|it| *it != owner));
+        if is_overdue(key) || (!is_wanted || has_anothers) && !is_in_use(vip, owner, index, cluster) {
             writes.push(ApiWrite::delete::<Vip>(key, &vip.version));
         }
     }
@@ -69,7 +76,10 @@ fn is_in_use(vip: &Vip, owner: &Key, index: &ClusterIndex, cluster: &Cluster) ->
     let labels = names::pod_labels(owner);
     let pods = cluster.pods.in_namespace(&index.config.admit.namespace).map(|(_, pod)| pod);
     let own = pods.filter(|pod| pod.live && labels.iter().all(|(name, value)| pod.labels.get(name) == Some(value)));
+    // One on a dead node never finishes terminating.
+    let is_lost = |pod: &GatewayPod| pod.terminating && index.topology.unready_nodes.contains(&pod.node);
     own.filter_map(|pod| pod.gateway.as_deref())
+        .filter(|pod| !is_lost(pod))
         .any(|pod| pod.told_addresses().iter().chain(pod.report.iter().flat_map(|it| &it.held)).any(is_removed))
 }
 
@@ -95,6 +105,10 @@ pub fn obstructing_pod(plan: &Plan) -> Option<GatewayWrite> {
     let obstructs = |replica: &&Replica| {
         (replica.pod.elects || is_stuck) && spec.egress_ips.iter().any(|address| has_as_own(&replica.pod, *address))
     };
-    let Replica { key, pod, .. } = staying().find(obstructs)?;
+    // As in a rollout, one that works goes only while all others do.
+    let working = staying().filter(|replica| replica.serving() && replica.doubt.is_none()).count();
+    let may_go =
+        |it: &&Replica| !it.pod.elects || !it.serving() || working == plan.replicas.len().max(spec.replicas.into());
+    let Replica { key, pod, .. } = staying().filter(obstructs).find(may_go)?;
     Some(GatewayWrite::Delete { kind: Pod::KIND, key: key.clone(), uid: pod.uid.clone() })
 }

@@ -1,9 +1,11 @@
 //! What a gateway's pods are told: the agent's settings, and the readiness gate.
 
+use std::net::IpAddr;
+
 use agent::settings::{Bfd, Egress, Peer, Settings};
 
 use super::{GatewayWrite, OvnResult, Plan};
-use crate::egress::{assign::Replica, index::ClusterIndex, resolve::ResolvedTraffic};
+use crate::egress::{assign::Replica, index::ClusterIndex, resolve::ResolvedTraffic, spec::Addresses};
 
 /// None, when every pod is as it should be.
 pub fn pod_writes(plan: &Plan, index: &ClusterIndex, result: &OvnResult) -> Vec<GatewayWrite> {
@@ -56,12 +58,24 @@ fn egress(plan: &Plan, replica: &Replica) -> Egress {
     let others = plan.replicas.iter().filter(|it| it.key != replica.key && it.pod.elects && !it.external.is_empty());
     let peer =
         |it: &Replica| Peer { pod: it.key.name.clone(), internal: it.internal.clone(), external: it.external.clone() };
-    // During a rollout to another external subnet, a pod may be on the old one.
-    let is_on_link = |address: &&_| replica.paths.iter().any(|path| path.external.network.contains(*address));
     Egress {
         gateway: plan.owner().uid,
         pod: replica.key.name.clone(),
-        addresses: plan.egress_ips.iter().filter(is_on_link).copied().collect(),
+        addresses: egress_addresses(plan, replica),
         peers: others.map(peer).collect(),
     }
+}
+
+/// A pod that a rollout is about to replace, because the gateway has left its subnet or has no egress addresses any more,
+/// keeps what it has until then. Only an address that its successors need as their own must be given up first.
+fn egress_addresses(plan: &Plan, replica: &Replica) -> Vec<IpAddr> {
+    let Some(spec) = plan.gateway.as_ref().filter(|it| it.withdrawn.is_none()).and_then(|it| it.spec()) else {
+        return Vec::new();
+    };
+    let is_on_link = |address: &IpAddr| replica.paths.iter().any(|path| path.external.network.contains(address));
+    if spec.egress_ips.iter().any(is_on_link) {
+        return plan.egress_ips.iter().copied().filter(is_on_link).collect();
+    }
+    let needed = if let Addresses::Static(all) = &spec.external.addresses { all.concat() } else { Vec::new() };
+    replica.pod.told_addresses().into_iter().filter(|address| !needed.contains(address)).collect()
 }

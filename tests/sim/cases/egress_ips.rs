@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use postern::api::{
+    egress_pool::EgressPool,
     gateway::{ELECTS_LABEL, NAMESPACE_LABEL, PAUSED, REPORT, v2::Gateway},
     views::{Pod, Vip},
 };
@@ -52,8 +53,8 @@ fn reserve(world: &mut World) {
 
 /// Two replicas, of which the first holds.
 fn serving() -> World {
-    let mut world = World::with(&batch(&json!({"egressIPs": [FIRST]})), &[1, 2]);
-    for (host, held) in [(1, json!([FIRST])), (2, json!([]))] {
+    let mut world = World::with(&batch(&json!({"egressIPs": [FIRST]})), &[11, 12]);
+    for (host, held) in [(11, json!([FIRST])), (12, json!([]))] {
         elect(&mut world, host);
         report(&mut world, host, &json!({"term": 1, "held": held}));
     }
@@ -74,14 +75,14 @@ fn agents_learn_of_an_address_once_it_is_reserved_and_it_is_released_once_they_h
     let mut world = serving();
     world.api.gateway("shop/exit", &json!({"egressIPs": [SECOND]}));
     assert_starts(&world.condition("Ready"), "False AddressNotReserved: waiting for kube-ovn to reserve 198.51.100.61");
-    assert_eq!(world.settings(&pod(1))["egress"]["addresses"], json!([]));
+    assert_eq!(world.settings(&pod(11))["egress"]["addresses"], json!([]));
     reserve(&mut world);
-    assert_eq!(world.settings(&pod(1))["egress"]["addresses"], json!([SECOND]));
-    assert_eq!(world.settings(&pod(1))["egress"]["peers"][0]["internal"], json!(["10.16.9.2"]));
+    assert_eq!(world.settings(&pod(11))["egress"]["addresses"], json!([SECOND]));
+    assert_eq!(world.settings(&pod(11))["egress"]["peers"][0]["internal"], json!(["10.16.9.12"]));
     assert!(world.condition("Ready").ends_with("waiting for a replica to report that it holds the egress addresses"));
     assert_eq!(asked(&mut world), [FIRST, SECOND]);
 
-    report(&mut world, 1, &json!({"term": 1, "held": [SECOND]}));
+    report(&mut world, 11, &json!({"term": 1, "held": [SECOND]}));
     assert_eq!(asked(&mut world), [SECOND]);
     assert_starts(&world.condition("Ready"), "True");
 }
@@ -92,31 +93,31 @@ fn a_deleted_vip_is_made_again_and_its_address_stays_in_use() {
     let name = world.api.cluster.vips.keys().next().unwrap().name.clone();
     world.api.remove::<Vip>(&name);
     assert_eq!(asked(&mut world), [FIRST]);
-    assert_eq!(world.settings(&pod(1))["egress"]["addresses"], json!([FIRST]));
+    assert_eq!(world.settings(&pod(11))["egress"]["addresses"], json!([FIRST]));
 }
 
 #[test]
 fn traffic_goes_to_the_holder_of_the_latest_term_and_without_one_to_any_replica() {
     let mut world = serving();
-    assert_eq!((world.fate(SOURCE), holders(&mut world)), (via(&[1]), vec![json!("gw1")]));
-    report(&mut world, 2, &json!({"term": 2, "held": [FIRST]}));
-    assert_eq!((world.fate(SOURCE), holders(&mut world)), (via(&[2]), vec![json!("gw2")]));
-    report(&mut world, 2, &json!({"term": 2, "fault": "the external interface net1 is down"}));
-    assert_eq!((world.fate(SOURCE), holders(&mut world)), (via(&[1, 2]), vec![]));
-    assert!(world.condition("Ready").ends_with("pod gw2: the external interface net1 is down"));
+    assert_eq!((world.fate(SOURCE), holders(&mut world)), (via(&[11]), vec![json!("gw11")]));
+    report(&mut world, 12, &json!({"term": 2, "held": [FIRST]}));
+    assert_eq!((world.fate(SOURCE), holders(&mut world)), (via(&[12]), vec![json!("gw12")]));
+    report(&mut world, 12, &json!({"term": 2, "fault": "the external interface net1 is down"}));
+    assert_eq!((world.fate(SOURCE), holders(&mut world)), (via(&[11, 12]), vec![]));
+    assert!(world.condition("Ready").ends_with("pod gw12: the external interface net1 is down"));
 }
 
 #[test]
 fn a_pod_whose_own_address_its_successor_waits_for_is_deleted() {
     let mut world = World::with(&batch(&json!({"external": {"ips": [FIRST, SECOND]}})), &[60, 61]);
-    world.api.gateway("shop/exit", &json!({"external": {"ips": null}, "egressIPs": [FIRST]}));
+    world.api.gateway("shop/exit", &json!({"external": {"ips": []}, "egressIPs": [FIRST]}));
     assert_eq!(asked(&mut world), [""; 0]);
-    assert!(world.condition("Ready").ends_with("is pod gw60's own address until that pod is replaced"));
+    assert_starts(&world.condition("Ready"), "False Processing: 198.51.100.60 is pod gw60's own address until");
     assert_eq!(world.settings(&pod(60))["egress"], Value::Null);
 
     world.delete_pod(&pod(61));
-    world.replica("shop/exit", 1);
-    elect(&mut world, 1);
+    world.replica("shop/exit", 11);
+    elect(&mut world, 11);
     assert!(world.settle().iter().any(|write| write.contains(&format!("delete Pod {}", pod(60)))));
 }
 
@@ -129,7 +130,62 @@ fn a_paused_gateway_keeps_its_vip_and_one_that_is_gone_keeps_it_for_as_long_as_i
     world.api.remove::<Gateway>("shop/exit");
     world.run_for(Duration::from_mins(1));
     assert_eq!(asked(&mut world), [FIRST]);
-    world.delete_pod(&pod(1));
-    world.delete_pod(&pod(2));
+    world.delete_pod(&pod(11));
+    world.delete_pod(&pod(12));
     assert_eq!(asked(&mut world), [""; 0]);
+}
+
+#[test]
+fn pods_whose_own_addresses_are_added_go_one_at_a_time() {
+    let mut world = serving();
+    world.api.terminate::<Pod>(&pod(12));
+    world.api.gateway("shop/exit", &json!({"egressIPs": [FIRST, "198.51.100.11", "198.51.100.13"]}));
+    let deletions = |world: &mut World| world.settle().iter().filter(|write| write.contains("delete Pod")).count();
+    assert_eq!(deletions(&mut world), 0);
+    world.delete_pod(&pod(12));
+    world.replica("shop/exit", 13);
+    elect(&mut world, 13);
+    assert_eq!(deletions(&mut world), 1);
+}
+
+#[test]
+fn a_gateway_that_gives_up_its_egress_addresses_uses_them_until_its_pods_are_replaced() {
+    let mut world = serving();
+    world.api.gateway("shop/exit", &json!({"egressIPs": []}));
+    assert_eq!(world.settings(&pod(11))["egress"]["addresses"], json!([FIRST]));
+    world.api.gateway("shop/exit", &json!({"external": {"ips": [FIRST, SECOND]}}));
+    assert_eq!(world.settings(&pod(11))["egress"]["addresses"], json!([]));
+}
+
+#[test]
+fn a_deleted_gateway_stays_until_its_vip_is_gone() {
+    let mut world = serving();
+    world.api.terminate::<Gateway>("shop/exit");
+    world.run_for(Duration::from_mins(1));
+    assert_eq!((asked(&mut world), world.api.cluster.gateways.len()), (vec![FIRST.into()], 1));
+    world.delete_pod(&pod(11));
+    world.delete_pod(&pod(12));
+    assert_eq!((asked(&mut world), world.api.cluster.gateways.len()), (vec![], 0));
+}
+
+#[test]
+fn a_pause_does_not_keep_a_withdrawn_address_reserved() {
+    let mut world = serving();
+    world.api.patch::<Gateway>("shop/exit", &json!({"metadata": {"annotations": {PAUSED: "true"}}}));
+    let pool =
+        json!({"subnet": "external", "addresses": [FIRST], "namespaceSelector": {"matchLabels": {"team": "other"}}});
+    world.api.patch::<EgressPool>("other", &json!({"spec": pool}));
+    world.delete_pod(&pod(11));
+    world.delete_pod(&pod(12));
+    assert_eq!(asked(&mut world), [""; 0]);
+}
+
+#[test]
+fn a_vip_gives_up_a_drawn_address_that_another_gateway_lists() {
+    let mut world = serving();
+    let name = world.api.cluster.vips.keys().next().unwrap().name.clone();
+    // In a dual-stack subnet it would be of the other family.
+    world.api.patch::<Vip>(&name, &json!({"status": {"v6ip": SECOND}}));
+    world.api.gateway("shop/other", &json!({"egressIPs": [SECOND], "sources": [{"cidrs": ["10.16.7.0/24"]}]}));
+    assert_eq!(asked(&mut world), [FIRST, SECOND]);
 }

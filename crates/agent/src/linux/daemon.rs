@@ -74,9 +74,9 @@ pub async fn run(
         has_forwarded |= fault.is_none();
         if let Some((egress, settings)) = egress.as_ref().zip(settings.ok()) {
             egress.configure(settings, &pod.families, fault.is_some(), drain.is_some());
-            let report = egress.report(settings, fault);
+            let report;
+            (report, fault) = egress.report(settings, fault);
             reporter.write(&report);
-            fault = report.fault;
         }
         publish(&readiness, fault);
 

@@ -109,7 +109,7 @@ impl Replica {
     }
 
     pub(super) fn answers(&self, now: Instant) -> bool {
-        self.is_running(now) && self.election.as_ref().is_some_and(|election| election.holds(now))
+        self.is_running(now) && self.election.as_ref().is_some_and(|election| election.holds(EGRESS.into(), now))
     }
 
     /// The kernel begins or ends a connection.
@@ -158,7 +158,7 @@ impl Replica {
                 }
                 Action::AskRouter => network.ask_router(self.number, now),
                 Action::AskFor(_) => network.ask_for_address(self.number),
-                Action::Announce => network.announce(self.number),
+                Action::Announce(_) => network.announce(self.number),
             }
         }
     }

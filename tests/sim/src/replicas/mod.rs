@@ -169,7 +169,8 @@ impl Replicas {
     }
 
     pub fn is_settled(&self) -> bool {
-        self.holder().is_some_and(|holder| self.pods[&holder].fitness == Fitness::Fit)
+        self.holder()
+            .is_some_and(|holder| self.pods[&holder].fitness == Fitness::Fit && self.network.announced == Some(holder))
             && self.pods.values().all(|replica| replica.outcome.fault.is_none() && replica.is_running(self.now))
     }
 

@@ -30,7 +30,7 @@ pub struct Network {
     /// From one replica to another, directly.
     pub cut: BTreeSet<(u8, u8, Path)>,
     pub router_answers_pings: bool,
-    /// Of a hundred heartbeats on one path.
+    /// Of a hundred heartbeats on a direct path. The election relies on a router that answers ARP to answer pings too.
     pub loss: u8,
     /// In milliseconds.
     pub most_delay: u32,
@@ -93,7 +93,7 @@ impl Network {
             (by_router, true),
         ];
         for (is_open, through_router) in ways {
-            if is_open && self.random.u8(..100) >= self.loss {
+            if is_open && (through_router || self.random.u8(..100) >= self.loss) {
                 self.post(to, Arrival::Heartbeat(heartbeat.clone().into(), through_router), now);
             }
         }

@@ -33,9 +33,15 @@ impl Copies {
     }
 
     /// `is_standby` is asked during a sweep, which must not reach the connections that this replica opens as the holder.
-    pub fn apply(&mut self, operation: Operation, is_standby: impl Fn() -> bool) -> io::Result<()> {
+    pub fn apply(&mut self, operation: Operation, is_standby: &dyn Fn() -> bool) -> io::Result<()> {
         match operation {
-            Operation::Put(entry, mark) => self.put(entry, mark),
+            Operation::Put(entry, mark) => match self.put(entry, mark) {
+                // Stale copies may fill the table, and the snapshot would never reach its own sweep.
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                    self.apply(Operation::Sweep(mark), is_standby).and_then(|()| self.put(entry, mark))
+                }
+                put => put,
+            },
             Operation::Remove(tuple) => self.remove(tuple),
             Operation::Sweep(kept) => entries::listing().and_then(|mut listing| {
                 let mut visit = |message| match entries::change(&message) {

@@ -48,8 +48,8 @@ impl Elector {
                     }
                     Action::AskRouter => links.ask_router(),
                     Action::AskFor(address) => links.ask_for(address),
-                    Action::Announce if election.holds(Instant::now()) => links.announce(),
-                    Action::Announce => {}
+                    Action::Announce(address) if election.holds(address, Instant::now()) => links.announce(address),
+                    Action::Announce(_) => {}
                 }
             }
             self.publish(election.outcome());
@@ -98,7 +98,7 @@ fn take(arrival: Arrival, election: &mut Election, links: &Links, key: &Key) {
         },
         Arrival::RouterAnswered => election.router_answered(),
         Arrival::AddressAnswered(address) => election.address_answered(address, now),
-        Arrival::Question { about, from, mac } if election.holds(now) => links.answer(about, from, mac),
+        Arrival::Question { about, from, mac } if election.holds(about, now) => links.answer(about, from, mac),
         Arrival::Question { .. } => {}
     }
 }

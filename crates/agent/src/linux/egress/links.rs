@@ -204,8 +204,8 @@ impl Links {
         }
     }
 
-    pub fn announce(&self) {
-        for (own, address) in self.families.iter().flat_map(|own| self.egress.iter().map(move |it| (own, *it))) {
+    pub fn announce(&self, address: IpAddr) {
+        for own in &self.families {
             own.send_frame(address, address, Neighbours::announcement);
         }
     }

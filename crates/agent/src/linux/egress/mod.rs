@@ -78,7 +78,8 @@ impl EgressAddresses {
     }
 
     /// `fault` is what keeps the pod from forwarding.
-    pub fn report(&self, settings: &Settings, fault: Option<String>) -> Report {
+    /// Returns what keeps it from being ready too.
+    pub fn report(&self, settings: &Settings, fault: Option<String>) -> (Report, Option<String>) {
         let outcome = self.outcome.borrow();
         let addresses = settings.egress.as_ref().map_or(&[][..], |egress| &egress.addresses);
         let lacks_arp =
@@ -90,7 +91,7 @@ impl EgressAddresses {
         } else {
             outcome.fault.as_ref().map(ToString::to_string)
         };
-        let held = if outcome.holds { addresses.to_vec() } else { Vec::new() };
-        Report { term: outcome.term, held, fault: fault.or(unfit) }
+        let (fault, warning) = (fault.or(unfit), outcome.warning.as_ref().map(ToString::to_string));
+        (Report { term: outcome.term, held: outcome.held.clone(), fault: fault.clone().or(warning) }, fault)
     }
 }

@@ -54,7 +54,7 @@ async fn receive(socket: TcpStream, key: &Key, shared: &Shared) -> anyhow::Resul
         let is_standby = || shared.outcome.borrow().holder.as_ref().is_some_and(|holder| holder.run == sender);
         for operation in receiver.operations(frame) {
             ensure!(is_standby(), "their sender holds the egress addresses no longer");
-            copies.apply(operation, is_standby).with_context(|| format!("the kernel refuses {operation:?}"))?;
+            copies.apply(operation, &is_standby).with_context(|| format!("the kernel refuses {operation:?}"))?;
         }
         stream.send(&()).await?;
     }

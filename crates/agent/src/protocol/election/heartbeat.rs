@@ -26,6 +26,8 @@ pub struct Heartbeat {
     pub table: Table,
     /// From the holder: whether the recipient has its connections now.
     pub recipient_is_current: bool,
+    /// From the holder: the egress addresses that no other host has, which a successor may announce at once.
+    pub announced: Vec<IpAddr>,
 }
 
 /// A moment in one run of an agent.

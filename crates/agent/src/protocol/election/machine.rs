@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use super::heartbeat::{Stamp, Table};
 use super::peer::{Heard, Peer};
 use super::router::Router;
+use super::vetting::Vetting;
 use super::{Action, Addresses, Fitness, Heartbeat, Role, Timers};
 use crate::protocol::replication::Progress;
 use crate::settings::Egress;
@@ -55,8 +56,7 @@ pub struct Election {
     held_at: Option<Instant>,
     peers: BTreeMap<String, Peer>,
     router: Router,
-    /// The count of answers for egress addresses, and the latest with its time.
-    taken: (usize, Option<(IpAddr, Instant)>),
+    vetting: Vetting,
     /// Since when a fitter replica has been there, and when it may next be offered the addresses.
     outdone: Option<(Instant, Instant)>,
     next_round: Instant,
@@ -88,7 +88,7 @@ impl Election {
             held_at: None,
             peers: BTreeMap::new(),
             router: Router::default(),
-            taken: (0, None),
+            vetting: Vetting::default(),
             outdone: None,
             next_round: now,
             announcements: (0, now),
@@ -104,9 +104,7 @@ impl Election {
             (self.timers, self.timers_since, self.next_round) = (self.timers.min(config.timers), self.now, self.now);
             self.lease_until = self.lease_until.min(self.now + self.timers.lease());
         }
-        if config.egress.addresses != self.config.egress.addresses {
-            self.announcements.0 = ANNOUNCEMENTS;
-        }
+        self.vetting.keep_only(&config.egress.addresses);
         self.peers.values_mut().for_each(|peer| peer.is_listed = false);
         for listed in &config.egress.peers {
             let peer = self.peers.entry(listed.pod.clone()).or_default();
@@ -127,11 +125,10 @@ impl Election {
         }
     }
 
-    /// Another host has answered for an egress address. It may be a replica that cannot be understood, or a pod that had the
-    /// address as its own. The next question is for the next address, so one that is taken does not hold up the others.
+    /// Another host has answered a question for this address.
     pub fn address_answered(&mut self, address: IpAddr, now: Instant) {
-        if self.address_in_question() == Some(address) {
-            self.taken = (self.taken.0 + 1, Some((address, now)));
+        if self.config.egress.addresses.contains(&address) {
+            self.vetting.answer(address, now);
         }
     }
 
@@ -169,10 +166,15 @@ impl Election {
 
     fn round(&mut self, actions: &mut Vec<Action>) {
         let Self { now, timers, .. } = *self;
+        if self.role.holds() {
+            let (doubtful, has_found_any) = self.vetting.round(&self.config.egress.addresses);
+            actions.extend(doubtful.into_iter().map(Action::AskFor));
+            self.announcements.0 = if has_found_any { ANNOUNCEMENTS } else { self.announcements.0 };
+        }
         let (left, next) = self.announcements;
         if self.role.holds() && (left > 0 || now >= next) {
             self.announcements = (left.saturating_sub(1), now + ANNOUNCEMENT_INTERVAL);
-            actions.push(Action::Announce);
+            actions.extend(self.vetting.free.iter().copied().map(Action::Announce));
         }
         let own = self.heartbeat();
         for peer in self.peers.values_mut() {
@@ -189,7 +191,7 @@ impl Election {
         self.router.ask(timers, now);
         actions.push(Action::AskRouter);
         if self.role == Role::Standby && self.held_at.is_none_or(|at| now > at + timers.interval() * 2) {
-            actions.extend(self.address_in_question().map(Action::AskFor));
+            actions.extend(self.config.egress.addresses.iter().copied().map(Action::AskFor));
         }
     }
 
@@ -208,6 +210,7 @@ impl Election {
             copied_term: self.copied_term,
             table: self.table,
             recipient_is_current: false,
+            announced: self.held(),
         }
     }
 
@@ -232,12 +235,11 @@ impl Election {
         self.peers.values().filter_map(|peer| peer.live(self.timers, self.now))
     }
 
-    fn address_in_question(&self) -> Option<IpAddr> {
-        let addresses = &self.config.egress.addresses;
-        Some(addresses[self.taken.0.checked_rem(addresses.len())?])
+    fn held(&self) -> Vec<IpAddr> {
+        self.vetting.free.iter().copied().filter(|_| self.role.holds()).collect()
     }
 
-    fn taken_address(&self) -> Option<IpAddr> {
-        self.taken.1.filter(|(_, at)| self.now < *at + self.timers.lease()).map(|(address, _)| address)
+    fn is_taken(&self, address: IpAddr) -> bool {
+        self.vetting.is_taken(address, self.timers, self.now)
     }
 }

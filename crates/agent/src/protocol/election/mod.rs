@@ -19,6 +19,7 @@ mod output;
 mod peer;
 mod router;
 mod timers;
+mod vetting;
 
 pub use heartbeat::{Addresses, Fitness, Heartbeat, Role};
 pub use machine::{Config, Election};

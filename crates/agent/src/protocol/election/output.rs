@@ -41,14 +41,16 @@ pub enum Action {
     AskRouter,
     /// Ask the external network who has this egress address.
     AskFor(IpAddr),
-    /// Tell the external network that the egress addresses are here.
-    Announce,
+    /// Tell the external network that this egress address is here.
+    Announce(IpAddr),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Outcome {
     pub term: u64,
     pub holds: bool,
+    /// Those of the addresses that it answers for.
+    pub held: Vec<IpAddr>,
     /// How often this replica has taken the addresses.
     pub takeovers: u64,
     /// The replica whose connections this one is to copy.
@@ -59,7 +61,10 @@ pub struct Outcome {
     pub offer: Option<u64>,
     /// Whether it holds, and a replica that stays could take over.
     pub has_successor: bool,
+    /// Why connections would not survive the loss of the other replicas.
     pub fault: Option<Fault>,
+    /// What is wrong, and leaves the pod ready.
+    pub warning: Option<Fault>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,7 +74,6 @@ pub struct Member {
     pub internal: Vec<IpAddr>,
 }
 
-/// Why connections would not survive the loss of the other replicas.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
     #[error("no replica holds the egress addresses yet")]

@@ -39,6 +39,7 @@ impl Election {
         let (Heartbeat { role, term, recipient_is_current, .. }, timers) = (heard.heartbeat.clone(), self.timers);
         if role.holds() && !self.role.holds() {
             self.held_at = Some(self.now);
+            self.vetting.free = heard.heartbeat.announced.iter().copied().collect();
             self.table = if recipient_is_current { Table::Current } else { Table::Behind };
             self.copied_term = if recipient_is_current { term } else { self.copied_term };
         }

@@ -37,7 +37,8 @@ impl Election {
     fn may_claim(&self) -> bool {
         let rank = self.heartbeat().rank();
         self.fitness().can_hold()
-            && self.taken_address().is_none()
+            // One address that a stranger has must not keep the others from failing over.
+            && !self.config.egress.addresses.iter().all(|address| self.is_taken(*address))
             && !self.peers.values().any(|peer| peer.claims(self.timers, self.now))
             && self.live().all(|heard| heard.heartbeat.rank() < rank)
             && self.would_have_heard_a_holder()

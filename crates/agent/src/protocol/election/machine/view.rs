@@ -1,5 +1,6 @@
 //! The election's state, as the kernel and the rest of the agent need it.
 
+use std::net::IpAddr;
 use std::time::Instant;
 
 use super::{Election, Fitness, Heard, Role, Table};
@@ -10,9 +11,9 @@ fn member(heard: &Heard) -> Member {
 }
 
 impl Election {
-    /// Whether to answer ARP and neighbour discovery for the egress addresses.
-    pub fn holds(&self, now: Instant) -> bool {
-        self.role.holds() && now < self.lease_until
+    /// Whether to answer ARP or neighbour discovery for an address, and to announce it.
+    pub fn holds(&self, address: IpAddr, now: Instant) -> bool {
+        self.role.holds() && now < self.lease_until && self.vetting.free.contains(&address)
     }
 
     pub fn forwarding(&self) -> Forwarding {
@@ -45,17 +46,23 @@ impl Election {
         Outcome {
             term: self.term,
             holds,
+            held: self.held(),
             takeovers: self.takeovers,
             holder: self.holder().filter(|_| !holds).map(member),
             standbys: self.live().filter(|_| holds).map(member).collect(),
             offer: self.offer_number(),
             has_successor: holds && self.live().any(|heard| heard.heartbeat.fitness != Fitness::Terminating),
+            warning: self.taken().filter(|_| holds),
             fault: self.fault(),
         }
     }
 
     fn holder(&self) -> Option<&Heard> {
         self.live().filter(|heard| heard.heartbeat.role.holds()).max_by_key(|heard| heard.heartbeat.term)
+    }
+
+    fn taken(&self) -> Option<Fault> {
+        self.config.egress.addresses.iter().copied().find(|address| self.is_taken(*address)).map(Fault::Taken)
     }
 
     fn fault(&self) -> Option<Fault> {
@@ -65,6 +72,6 @@ impl Election {
             return None;
         }
         let behind = self.holder().map(|holder| Fault::Behind(holder.heartbeat.pod.clone()));
-        behind.or(self.taken_address().map(Fault::Taken)).or(Some(Fault::NoHolder))
+        behind.or(self.taken()).or(Some(Fault::NoHolder))
     }
 }
