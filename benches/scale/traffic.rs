@@ -81,17 +81,14 @@ fn suite(figures: &mut Figures) -> Result<()> {
 
 /// The report has, for each kind of event, a list of the longest UDP and TCP stalls.
 fn stalls(figures: &mut Figures, report: &Value) {
-    let longest = |events: &Value, protocols: &[&str]| {
-        events.items().iter().flat_map(|it| protocols.iter().filter_map(|protocol| it[protocol].as_u64())).max()
-    };
-    let beyond_usual = |run: &Value| {
-        let usual = longest(&run["unrelated pods"], &["udp", "tcp"])?;
-        Some(run.as_object()?.values().filter_map(|it| longest(it, &["udp", "tcp"])).max()? - usual)
-    };
-    let planned = ["planned_stalls_with_bfd", "planned_stalls_without_bfd"].map(|key| beyond_usual(&report[key]));
-    let faults =
-        report["fault_stalls"].as_object().and_then(|all| all.values().filter_map(|it| longest(it, &["udp"])).max());
-    for (key, value) in [("planned_stall_ms", planned.into_iter().flatten().max()), ("fault_stall_ms", faults)] {
+    let longest = |events: &Value, protocol: &str| events.items().iter().filter_map(|it| it[protocol].as_u64()).max();
+    let of_all = |run: &Value, protocol| run.as_object()?.values().filter_map(|it| longest(it, protocol)).max();
+    let beyond_usual =
+        |run: &Value, protocol| Some(of_all(run, protocol)? - longest(&run["unrelated pods"], protocol)?);
+    let runs = ["planned_stalls_with_bfd", "planned_stalls_without_bfd"].map(|key| &report[key]);
+    let planned = runs.into_iter().flat_map(|run| ["udp", "tcp"].map(|protocol| beyond_usual(run, protocol)));
+    let faults = of_all(&report["fault_stalls"], "udp");
+    for (key, value) in [("planned_stall_ms", planned.flatten().max()), ("fault_stall_ms", faults)] {
         if let Some(value) = value {
             figures.set(key, value);
         }

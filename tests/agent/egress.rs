@@ -2,6 +2,8 @@
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream, UdpSocket};
+use std::panic::AssertUnwindSafe;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use agent::protocol::Key;
@@ -39,15 +41,31 @@ fn record_heartbeats(pair: &Pair) -> Vec<Vec<u8>> {
 }
 
 #[test]
-fn a_terminating_holder_hands_over_and_then_relays() {
+fn a_terminating_holder_hands_over_without_losing_a_packet_and_then_relays() {
     let (pair, [mut first, _second]) = Pair::serving();
     let mut connections = pair.connect();
-    first.terminate();
-    until("the second holds", || {
-        assert_alive(&mut connections);
-        pair.replicas[1].metric("holder") == Some(1)
+    let (client, server) = (Datagrams::udp(&pair.vpc, V4.sources[0]), Datagrams::udp(&pair.outside, V4.server));
+    client.send(b"first", server.address());
+    let (seen_as, has_moved) = (server.receive(), AtomicBool::new(false));
+    std::thread::scope(|threads| {
+        // Nothing is sent again, so one lost datagram ends this.
+        threads.spawn(|| {
+            while !has_moved.load(Ordering::Relaxed) {
+                client.send(b"question", server.address());
+                assert_eq!(server.receive(), seen_as);
+                server.send(b"answer", seen_as);
+                client.receive();
+            }
+        });
+        first.terminate();
+        let moved = std::panic::catch_unwind(AssertUnwindSafe(|| {
+            until("the first relays", || pair.replicas[0].metric("relayed_packets_total") > Some(1000));
+        }));
+        has_moved.store(true, Ordering::Relaxed);
+        moved.unwrap();
     });
-    pair.replicas[0].counts("relayed_packets_total", || assert_alive(&mut pair.connect()));
+    assert_eq!(pair.replicas[1].metric("holder"), Some(1));
+    assert_alive(&mut pair.connect());
     assert_alive(&mut connections);
     assert!(first.exit().success());
 }

@@ -125,7 +125,8 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} drops new connections ({{ $labels.reason }})."
           description: >-
-            For no_free_port, add replicas. For table_full, raise the node's nf_conntrack_max.
+            For no_free_port, add egress addresses or, without those, replicas. For table_full,
+            raise the node's nf_conntrack_max.
             For source_limit, the pod's log names the source that holds too many connections.
       - alert: PosternConnectionTableFilling
         expr: postern_agent_connections / postern_agent_connections_limit > 0.8
@@ -133,7 +134,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The connection table of {{ $labels.namespace }}/{{ $labels.pod }} is over 80% full.
-          description: Add replicas, or raise the node's nf_conntrack_max.
+          description: Raise the node's nf_conntrack_max or, for a gateway without egressIPs, add replicas.
       - alert: PosternBfdFlapping
         expr: increase(postern_agent_bfd_flaps_total[15m]) > 3
         labels: {severity: warning}

@@ -149,7 +149,7 @@ spec:
                   x-kubernetes-validations:
                   - message: must be one address
                     rule: isIP(self)
-                maxItems: 64
+                maxItems: 32
                 type: array
               external:
                 description: The gateway pods' side that faces out.
