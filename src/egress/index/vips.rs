@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use crate::api::{Cluster, Key, MultiMap};
+use crate::api::{Cluster, Key, MultiMap, views::Vip};
 
 #[derive(Debug, Default)]
 pub struct VipIndex {
@@ -23,12 +23,16 @@ impl VipIndex {
         old.into_iter().chain(new)
     }
 
-    pub fn has_any(&self, gateway: &Key) -> bool {
-        self.by_gateway.get(gateway).next().is_some()
+    /// Those that have not been deleted.
+    pub fn of<'a>(&'a self, gateway: &Key, cluster: &'a Cluster) -> impl Iterator<Item = &'a Vip> + use<'a> {
+        self.by_gateway
+            .get(gateway)
+            .filter_map(|key| cluster.vips.get(key))
+            .map(AsRef::as_ref)
+            .filter(|it: &&Vip| !it.is_deleted)
     }
 
     pub fn is_reserved(&self, gateway: &Key, subnet: &str, address: IpAddr, cluster: &Cluster) -> bool {
-        let mut vips = self.by_gateway.get(gateway).filter_map(|key| cluster.vips.get(key));
-        vips.any(|vip| !vip.is_deleted && vip.subnet == subnet && vip.reserved.contains(&address))
+        self.of(gateway, cluster).any(|vip| vip.subnet == subnet && vip.reserved.contains(&address))
     }
 }

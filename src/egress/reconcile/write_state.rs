@@ -104,7 +104,7 @@ impl WriteState {
             (Lifecycle::Deleting, true) if facts.rows.is_committed() => {
                 due.writes = deletions(resolved, inputs.cluster);
                 // Its Vips go once its pods have, and nobody would delete them after an uninstall.
-                if due.writes.is_empty() && !inputs.index.vips.has_any(&plan.key) {
+                if due.writes.is_empty() && inputs.index.vips.of(&plan.key, inputs.cluster).next().is_none() {
                     finalizers.retain(|finalizer| finalizer != FINALIZER);
                     self.notices = vec![Notice::normal("DeleteSuccess", "the gateway's rows have left OVN")];
                     due.writes.push(GatewayWrite::Finalizers(finalizers));

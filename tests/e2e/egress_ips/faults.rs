@@ -77,7 +77,10 @@ fn a_failed_holder_breaks_no_flow_while_the_controller_and_the_api_server_are_do
     let _turn = turn::quiet();
     let (mut stage, _restorer) = stage(44);
     let replicas = stage.ready(2);
-    let (controller, api_server) = (stop_controller(), LAB.outage("apiserver").unwrap());
+    let controller = stop_controller();
+    // After a long outage the real kube-ovn has exited, and the other two would take a minute to watch again.
+    let clients = || ["kube-ovn", "controller-manager", "scheduler"].into_iter().try_for_each(|it| LAB.restart(it));
+    let api_server = Undo::all([Undo::new(clients), LAB.outage("apiserver").unwrap()]);
     for fault in REPAIRABLE.into_iter().cycle().take(REPAIRABLE.len() * rounds().div_ceil(3)) {
         strike(&mut stage, &replicas, fault).now().unwrap();
     }
@@ -119,12 +122,8 @@ fn no_partition_gives_the_addresses_two_holders_and_a_standby_that_is_behind_hol
         pods.iter().any(|pod| pod["metadata"]["name"] == name && pod["metadata"]["deletionTimestamp"].is_null())
     };
     let status = stage.gateway.until("a new standby is behind too", |status| {
-        let is_blamed = |pod: &str| {
-            status
-                .conditions
-                .iter()
-                .any(|it| it.message.contains(&format!("{pod} is not ready to forward: it is behind")))
-        };
+        let blames = |it: &str, pod: &str| it.contains(&format!("{pod} is not ready")) && it.contains("it is behind");
+        let is_blamed = |pod: &str| status.conditions.iter().any(|it| blames(&it.message, pod));
         status.members.iter().any(|member| member.pod != standby.pod && is_blamed(&member.pod))
     });
     assert!(is_staying(&holder.pod) && status.egress_ips.len() == 2, "{status:?}");

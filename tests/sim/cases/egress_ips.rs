@@ -169,6 +169,16 @@ fn a_deleted_gateway_stays_until_its_vip_is_gone() {
 }
 
 #[test]
+fn a_deleted_gateway_does_not_wait_for_kube_ovn_to_finalize_its_vip() {
+    let mut world = serving();
+    let name = world.api.cluster.vips.keys().next().unwrap().name.clone();
+    world.api.terminate::<Vip>(&name);
+    world.api.terminate::<Gateway>("shop/exit");
+    world.run_for(Duration::from_mins(1));
+    assert_eq!((world.api.cluster.vips.len(), world.api.cluster.gateways.len()), (1, 0));
+}
+
+#[test]
 fn a_pause_does_not_keep_a_withdrawn_address_reserved() {
     let mut world = serving();
     world.api.patch::<Gateway>("shop/exit", &json!({"metadata": {"annotations": {PAUSED: "true"}}}));
