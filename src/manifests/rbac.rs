@@ -121,7 +121,7 @@ fn manage() -> Grant {
         on::<views::Deployment>(&["delete"]),
         on::<views::Budget>(&["delete"]),
         // They reserve egress addresses.
-        on::<views::Vip>(&["create", "delete"]),
+        on::<views::Vip>(&["create", "patch", "delete"]),
         // A held pod's gate and the agent's settings. A pod on a dead node holds its addresses until it is gone.
         on::<views::Pod>(&["patch", "delete"]),
         named(&hold_webhooks::name(RELEASE), on::<views::MutatingWebhooks>(&["list", "watch", "patch"])),

@@ -377,6 +377,7 @@ egress.manage:
     - vips
     verbs:
     - create
+    - patch
     - delete
   - apiGroups:
     - ""

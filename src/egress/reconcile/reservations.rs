@@ -26,7 +26,7 @@ pub struct Reservations {
     due: Option<Time>,
     unanswered: usize,
     earliest: Time,
-    /// When each Vip that has no address yet is to be replaced.
+    /// When each Vip that waits for kube-ovn is overdue.
     renewals: BTreeMap<Key, Time>,
 }
 
@@ -43,11 +43,12 @@ impl Reservations {
         if self.next_due().is_none_or(|due| *now < due) {
             return Vec::new();
         }
-        let waiting = cluster.vips.iter().filter(|(_, vip)| vip.reserved.is_empty());
-        let renewals: BTreeMap<_, _> =
+        let waiting = cluster.vips.iter().filter(|(_, vip)| vip.reserved.is_empty() || vip.is_deleted);
+        let mut renewals: BTreeMap<_, _> =
             waiting.map(|(key, _)| (key.clone(), self.renewals.get(key).copied().unwrap_or(*now + RENEWAL))).collect();
         let writes = vip_writes(index, cluster, |key| renewals.get(key).is_some_and(|at| at <= now));
-        let due = renewals.values().copied().filter(|at| at > now).min();
+        renewals.values_mut().filter(|at| **at <= *now).for_each(|at| *at = *now + RENEWAL);
+        let due = renewals.values().copied().min();
         *self = Self { due, unanswered: writes.len(), earliest: *now + INTERVAL, renewals };
         writes
     }

@@ -22,7 +22,10 @@ use crate::{
     },
 };
 
-/// The writes that are due. A Vip that has waited for too long is deleted, and then made again.
+/// kube-ovn finalizes a Vip only when it sees it change, so one that was deleted while kube-ovn was down would stay for good.
+const RELEASE_REQUESTED: &str = "postern.dev/release-requested";
+
+/// The writes that are due. A Vip that has waited too long for its addresses is deleted, and then made again.
 pub fn vip_writes(index: &ClusterIndex, cluster: &Cluster, is_overdue: impl Fn(&Key) -> bool) -> Vec<ApiWrite> {
     let (mut writes, mut taken) = (Vec::new(), BTreeSet::new());
     let each_wanted = |(key, gateway)| {
@@ -32,7 +35,12 @@ pub fn vip_writes(index: &ClusterIndex, cluster: &Cluster, is_overdue: impl Fn(&
         index.gateways.iter().map(|(key, it)| (key, &**it)).flat_map(each_wanted).collect();
     for (key, vip) in cluster.vips.iter() {
         taken.extend(vip.asked.iter().chain(&vip.reserved).map(|address| (vip.subnet.as_str(), *address)));
-        let Some(owner) = vip.gateway.as_ref().filter(|_| !vip.is_deleted) else { continue };
+        let Some(owner) = &vip.gateway else { continue };
+        if vip.is_deleted {
+            let touch = json!({"metadata": {"annotations": {RELEASE_REQUESTED: vip.version}}});
+            writes.extend(is_overdue(key).then(|| ApiWrite::patch::<Vip>(key, &vip.version, touch)));
+            continue;
+        }
         let gateway = index.gateways.get(owner);
         // Not even a pause keeps an address that has been withdrawn.
         let is_paused = gateway.is_some_and(|it| it.lifecycle == Lifecycle::Paused && it.withdrawn.is_none());

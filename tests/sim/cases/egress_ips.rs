@@ -169,13 +169,15 @@ fn a_deleted_gateway_stays_until_its_vip_is_gone() {
 }
 
 #[test]
-fn a_deleted_gateway_does_not_wait_for_kube_ovn_to_finalize_its_vip() {
+fn a_deleted_gateway_does_not_wait_for_kube_ovn_which_is_reminded_to_finalize_its_vip() {
     let mut world = serving();
     let name = world.api.cluster.vips.keys().next().unwrap().name.clone();
     world.api.terminate::<Vip>(&name);
     world.api.terminate::<Gateway>("shop/exit");
     world.run_for(Duration::from_mins(1));
     assert_eq!((world.api.cluster.vips.len(), world.api.cluster.gateways.len()), (1, 0));
+    let touches = world.written.iter().filter(|write| write.contains(&format!("update Vip {name}"))).count();
+    assert!((3..=4).contains(&touches), "{:#?}", world.written);
 }
 
 #[test]
