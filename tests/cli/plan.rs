@@ -28,6 +28,7 @@ fn the_text_shows_the_workload_the_rows_and_what_was_assumed() {
     let ran = postern("plan --agent-image example.com/postern:1 examples/network.yaml examples/failover.yaml", "");
     for line in [
         "+ Deployment postern-system/payments-payments-",
+        "+ Vip for 198.51.100.20",
         "replicas: 2, image: example.com/postern:1",
         "reroute to 10.16.0.2, 10.16.0.3 while BFD is up",
         "priority 29058: drop",

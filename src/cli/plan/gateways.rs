@@ -97,6 +97,11 @@ impl Comparison<'_> {
             section.changes = self.workload(key, wanted);
             section.objects = wanted.to_vec();
         }
+        let (old, new) = (before.plan.egress_ips(key), after.plan.egress_ips(key));
+        for (action, these, others) in [(Verb::Create, new, old), (Verb::Delete, old, new)] {
+            let change = |address| Change { action, object: format!("Vip for {address}"), details: Vec::new() };
+            section.changes.extend(these.iter().filter(|address| !others.contains(address)).map(change));
+        }
         let present = match ovn {
             Some(ovn) => ovn.rows(key),
             None => before.rows(key).cloned(),

@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use super::{Subject, balancing::could_carry, report::FindingsBuilder, sides::unusable, syntax};
 use crate::{
-    api::{gateway::limits, net::Family},
+    api::{
+        gateway::{limits, v2::WhenUnavailable},
+        net::Family,
+    },
     egress::spec::{Addresses, Side, Spec},
 };
 
@@ -42,8 +45,10 @@ pub(super) fn check_families(subject: &Subject, spec: &Spec, report: &mut Findin
     let lacks = |family: &Family| spec.egress_ips.iter().all(|address| Family::of(*address) != *family);
     for family in Family::ALL.into_iter().filter(|_| !spec.egress_ips.is_empty()).filter(lacks) {
         if could_carry(family, subject, spec) {
+            let is_dropped = spec.when_unavailable != WhenUnavailable::Bypass;
+            let fate = if is_dropped { "is dropped" } else { "passes the gateway by, as whenUnavailable is Bypass" };
             let message = format!(
-                "has no {family} address, so the sources' {family} traffic is not carried, and follows whenUnavailable; \
+                "has no {family} address, so the sources' {family} traffic {fate}; \
                  add one, or exclude {} from the destinations",
                 family.everything()
             );

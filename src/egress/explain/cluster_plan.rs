@@ -95,6 +95,11 @@ impl ClusterPlan {
         WorkloadBuilder::new(self.index.gateways.get(key)?, &self.index, cluster)?.objects()
     }
 
+    /// The addresses that Vips reserve for a gateway.
+    pub fn egress_ips(&self, key: &Key) -> &[IpAddr] {
+        self.index.gateways.get(key).and_then(|gateway| gateway.spec()).map_or(&[], |spec| &spec.egress_ips)
+    }
+
     /// The writes that its workload and its pods need.
     pub(crate) fn writes(&self, key: &Key, cluster: &Cluster) -> Vec<GatewayWrite> {
         let Some((plan, gateway)) = self.plans.get(key).zip(self.index.gateways.get(key)) else { return Vec::new() };

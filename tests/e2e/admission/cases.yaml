@@ -199,7 +199,7 @@
 - name: a family of the sources without an egress address
   in: [v2]
   spec: {egressIPs: [198.51.100.210], sources: [{cidrs: [10.16.8.0/24, "fd00:10:16::800/120"]}]}
-  warnings: [[spec.egressIPs, "has no IPv6 address, so the sources' IPv6 traffic is not carried"]]
+  warnings: [[spec.egressIPs, "has no IPv6 address, so the sources' IPv6 traffic is dropped"]]
 
 # Sources and destinations
 - name: no sources

@@ -38,7 +38,7 @@ fn signal(replica: &Replica, signal: Signal) -> Undo {
 fn disable(replica: &Replica, link: String) -> Undo {
     let net = replica.net.clone();
     net.ip(&format!("link set {link} down"));
-    Undo::new(move || Ok(drop(net.ip(&format!("link set {link} up")))))
+    Undo::new(move || net.0.run(LAB.command("ip").args(["link", "set", &link, "up"])).map(drop))
 }
 
 /// With the client and the BFD port on node1, and the replicas on the other two.

@@ -227,6 +227,8 @@ impl StatusBuilder<'_> {
                 Reason::ScaledToZero.because("replicas is 0, and whenUnavailable lets its sources pass")
             });
         }
+        let holder = self.plan.holder().map(|it| format!(", and pod {} holds the egress addresses", it.key.name));
+        let count = count + &holder.unwrap_or_default();
         Ok(match self.family_without_bfd() {
             Some(family) => format!(
                 "{count}, {family} without BFD, because the BFD port of Vpc {} has no {family} address",
