@@ -127,15 +127,15 @@ fn a_standby_that_falls_behind_says_so_and_catches_up() {
     let (client, server) = (Datagrams::udp(&pair.vpc, V4.sources[0]), Datagrams::udp(&pair.outside, V4.server));
     client.send(b"subscribe", server.address());
     let subscriber = server.receive();
-    // More events than the holder's socket has room for.
+    // More changes than one frame has room for.
     let flood = Datagrams::udp(&pair.vpc, V4.sources[0]);
-    (1..=45_000).for_each(|port| flood.send(b"!", SocketAddr::new(ip(V4.gateway), port)));
+    (1..=6000).for_each(|port| flood.send(b"!", SocketAddr::new(ip(V4.gateway), port)));
     standby.until_not_ready("it is behind with copying the connections of pod 0");
     assert_eq!(standby.metric("standby_behind"), Some(1));
 
     nft("delete table inet slow");
     pair.until_copied();
-    assert!(standby.metric("connections").unwrap() > 40_000);
+    assert!(standby.metric("connections").unwrap() > 5000);
     drop(first);
     until("the second holds", || standby.metric("holder") == Some(1));
     until("the subscriber gets news", || {

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use lab::{DEFAULT_VPC, Link, Undo};
 use nix::sys::signal::{Signal, kill};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::stage::{Stage, UDP_STREAM_AGE, open_flows};
 use crate::failover::cluster::{LAB, stop_controller};
-use crate::failover::gateway::{Replica, fast_bfd};
+use crate::failover::gateway::{Replica, fast_bfd, patient_bfd};
 use crate::failover::report::record;
 use crate::failover::rounds;
 use crate::failover::scene::Scene;
@@ -42,11 +42,11 @@ fn disable(replica: &Replica, link: String) -> Undo {
 }
 
 /// With the client and the BFD port on node1, and the replicas on the other two.
-fn stage(number: u8) -> (Stage, Undo) {
+fn stage(number: u8, bfd: &Value) -> (Stage, Undo) {
     let restorer = LAB.bfd_port_restorer(DEFAULT_VPC);
     LAB.move_bfd_port(DEFAULT_VPC, "node1").unwrap();
     let others = json!({"key": "kubernetes.io/hostname", "operator": "NotIn", "values": ["node1"]});
-    let spec = json!({"bfd": fast_bfd(), "workload": {"nodeSelector": [{"matchExpressions": [others]}]}});
+    let spec = json!({"bfd": bfd, "workload": {"nodeSelector": [{"matchExpressions": [others]}]}});
     (Stage::new(Scene::new(number), "", &spec), restorer)
 }
 
@@ -75,7 +75,7 @@ fn strike(stage: &mut Stage, replicas: &[Replica], (name, fault): Fault) -> Undo
 #[test]
 fn a_failed_holder_breaks_no_flow_while_the_controller_and_the_api_server_are_down() {
     let _turn = turn::quiet();
-    let (mut stage, _restorer) = stage(44);
+    let (mut stage, _restorer) = stage(44, &fast_bfd());
     let replicas = stage.ready(2);
     let controller = stop_controller();
     // After a long outage the real kube-ovn has exited, and the other two would take a minute to watch again.
@@ -97,14 +97,15 @@ fn a_failed_holder_breaks_no_flow_while_the_controller_and_the_api_server_are_do
 
 #[test]
 fn no_partition_gives_the_addresses_two_holders_and_a_standby_that_is_behind_holds_up_a_rollout() {
-    let _turn = turn::quiet();
-    let (mut stage, _restorer) = stage(45);
+    let _turn = turn::alone();
+    let (mut stage, _restorer) = stage(45, &patient_bfd());
     let replicas = stage.ready(2);
     let [holder, standby] = settled(&stage, &replicas);
     let cut = |link| LAB.isolate([&holder.node, &standby.node], link).unwrap();
     for links in [&[Link::External][..], &[Link::Tunnel], &[Link::External, Link::Tunnel]] {
         let _cuts: Vec<Undo> = links.iter().copied().map(cut).collect();
-        throughout(Duration::from_millis(1500), "the holder stays", || {
+        // Longer than the detection time.
+        throughout(Duration::from_secs(3), "the holder stays", || {
             [holder, standby].map(|it| it.metric("holder")) == [Some(1), Some(0)]
         });
         stage.survives("a partition", 0);
