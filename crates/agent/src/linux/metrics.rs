@@ -1,6 +1,5 @@
 //! Prometheus metrics. The kernel keeps the numbers, so each scrape reads them afresh.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -9,12 +8,12 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use prometheus_client::metrics::{counter::Counter, family::Family as Labelled, gauge::Gauge};
 use prometheus_client::registry::{Metric, Registry};
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use super::conntrack;
 use super::counters::{Counters, TrackingFailures};
 use super::readiness::Readiness;
+use super::sockets;
 use super::speaker::SessionReport;
 use crate::Family;
 use crate::dataplane::firewall;
@@ -33,11 +32,7 @@ pub struct Sources {
 }
 
 pub async fn serve(sources: Sources) -> anyhow::Result<()> {
-    // The first takes both families, and the second is for a kernel without IPv6.
-    let addresses: [SocketAddr; 2] =
-        [(Ipv6Addr::UNSPECIFIED, METRICS_PORT).into(), (Ipv4Addr::UNSPECIFIED, METRICS_PORT).into()];
-    let listener =
-        TcpListener::bind(&addresses[..]).await.with_context(|| format!("cannot listen on port {METRICS_PORT}"))?;
+    let listener = sockets::listen(METRICS_PORT).await?;
     let routes = axum::Router::new().route("/metrics", axum::routing::get(scrape)).with_state(Arc::new(sources));
     axum::serve(listener, routes).await.context("cannot serve metrics")
 }

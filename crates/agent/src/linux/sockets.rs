@@ -1,18 +1,26 @@
 //! Opens the sockets that more than one part of the agent needs. None of them blocks.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsRawFd;
 
 use anyhow::Context;
 use nix::sys::socket::LinkAddr;
 use socket2::{Domain, Protocol, Socket, Type};
+use tokio::net::TcpListener;
 
 use crate::Family;
 use crate::protocol::neighbour;
 
 /// The traffic class CS6, so that queues full of forwarded traffic let the agent's own pass.
 const NETWORK_CONTROL: u32 = 0xc0;
+
+/// On every address of the pod.
+pub async fn listen(port: u16) -> anyhow::Result<TcpListener> {
+    // The first takes both families, and the second is for a kernel without IPv6.
+    let addresses: [SocketAddr; 2] = [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()];
+    TcpListener::bind(&addresses[..]).await.with_context(|| format!("cannot listen on port {port}"))
+}
 
 pub fn udp(local: IpAddr, port: u16) -> io::Result<Socket> {
     bound(SocketAddr::new(local, port), Type::DGRAM, None)

@@ -1,15 +1,15 @@
 //! While this replica stands by, takes the holder's connections.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
 use super::copies::Copies;
 use super::shared::Shared;
 use super::stream::{Stream, random};
+use crate::linux::sockets;
 use crate::protocol::Key;
 use crate::protocol::replication::{Frame, Receiver, Side};
 use crate::settings::PEER_PORT;
@@ -20,10 +20,7 @@ const MOST_STREAMS: usize = 8;
 pub async fn run(mut shared: Shared) -> anyhow::Result<()> {
     // By then the firewall has closed the port to the outside.
     let (_, key) = shared.started().await?;
-    let addresses: [SocketAddr; 2] =
-        [(Ipv6Addr::UNSPECIFIED, PEER_PORT).into(), (Ipv4Addr::UNSPECIFIED, PEER_PORT).into()];
-    let listener =
-        TcpListener::bind(&addresses[..]).await.with_context(|| format!("cannot listen on port {PEER_PORT}"))?;
+    let listener = sockets::listen(PEER_PORT).await?;
     let mut streams = JoinSet::new();
     loop {
         let Ok((socket, from)) = listener.accept().await else {
