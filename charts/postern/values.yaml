@@ -101,6 +101,19 @@ ovn:
     # that, so its certificate may not. The CA is checked either way.
     verifyName: false
 
+# Where the records of gateways with spec.flowLogs.enabled go. Used only when modules.egress.mode is manage.
+flowLogs:
+  # The leader writes each record to its standard output, as a line of JSON.
+  stdout: true
+  # How many records each replica keeps in memory for `postern flows`: 1000 to 5000000, at about 250 bytes each.
+  retained: 200000
+  otlp:
+    # The base URL of an OTLP/HTTP receiver, as in http://10.96.0.20:4318. A Service's name resolves only if you change
+    # dnsPolicy.
+    endpoint: ""
+    # A Secret in the release's namespace. It may have the keys ca.crt and authorization, which is that header's value.
+    secretName: ""
+
 # Destinations that no gateway may capture, besides subnets, nodes, the API server, link-local addresses and ServiceCIDR
 # objects.
 clusterCIDRs: []
@@ -199,11 +212,24 @@ monitoring:
     enabled: false
     interval: 30s
     labels: {}
-  # The same for the gateway pods. Prometheus has no path to those of a custom VPC.
+  # The same for the gateway pods, and for those of nodeMetrics. Prometheus has no path to a gateway pod of a custom
+  # VPC, so it asks the controller, which fetches that pod's metrics through the API server.
   podMonitor:
     enabled: false
     interval: 30s
     labels: {}
+  # A DaemonSet that reports the packets dropped because their gateway had no serving replica. OVN drops them on the
+  # source's node, and only Open vSwitch counts them. Off because its socket gives full control of the node's switch.
+  # Used only when modules.egress.mode is manage.
+  nodeMetrics:
+    enabled: false
+    # The integration bridge's management socket on each node. The pods mount its directory, and run as root.
+    socket: /run/openvswitch/br-int.mgmt
+    # A port of the pod, not of the node.
+    port: 9448
+    # A source may run on any node.
+    tolerations:
+      - {operator: Exists}
   alerts:
     enabled: false
     labels: {}

@@ -74,7 +74,8 @@ groups:
       - alert: PosternOvnTransactionsFailing
         expr: >-
           sum(rate(postern_ovn_transaction_failures_total{job="$release"}[5m]))
-          / sum(rate(postern_ovn_transactions_total{job="$release"}[5m])) > 0.25
+          / (sum(rate(postern_ovn_transaction_failures_total{job="$release"}[5m]))
+          + sum(rate(postern_ovn_transactions_total{job="$release"}[5m]))) > 0.25
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -108,13 +109,65 @@ groups:
         annotations:
           summary: The {{ $labels.module }} module is behind.
           description: Changes reach OVN late. Look for CPU throttling and a slow API server or database.
+      - alert: PosternGatewayOutage
+        expr: max by (namespace, name) (postern_gateway_outage{job="$release"}) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Gateway {{ $labels.namespace }}/{{ $labels.name }} gets no traffic through.
+          description: >-
+            No replica serves, every replica fails spec.probe, or a NetworkPolicy or ACL blocks all of its sources.
+            kubectl -n {{ $labels.namespace }} describe pveg {{ $labels.name }} says which.
+      - alert: PosternGatewayRedundancyLost
+        expr: >-
+          max by (namespace, name) ((postern_gateway_serving_replicas{job="$release"} > 0)
+          < postern_gateway_wanted_replicas{job="$release"} and postern_gateway_served{job="$release"} == 1)
+          unless on (namespace, name) postern_gateway_outage{job="$release"} == 1
+        # Longer than a rollout.
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Some replicas of gateway {{ $labels.namespace }}/{{ $labels.name }} do not serve.
+          description: >-
+            The others carry its traffic.
+            kubectl -n {{ $labels.namespace }} describe pveg {{ $labels.name }} gives the reason.
+      - alert: PosternSourcesBlocked
+        expr: >-
+          max by (namespace, name) (postern_gateway_sources_blocked{job="$release"}) == 1
+          unless on (namespace, name) postern_gateway_outage{job="$release"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Some sources of gateway {{ $labels.namespace }}/{{ $labels.name }} cannot send through it.
+          description: >-
+            A NetworkPolicy or ACL blocks them.
+            See kubectl -n {{ $labels.namespace }} describe pveg {{ $labels.name }}.
+      # Leaves out the gateways that PosternGatewayOutage and PosternGatewayRedundancyLost report.
       - alert: PosternGatewayNotReady
-        expr: max by (namespace, name) (postern_gateway_ready{job="$release"}) == 0
+        expr: >-
+          max by (namespace, name) (postern_gateway_ready{job="$release"}) == 0
+          unless on (namespace, name) postern_gateway_outage{job="$release"} == 1
+          unless on (namespace, name) ((postern_gateway_serving_replicas{job="$release"} > 0)
+          < postern_gateway_wanted_replicas{job="$release"} and postern_gateway_served{job="$release"} == 1)
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: Gateway {{ $labels.namespace }}/{{ $labels.name }} is not Ready.
           description: kubectl -n {{ $labels.namespace }} describe pveg {{ $labels.name }} gives the reason.
+      - alert: PosternFlowRecordsLost
+        expr: sum by (namespace, name, reason) (increase(postern_flow_records_lost_total{job="$release"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The flow log of gateway {{ $labels.namespace }}/{{ $labels.name }} has gaps ({{ $labels.reason }}).
+          description: >-
+            For agent, a replica's records were not read in time. For stdout, the leader's output is read too slowly.
+            For otlp, check flowLogs.otlp and the receiver.
+      - alert: PosternFlowLogsUnread
+        expr: max by (namespace, name) (postern_flow_unread_agents{job="$release"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Postern cannot read some flow records of gateway {{ $labels.namespace }}/{{ $labels.name }}.
+          description: A replica discards records that stay unread. Look at the leader's log.
   - name: postern-agent
     rules:
       - alert: PosternTranslationsFailing
@@ -135,6 +188,21 @@ groups:
         annotations:
           summary: The connection table of {{ $labels.namespace }}/{{ $labels.pod }} is over 80% full.
           description: Raise the node's nf_conntrack_max or, for a gateway without egressIPs, add replicas.
+      # Under the 75% at which a single source is limited.
+      - alert: PosternPortsRunningOut
+        expr: postern_agent_ports_used / postern_agent_ports_limit > 0.7
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} uses over 70% of its ports to one destination."
+          description: New connections to it may soon be dropped. Add egress addresses or, without those, replicas.
+      - alert: PosternProbeFailing
+        expr: postern_agent_probe_failing == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} fails its gateway's spec.probe."
+          description: Check the external link of its node, the router beyond it, and the probe's target.
       - alert: PosternBfdFlapping
         expr: increase(postern_agent_bfd_flaps_total[15m]) > 3
         labels: {severity: warning}
@@ -154,3 +222,11 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} keeps taking over its gateway's egress addresses."
           description: Look for a link that flaps, a router that limits ARP, or an agent that lacks CPU.
+      # Needs monitoring.nodeMetrics.
+      - alert: PosternPacketsDropped
+        expr: sum by (node) (rate(postern_node_dropped_packets_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: OVN keeps dropping packets on {{ $labels.node }} because their gateway has no serving replica.
+          description: Look in kubectl get pveg -A for a gateway that is not Ready, or is scaled to zero.

@@ -48,6 +48,13 @@
   {{- $_ = set $flags "agent-pull-secrets" (join "," .Values.agent.imagePullSecrets) }}
   {{- $_ = set $flags "agent-priority-class" .Values.agent.priorityClassName }}
 {{- end }}
+{{- /* With --reuse-values any of these may be absent. */}}
+{{- with and (eq .Values.modules.egress.mode "manage") .Values.flowLogs }}
+  {{- $_ := set $flags "flow-logs-stdout" .stdout }}
+  {{- $_ = set $flags "flow-logs-retained" (and .retained (int64 .retained)) }}
+  {{- $_ = set $flags "flow-logs-otlp-endpoint" (.otlp).endpoint }}
+  {{- $_ = set $flags "flow-logs-otlp-secret-dir" (and (.otlp).secretName "/etc/postern/otlp") }}
+{{- end }}
 {{- if include "postern.ovnUser" . }}
   {{- $_ := set $flags "ovn-northbound" (nospace .Values.ovn.northbound) }}
   {{- if .Values.ovn.tls.secretName }}

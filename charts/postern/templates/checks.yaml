@@ -17,6 +17,11 @@
     {{- fail (printf "agent.image: mode %s needs the gateway pods' image; set it, as in %s:%v" $mode .Values.image.repository (.Values.image.tag | default .Chart.AppVersion)) }}
   {{- end }}
 {{- end }}
+{{- with (.Values.flowLogs).otlp }}
+  {{- if and .secretName (not .endpoint) }}
+    {{- fail "flowLogs.otlp.secretName: it is used only with flowLogs.otlp.endpoint; set that, as in https://10.96.0.20:4318, or remove it" }}
+  {{- end }}
+{{- end }}
 {{- if ne .Values.modules.cloudRoutes.mode "off" }}
   {{- if not .Values.modules.cloudRoutes.secretName }}
     {{- fail "modules.cloudRoutes.secretName: name the Secret that holds cloud.conf or clouds.yaml" }}

@@ -1,7 +1,8 @@
 {{- $volumes := list }}
 {{- $mounts := list }}
 {{- $ovnSecret := and (include "postern.ovnUser" .) .Values.ovn.tls.secretName }}
-{{- $secrets := dict "tls" (include "postern.tlsSecret" .) "ovn" $ovnSecret }}
+{{- $otlpSecret := and (eq .Values.modules.egress.mode "manage") ((.Values.flowLogs).otlp).secretName }}
+{{- $secrets := dict "tls" (include "postern.tlsSecret" .) "ovn" $ovnSecret "otlp" $otlpSecret }}
 {{- range $module, $settings := .Values.modules }}
   {{- $_ := set $secrets (kebabcase $module) (and (ne $settings.mode "off") $settings.secretName) }}
 {{- end }}

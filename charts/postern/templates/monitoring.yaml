@@ -39,6 +39,32 @@ spec:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_postern_dev_gateway], targetLabel: gateway}
         # The gateway's, and not Postern's, where all these pods are.
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_postern_dev_gateway_namespace], regex: (.+), targetLabel: namespace}
+        {{- if eq .Values.modules.egress.mode "manage" }}
+        # The controller relays the metrics of its pods in custom VPCs. RE2 cannot say "any router but", so mark all and
+        # unmark one.
+        - action: replace
+          sourceLabels: [__meta_kubernetes_namespace, __meta_kubernetes_pod_annotation_ovn_kubernetes_io_logical_router]
+          regex: {{ print .Release.Namespace ";.+" | quote }}
+          targetLabel: __tmp_scrape
+          replacement: relayed
+        - action: replace
+          sourceLabels: [__meta_kubernetes_pod_annotation_ovn_kubernetes_io_logical_router]
+          regex: {{ regexQuoteMeta .Values.ovn.clusterRouter | quote }}
+          targetLabel: __tmp_scrape
+          replacement: direct
+        # Or all of them would have the controller's address as their instance.
+        - {action: replace, sourceLabels: [__tmp_scrape, __address__], regex: relayed;(.+), targetLabel: instance}
+        - action: replace
+          sourceLabels: [__tmp_scrape, __meta_kubernetes_pod_name]
+          regex: relayed;(.+)
+          targetLabel: __metrics_path__
+          replacement: /agents/$1/metrics
+        - action: replace
+          sourceLabels: [__tmp_scrape]
+          regex: relayed
+          targetLabel: __address__
+          replacement: {{ .Release.Name }}.{{ .Release.Namespace }}.svc:9444
+        {{- end }}
 {{- end }}
 {{- if $monitoring.alerts.enabled }}
 {{- $groups := .Files.Get "files/alerts.yaml"
