@@ -3,40 +3,24 @@
 use std::{
     collections::BTreeSet,
     fs,
-    io::{self, Read, Write},
-    net::{SocketAddr, TcpListener, TcpStream, UdpSocket},
-    thread,
+    net::{SocketAddr, UdpSocket},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
-use lab::{DEFAULT_VPC, Flows, Gateway, Lab, Net, OUTSIDE_V4, PATIENCE, Scope, eventually};
+use lab::{DEFAULT_VPC, Flows, Gateway, Lab, Net, OUTSIDE_V4, PATIENCE, eventually};
 use nix::sys::signal::{Signal, kill};
 
-use crate::figures::{Figures, peak_mib};
+use crate::{
+    figures::{Figures, peak_mib},
+    rates::{self, connections, gateway, megabits},
+};
 
 pub const KEYS: &[&str] =
     &["egress_throughput_ratio", "egress_connections_ratio", "takeover_ms", "egress_idle_mib", "egress_loaded_mib"];
-const ROUNDS: usize = 15;
-const ROUND: Duration = Duration::from_secs(1);
-const CONNECTING_THREADS: usize = 4;
 /// Each client socket has a UDP flow to each server socket.
 const CLIENT_SOCKETS: usize = 10_000;
 const SERVER_SOCKETS: usize = 10;
-
-/// The client is on node1 and the replicas are not, so that both gateways' packets cross the same tunnel.
-fn gateway(scope: &Scope, name: &str, more: &str) -> Result<(Gateway, lab::Pod)> {
-    let spec = format!(
-        "{{replicas: 2, external: {{subnet: external}}, bfd: {{enabled: true, minRX: 100, minTX: 100}}, {more}
-          sources: [{{pods: {{podSelector: {{matchLabels: {{app: {name}}}}}}}}}],
-          workload: {{nodeSelector: [{{matchExpressions: [{{key: kubernetes.io/hostname, operator: NotIn, values: [node1]}}]}}]}}}}"
-    );
-    let gateway = scope.gateway(name, &spec)?;
-    gateway.ready()?;
-    let client = scope.pod(name).label("app", name).node("node1").start()?;
-    eventually("the client reaches the outside", || client.seen_as(OUTSIDE_V4))?;
-    Ok((gateway, client))
-}
 
 pub fn measure(figures: &mut Figures, shrink: usize) -> Result<()> {
     let lab = Lab::attach()?;
@@ -49,14 +33,7 @@ pub fn measure(figures: &mut Figures, shrink: usize) -> Result<()> {
 
     let clients = [client.net()?, plain.net()?];
     for (name, rate) in [("throughput", megabits as fn(&Net, &Net) -> _), ("connections", connections)] {
-        // In turn, and each first equally often, so that a drift of the machine's speed falls on both.
-        let mut sums = [0.0; 2];
-        for side in (0..ROUNDS / shrink).flat_map(|round| [round % 2, 1 - round % 2]) {
-            sums[side] += rate(&clients[side], &outside)? / f64::from(u32::try_from(ROUNDS / shrink)?);
-        }
-        figures.decimal(&format!("egress_{name}_rate"), sums[0]);
-        figures.decimal(&format!("egress_{name}_floor_rate"), sums[1]);
-        figures.at_least(&format!("egress_{name}_ratio"), sums[0] / sums[1]);
+        rates::compare(figures, &format!("egress_{name}"), |side| rate(&clients[side], &outside), shrink)?;
     }
     takeover(figures, &gateway, &client, &outside, shrink)
 }
@@ -64,41 +41,6 @@ pub fn measure(figures: &mut Figures, shrink: usize) -> Result<()> {
 fn agents_peak_mib(gateway: &Gateway) -> Result<f64> {
     let peak = |(_, net): &(String, Net)| peak_mib(net.agent()?.as_raw().try_into()?);
     gateway.replicas()?.iter().try_fold(0.0, |most, replica| Ok(f64::max(most, peak(replica)?)))
-}
-
-/// A second of one TCP stream to the outside.
-fn megabits(client: &Net, outside: &Net) -> Result<f64> {
-    let listener = outside.enter(|| Ok(TcpListener::bind((OUTSIDE_V4, 0))?))?;
-    let mut sending = client.enter(|| Ok(TcpStream::connect_timeout(&listener.local_addr()?, PATIENCE)?))?;
-    let (mut receiving, began) = (listener.accept()?.0, Instant::now());
-    thread::spawn(move || {
-        let block = vec![0; 64 << 10];
-        while began.elapsed() < ROUND && sending.write_all(&block).is_ok() {}
-    });
-    let kilobytes = u32::try_from(io::copy(&mut receiving, &mut io::sink())? / 1000)?;
-    Ok(f64::from(kilobytes) * 8.0 / 1000.0 / began.elapsed().as_secs_f64())
-}
-
-/// A second of TCP connections, each of which carries one byte and is closed by both sides.
-fn connections(client: &Net, outside: &Net) -> Result<f64> {
-    let began = Instant::now();
-    let one_after_another = || {
-        let listener = outside.enter(|| Ok(TcpListener::bind((OUTSIDE_V4, 0))?))?;
-        client.enter(|| {
-            let mut count = 0_u32;
-            while began.elapsed() < ROUND {
-                let mut stream = TcpStream::connect_timeout(&listener.local_addr()?, PATIENCE)?;
-                listener.accept()?.0.write_all(b"!")?;
-                ensure!(stream.read_to_end(&mut Vec::new())? == 1, "a connection lost its byte");
-                count += 1;
-            }
-            Ok(f64::from(count) / began.elapsed().as_secs_f64())
-        })
-    };
-    thread::scope(|threads| {
-        let all: Vec<_> = (0..CONNECTING_THREADS).map(|_| threads.spawn(one_after_another)).collect();
-        all.into_iter().map(|thread| thread.join().unwrap()).sum()
-    })
 }
 
 /// Sends a datagram of every flow, and returns how the outside saw each.

@@ -1,7 +1,7 @@
 //! `make bench`. `docs/performance.md` gives the method of each measure.
 //!
 //! ```text
-//! traffic   on the lab, which is then taken down ──> holding, egress_ips
+//! traffic   on the lab, which is then taken down ──> holding, egress_ips, flow_logs
 //! convert   in this process
 //! growth    the step in this process, with a Raft cluster
 //! stage     an API server, an OVN database and Postern ──> routed, apply, admission, replan, start
@@ -14,11 +14,13 @@ mod control;
 mod convert;
 mod egress_ips;
 mod figures;
+mod flow_logs;
 mod growth;
 mod holding;
 mod host;
 mod northbound;
 mod objects;
+mod rates;
 mod replan;
 mod routed;
 #[path = "../../tests/ovsdb/server.rs"]
@@ -49,9 +51,10 @@ fn main() -> Result<ExitCode> {
     let shrink = env::var("SHRINK").map_or(Ok(1), |text| text.parse())?;
     ensure!([1, 2, 5, 10].contains(&shrink), "SHRINK must be 1, 2, 5 or 10");
     let mut figures = Figures::new(&env::var("KEYS").unwrap_or_default())?;
-    figures.attempt(&[traffic::SUITE_KEYS, traffic::LAB_KEYS, holding::KEYS, egress_ips::KEYS].concat(), |it| {
-        traffic::measure(it, shrink)
-    });
+    figures.attempt(
+        &[traffic::SUITE_KEYS, traffic::LAB_KEYS, holding::KEYS, egress_ips::KEYS, flow_logs::KEYS].concat(),
+        |it| traffic::measure(it, shrink),
+    );
     figures.attempt(&["convert_ratio"], convert::measure);
     figures.attempt(growth::KEYS, |figures| growth::measure(figures, shrink));
     let staged =

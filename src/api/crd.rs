@@ -1,4 +1,4 @@
-//! The `CustomResourceDefinition`s of `VpcEgressGateway` and `EgressPool`.
+//! The `CustomResourceDefinition`s of `VpcEgressGateway`, `EgressPool` and `FlowQuery`.
 
 use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::{
@@ -13,6 +13,7 @@ use k8s_openapi::{
 use super::{
     Kind, View,
     egress_pool::EgressPool,
+    flow_query,
     gateway::{schema, v2::Gateway},
 };
 
@@ -56,6 +57,17 @@ pub fn pool_definition() -> CustomResourceDefinition {
         ..CustomResourceDefinitionVersion::default()
     };
     of_kind(EgressPool::KIND, "Cluster", vec![version])
+}
+
+pub fn flow_query_definition() -> CustomResourceDefinition {
+    let version = CustomResourceDefinitionVersion {
+        name: flow_query::KIND.version.into(),
+        served: true,
+        storage: true,
+        schema: Some(CustomResourceValidation { open_api_v3_schema: Some(schema::flow_query()) }),
+        ..CustomResourceDefinitionVersion::default()
+    };
+    of_kind(flow_query::KIND, "Namespaced", vec![version])
 }
 
 fn of_kind(kind: Kind, scope: &str, versions: Vec<CustomResourceDefinitionVersion>) -> CustomResourceDefinition {

@@ -6,6 +6,7 @@ pub mod crd;
 pub mod egress_pool;
 mod event;
 mod finding;
+pub mod flow_query;
 pub mod gateway;
 mod kind;
 mod loader;

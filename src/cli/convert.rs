@@ -7,6 +7,7 @@ use super::{
     check::{Remarks, envelope},
     options, output,
 };
+use crate::api::gateway::observability;
 use crate::{
     api::{
         Findings, View,
@@ -124,7 +125,7 @@ fn migrate(mut old: Value, findings: &mut Findings) -> Value {
     let mut spec = old.get_mut("spec").map_or_else(|| json!({}), Value::take);
     if let Value::Object(spec) = &mut spec {
         let mut take = |field: &str| spec.remove(field).filter(|value| *value != "" && *value != json!({}));
-        for (field, feature) in v1::UNSUPPORTED.into_iter().zip(["BGP", "EVPN", "observability sidecar"]) {
+        for (field, feature) in v1::UNSUPPORTED.into_iter().zip(["BGP", "EVPN"]) {
             if take(field).is_some() {
                 let fix = "keep this gateway on kube-ovn if you need it";
                 findings.warn(format!("spec.{field}"), format!("left out, because Postern has no {feature}; {fix}"));
@@ -132,6 +133,13 @@ fn migrate(mut old: Value, findings: &mut Findings) -> Value {
         }
         if take("image").is_some() {
             findings.warn("spec.image", "left out, because gateway pods run Postern's own image and not kube-ovn's");
+        }
+        if let Some(all) = spec.remove(observability::FIELD) {
+            for (field, why) in observability::ignored(&all) {
+                findings.warn(format!("spec.{field}"), format!("left out: {why}"));
+            }
+            let kept = observability::join(observability::split(all).0.as_ref(), None);
+            spec.extend(kept.map(|it| (observability::FIELD.into(), it)));
         }
         for field in ["internalIPs", "externalIPs"] {
             if spec.get(field).is_some_and(|addresses| *addresses != json!([])) {

@@ -9,8 +9,11 @@ mod convert;
 mod crds;
 mod destinations;
 mod explain;
+mod flows;
 mod kube_ovn;
 mod live;
+#[cfg(unix)]
+mod node_metrics;
 mod options;
 mod output;
 mod plan;
@@ -38,6 +41,7 @@ enum Command {
     Convert(convert::Args),
     Plan(plan::Args),
     Explain(explain::Args),
+    Flows(flows::Args),
     Status(status::Args),
     Preflight(preflight::Args),
     Completions(completions::Args),
@@ -46,6 +50,8 @@ enum Command {
     Serve(Box<serve::Args>),
     #[cfg(target_os = "linux")]
     Agent(agent::Args),
+    #[cfg(unix)]
+    NodeMetrics(node_metrics::Args),
 }
 
 /// Runs the command that the process was given.
@@ -54,7 +60,10 @@ pub fn main() -> ExitCode {
         Command::Check(args) => return verdict(block_on(check::run(args))),
         Command::Convert(args) => return verdict(convert::run(&args)),
         Command::Plan(args) => return verdict(block_on(plan::run(args))),
-        Command::Explain(args) => return verdict(block_on(explain::run(args)).map(|()| true)),
+        Command::Explain(args) => return verdict(block_on(explain::run(args))),
+        Command::Flows(args) => block_on(flows::run(args)),
+        #[cfg(unix)]
+        Command::NodeMetrics(args) => block_on(node_metrics::run(args)),
         Command::Status(args) => return verdict(block_on(status::run(args))),
         Command::Preflight(args) => return verdict(block_on(preflight::run(args))),
         Command::Completions(args) => completions::run(&args, Cli::command()),

@@ -96,6 +96,12 @@ impl Ovn {
         Ok(Some(ovn))
     }
 
+    /// The same certificates, for OVN's own programs.
+    pub fn tool_options(&self) -> Vec<String> {
+        let files = [("ca-cert", &self.ca), ("certificate", &self.cert), ("private-key", &self.key)];
+        files.into_iter().filter_map(|(name, file)| Some(format!("--{name}={}", file.as_ref()?.display()))).collect()
+    }
+
     /// As the user wrote them.
     pub fn endpoints(&self) -> String {
         self.northbound.as_ref().map(|(_, text)| text.clone()).unwrap_or_default()

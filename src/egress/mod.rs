@@ -11,11 +11,13 @@
 //! | `render` | OVN rows, the workload, the agents' settings and the status |
 //! | `reconcile` | The step: order, batching and retries |
 //! | [`explain`] | The same plan for the command line, and a trace of its rows |
+//! | [`flows`] | One record for each connection, from what the agents observe |
 //! | `module` | Watches, webhooks and the connection to OVN |
 
 pub mod admit;
 mod assign;
 pub mod explain;
+pub mod flows;
 mod index;
 mod module;
 pub mod names;
@@ -25,9 +27,10 @@ mod render;
 mod resolve;
 mod spec;
 
-pub use module::{Admitter, Converter, Module, Tenancy};
+pub(crate) use index::PRIORITIES;
+pub use module::{Admitter, Converter, FlowLogs, Module, Tenancy};
 pub use reconcile::{EgressReconciler, EgressReply, EgressRequest};
-pub(crate) use render::GatewayWrite;
 pub use render::hold_webhooks;
+pub(crate) use render::{EXEMPT_BIT, GatewayWrite};
 pub(crate) use resolve::Topology;
 pub use resolve::{ADMISSION_INPUTS, Config, PLANNING_INPUTS};

@@ -3,7 +3,7 @@
 use std::{
     cmp::{Ordering, Reverse},
     collections::BTreeSet,
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
 };
 
 use k8s_openapi::{
@@ -39,6 +39,8 @@ pub struct Spec {
     pub traffic_policy: TrafficPolicy,
     pub when_unavailable: WhenUnavailable,
     pub bfd: Option<Bfd>,
+    pub flow_logs: bool,
+    pub probe: Option<Probe>,
     pub workload: Workload,
 }
 
@@ -108,6 +110,12 @@ impl Ranges {
     pub fn is_empty(&self) -> bool {
         self.subnets.is_empty() && self.cidrs.is_empty()
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Probe {
+    pub target: SocketAddr,
+    pub period_seconds: u32,
 }
 
 /// Timers in milliseconds, as the gateway pod sees them.

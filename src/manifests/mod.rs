@@ -17,6 +17,7 @@ pub fn files() -> anyhow::Result<Vec<(&'static str, String)>> {
     Ok(vec![
         ("generated/crd.yaml", yaml(&definition)?),
         ("generated/pool-crd.yaml", yaml(&crd::pool_definition())?),
+        ("generated/flow-query-crd.yaml", yaml(&crd::flow_query_definition())?),
         ("generated/rbac.yaml", yaml(&rbac::grants())?),
     ])
 }

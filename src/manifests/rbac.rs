@@ -134,8 +134,10 @@ fn manage() -> Grant {
         on::<views::Budget>(&["get", "create", "patch"]),
         // Only ever as a dry run, of a change to the chart's agent values.
         on::<views::Pod>(&["create"]),
-        // An agent's log says whether it holds the egress addresses.
+        // An agent's log says whether it holds the egress addresses, and how its probe goes.
         rule("", "pods/log", &["get"]),
+        // Flow records and metrics, which have no other way out of a custom VPC. Newer API servers ask for both verbs.
+        rule("", "pods/portforward", &["get", "create"]),
         // Only an event says why a pod's sandbox cannot be made.
         rule("", "events", &["list"]),
         named(&names::removal(RELEASE), rule("", "configmaps", &["create", "patch"])),

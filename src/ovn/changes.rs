@@ -22,9 +22,22 @@ pub struct Changes {
     pub released: BTreeSet<(String, IpAddr)>,
     /// Routers that appeared or vanished, or whose ports changed.
     pub routers: BTreeSet<String>,
+    /// Whether others' ACLs changed, or networks that they may name.
+    pub foreign_acls: bool,
 }
 
+/// Past this many names nobody is taking the changes, as on a standby, and `everything` stands for them.
+const MOST: usize = 50_000;
+
 impl Changes {
+    pub(super) fn bound(&mut self) {
+        let count =
+            self.owners.len() + self.members.len() + self.ports.len() + self.released.len() + self.routers.len();
+        if self.everything || count > MOST {
+            *self = Self::everything();
+        }
+    }
+
     pub fn everything() -> Self {
         Self { everything: true, ..Self::default() }
     }

@@ -66,6 +66,11 @@ impl Labels {
         Some(Key { namespace: namespace.to_owned(), name: name.to_owned() })
     }
 
+    /// kube-ovn puts this label on its groups of each node's pods too.
+    pub fn is_of_network_policy(&self) -> bool {
+        self.get("np").is_some()
+    }
+
     pub fn policy_name(&self) -> &str {
         self.get(POLICY_NAME).unwrap_or_default()
     }

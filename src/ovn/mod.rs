@@ -9,15 +9,18 @@
 //! a router, the `qos_rules` of a switch and the counter `nb_cfg` are ever written. The rows of Networks have a cache, a
 //! lock and marks of their own: see [`NetworkCache`].
 
+mod acl_match;
 mod cache;
 mod changes;
 mod client;
 mod converge;
 mod draft;
 mod footprint;
+mod foreign_acls;
 mod labels;
 mod northbound;
 mod obstacle;
+pub mod openflow;
 mod policy_match;
 mod record;
 mod records;
@@ -45,4 +48,4 @@ pub use sequence::Sequence;
 pub use topology::{Port, RouterPort};
 pub use trace::{Candidate, Packet, last_byte};
 pub use transaction::Transaction;
-pub use view::OvnView;
+pub use view::{Crossing, OvnView};

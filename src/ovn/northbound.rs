@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 use ovsdb::{Change, Datum, Replica, Schema, Selection, Uuid};
 
 use super::{
-    Acl, Action, Bfd, Cache, Changes, Direction, ForeignPolicy, Mark, Match, OvnView, Policy, Port, RouterPort, Rows,
-    Term, Verdict,
+    Acl, Action, Bfd, Cache, Changes, Crossing, Direction, ForeignPolicy, Mark, Match, OvnView, Policy, Port,
+    RouterPort, Rows, Term, Verdict,
+    foreign_acls::ForeignAcls,
     record::Record,
     records::{AclRule, AddressSet, BfdSession, PortGroup, QosRule, RouterPolicy},
     sequence::{GLOBAL, Sequence},
@@ -24,9 +25,6 @@ const SWITCH_PORT: &str = "Logical_Switch_Port";
 
 const NORTH_GATEWAY_PRIORITY: u16 = 29250;
 
-/// Past this many names nobody is taking the changes, as on a standby, and `everything` stands for them.
-const MOST_CHANGES: usize = 50_000;
-
 /// The part of the northbound database that gateways depend on.
 #[derive(Debug, Default)]
 pub struct Northbound {
@@ -41,7 +39,11 @@ pub struct Northbound {
     pub(super) global: Option<(Uuid, Sequence)>,
     /// The optional columns that this server lacks.
     pub(super) absent_columns: Vec<&'static str>,
+    /// Others' port groups that have ACLs, but for those of NetworkPolicies.
+    groups_with_acls: BTreeSet<Uuid>,
     changes: Mutex<Changes>,
+    /// The changes of switch ports once more, for a second reader.
+    port_changes: Mutex<Changes>,
 }
 
 impl Northbound {
@@ -66,6 +68,11 @@ impl Northbound {
     /// Every logical switch port with its name, in no particular order.
     pub fn ports(&self) -> impl Iterator<Item = (&str, Port)> {
         self.switching.all()
+    }
+
+    /// What has changed of switch ports since the last call. [`Cache::take_changes`] is not affected.
+    pub fn take_port_changes(&self) -> Changes {
+        std::mem::take(&mut self.port_changes.lock())
     }
 
     /// The policies on a router that are not ours, highest priority first.
@@ -96,11 +103,49 @@ impl Northbound {
         };
         let mut owners = BTreeSet::new();
         self.port_groups.apply(uuid, change, if toggled.is_some() { &mut owners } else { &mut changes.owners });
-        if let Some(owner) = owners.pop_first() {
-            let names = toggled.into_iter().flat_map(Datum::uuids).filter_map(|port| self.switching.ports.name(port));
+        let is_foreign = |it: &&PortGroup| it.owner().is_none() && !it.labels().is_of_network_policy();
+        let has_acls = self.port_groups.get(uuid).filter(is_foreign).is_some_and(|group| !group.acls.is_empty());
+        let was_listed =
+            if has_acls { !self.groups_with_acls.insert(uuid) } else { self.groups_with_acls.remove(&uuid) };
+        changes.foreign_acls |= toggled.is_none() && (has_acls || was_listed);
+        let names = toggled.into_iter().flat_map(Datum::uuids).filter_map(|port| self.switching.ports.name(port));
+        if has_acls {
+            changes.ports.extend(names.map(str::to_owned));
+        } else if let Some(owner) = owners.pop_first() {
             let group = self.port_groups.get(uuid).map(|group| group.name.clone()).unwrap_or_default();
             changes.members.entry(owner).or_default().entry(group).or_default().extend(names.map(str::to_owned));
         }
+    }
+
+    fn apply_address_set(&mut self, uuid: Uuid, change: Change) {
+        let networks = |sets: &Table<AddressSet>| {
+            sets.get(uuid).filter(|set| set.owner().is_none()).map(|set| set.addresses.clone()).unwrap_or_default()
+        };
+        let (before, changes) = (networks(&self.address_sets), self.changes.get_mut());
+        self.address_sets.apply(uuid, change, &mut changes.owners);
+        changes.foreign_acls |= before != networks(&self.address_sets);
+    }
+
+    fn apply_switching(&mut self, table: &str, uuid: Uuid, change: Change) {
+        let mut found = Changes::default();
+        if table == SWITCH {
+            let rules = self.switching.apply_switch(uuid, change, &mut found);
+            found.owners.extend(rules.into_iter().filter_map(|uuid| self.qos.get(uuid)?.labels.owner()));
+        } else {
+            self.switching.apply_port(uuid, change, &mut found);
+        }
+        for changes in [self.changes.get_mut(), self.port_changes.get_mut()].into_iter().filter(|it| !it.everything) {
+            changes.ports.extend(found.ports.iter().cloned());
+            changes.released.extend(found.released.iter().cloned());
+            changes.owners.extend(found.owners.iter().cloned());
+            changes.foreign_acls |= found.foreign_acls;
+            changes.bound();
+        }
+    }
+
+    fn foreign_acls(&self) -> ForeignAcls<'_> {
+        let Self { acls, address_sets, port_groups, groups_with_acls, switching, .. } = self;
+        ForeignAcls { acls, address_sets, port_groups, groups_with_acls, switching }
     }
 
     fn acls_of(&self, owner: &Key) -> Vec<Acl> {
@@ -174,6 +219,14 @@ impl OvnView for Northbound {
     fn north_gateway_sources(&self) -> Vec<IpAddr> {
         let theirs = self.policies.iter().filter(|(_, policy)| policy.priority == NORTH_GATEWAY_PRIORITY);
         theirs.filter_map(|(_, policy)| policy.expression.split_once(".src == ")?.1.parse().ok()).collect()
+    }
+
+    fn has_foreign_acls(&self) -> bool {
+        self.foreign_acls().exist()
+    }
+
+    fn dropping_acl(&self, crossing: &Crossing) -> Option<String> {
+        self.foreign_acls().dropping(crossing)
     }
 
     fn shows_rows(&self) -> bool {
@@ -261,7 +314,7 @@ impl Replica for Northbound {
             (GLOBAL, Sequence::COLUMNS.to_vec()),
             (ROUTER, vec!["name", "ports", "policies"]),
             (ROUTER_PORT, vec!["name", "status"]),
-            (SWITCH, vec!["name", "ports", "qos_rules"]),
+            (SWITCH, vec!["name", "ports", "qos_rules", "acls"]),
             (SWITCH_PORT, vec!["name", "type", "addresses", "dynamic_addresses", "external_ids"]),
         ]);
         for (table, columns) in &selection {
@@ -272,24 +325,26 @@ impl Replica for Northbound {
                 ));
             }
         }
-        Ok((Self { absent_columns, changes: Mutex::new(Changes::everything()), ..Self::default() }, selection))
+        let [changes, port_changes] = [(); 2].map(|()| Mutex::new(Changes::everything()));
+        Ok((Self { absent_columns, changes, port_changes, ..Self::default() }, selection))
     }
 
     fn apply(&mut self, table: &str, uuid: Uuid, change: Change) {
         let changes = self.changes.get_mut();
         match table {
             GLOBAL => Sequence::apply(&mut self.global, uuid, change),
-            AddressSet::TABLE => self.address_sets.apply(uuid, change, &mut changes.owners),
+            AddressSet::TABLE => self.apply_address_set(uuid, change),
             PortGroup::TABLE => self.apply_port_group(uuid, change),
             BfdSession::TABLE => self.bfd.apply(uuid, change, &mut changes.owners),
             RouterPolicy::TABLE => self.policies.apply(uuid, change, &mut changes.owners),
-            AclRule::TABLE => self.acls.apply(uuid, change, &mut changes.owners),
-            QosRule::TABLE => self.qos.apply(uuid, change, &mut changes.owners),
-            SWITCH => {
-                let rules = self.switching.apply_switch(uuid, change, changes);
-                changes.owners.extend(rules.into_iter().filter_map(|uuid| self.qos.get(uuid)?.labels.owner()));
+            AclRule::TABLE => {
+                // One that comes or goes changes its switch or its port group too.
+                let is_edited = matches!(change, Change::Modify(_));
+                self.acls.apply(uuid, change, &mut changes.owners);
+                changes.foreign_acls |= is_edited && self.acls.get(uuid).is_some_and(|acl| acl.owner().is_none());
             }
-            SWITCH_PORT => self.switching.apply_port(uuid, change, changes),
+            QosRule::TABLE => self.qos.apply(uuid, change, &mut changes.owners),
+            SWITCH | SWITCH_PORT => self.apply_switching(table, uuid, change),
             ROUTER_PORT => changes.routers.extend(self.routing.apply_port(uuid, change)),
             ROUTER => {
                 let (routers, policies) = self.routing.apply_router(uuid, change);
@@ -298,18 +353,10 @@ impl Replica for Northbound {
             }
             _ => {}
         }
-        let changes = self.changes.get_mut();
-        let count = changes.owners.len()
-            + changes.members.len()
-            + changes.ports.len()
-            + changes.released.len()
-            + changes.routers.len();
-        if changes.everything || count > MOST_CHANGES {
-            *changes = Changes::everything();
-        }
+        self.changes.get_mut().bound();
     }
 
     fn needs_reload(&self) -> bool {
-        self.address_sets.incomplete || self.port_groups.incomplete || self.acls.incomplete
+        self.address_sets.incomplete || self.port_groups.incomplete
     }
 }

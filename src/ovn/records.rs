@@ -58,8 +58,11 @@ impl Record for AddressSet {
         Some(self.name.clone())
     }
 
+    /// Single addresses are mostly pods', and many. Networks decide what an ACL does to traffic that leaves.
     fn shed(&mut self) -> bool {
-        !std::mem::take(&mut self.addresses).is_empty()
+        let (count, is_kept) = (self.addresses.len(), !self.labels.is_of_network_policy());
+        self.addresses.retain(|address| is_kept && address.contains('/'));
+        self.addresses.len() < count
     }
 }
 
@@ -101,7 +104,7 @@ impl Record for PortGroup {
     }
 
     fn shed(&mut self) -> bool {
-        !std::mem::take(&mut self.ports).is_empty()
+        self.labels.is_of_network_policy() && !std::mem::take(&mut self.ports).is_empty()
     }
 }
 
@@ -205,6 +208,16 @@ pub(super) struct AclRule {
     pub labels: Labels,
 }
 
+impl AclRule {
+    pub fn drops(&self) -> bool {
+        matches!(self.action.as_str(), "drop" | "reject")
+    }
+
+    pub fn is_after_balancing(&self) -> bool {
+        self.options.get("apply-after-lb").is_some_and(|value| value == "true")
+    }
+}
+
 impl Record for AclRule {
     const TABLE: &'static str = "ACL";
 
@@ -213,10 +226,6 @@ impl Record for AclRule {
             "direction": direction, "tier": tier, "priority": priority, "match": expression, "action": action,
             "label": label, "options": options, "external_ids": labels,
         }
-    }
-
-    fn shed(&mut self) -> bool {
-        !std::mem::take(&mut self.expression).is_empty()
     }
 }
 

@@ -59,6 +59,10 @@ impl<R: Record> Table<R> {
         self.rows.get(&uuid).map(Box::as_ref)
     }
 
+    pub fn is_partial(&self, uuid: Uuid) -> bool {
+        self.partial.contains(&uuid)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (Uuid, &R)> {
         self.rows.iter().map(|(uuid, record)| (*uuid, &**record))
     }

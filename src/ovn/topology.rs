@@ -41,6 +41,10 @@ fn paired_with(pairs: &BTreeSet<(Uuid, Uuid)>, first: Uuid) -> impl Iterator<Ite
 }
 
 impl References {
+    pub fn is_empty(&self) -> bool {
+        self.by_parent.is_empty()
+    }
+
     pub fn parents(&self, child: Uuid) -> impl Iterator<Item = Uuid> {
         paired_with(&self.by_child, child)
     }
@@ -146,6 +150,7 @@ pub(super) struct Switching {
     pub switches: Names,
     membership: References,
     pub qos: References,
+    pub acls: References,
     /// The ports of type `router`.
     to_routers: BTreeSet<Uuid>,
     /// The same as (switch, port) pairs.
@@ -161,6 +166,10 @@ impl Switching {
             switch: switch.unwrap_or_default().to_owned(),
             pod: details.pod.as_deref().map(str::to_owned),
         })
+    }
+
+    pub fn switches_of(&self, port: Uuid) -> impl Iterator<Item = Uuid> {
+        self.membership.parents(port)
     }
 
     pub fn all(&self) -> impl Iterator<Item = (&str, Port)> {
@@ -219,6 +228,7 @@ impl Switching {
             ports.extend(self.membership.children(uuid));
         }
         changes.ports.extend(ports.into_iter().filter_map(|port| self.ports.name(port)).map(str::to_owned));
+        changes.foreign_acls |= !self.acls.apply(uuid, "acls", &mut change).is_empty();
         self.qos.apply(uuid, "qos_rules", &mut change)
     }
 

@@ -2,8 +2,23 @@
 
 use std::net::IpAddr;
 
-use super::{Action, Port, RouterPort, Rows};
+use ipnet::IpNet;
+
+use super::{Action, Direction, Port, RouterPort, Rows};
 use crate::api::Key;
+
+/// Connections at one switch port.
+#[derive(Clone, Copy, Debug)]
+pub struct Crossing<'a> {
+    pub port: &'a str,
+    /// `FromLport` at the sender's port, and `ToLport` at a gateway's replica.
+    pub direction: Direction,
+    pub source: IpAddr,
+    /// Of the source's family, and not empty.
+    pub destinations: &'a [IpNet],
+    /// Whether a NetworkPolicy selects the port, and so decides before the ACLs that rank below it.
+    pub has_policy: bool,
+}
 
 /// The northbound database or, where there is no access to it, what the Kubernetes API tells of it.
 pub trait OvnView {
@@ -22,6 +37,14 @@ pub trait OvnView {
     fn actions(&self, gateway: &Key, above: u16) -> Vec<Action>;
     /// The sources of the policies that kube-ovn has made for pods' `north_gateway` annotations.
     fn north_gateway_sources(&self) -> Vec<IpAddr>;
+    /// Whether any port may have ACLs other than Postern's and those of NetworkPolicies.
+    fn has_foreign_acls(&self) -> bool {
+        false
+    }
+    /// Names the one of those that drops all of these connections.
+    fn dropping_acl(&self, _: &Crossing) -> Option<String> {
+        None
+    }
     /// Whether [`rows`](Self::rows) and [`owners`](Self::owners) can tell anything.
     fn shows_rows(&self) -> bool;
     /// A gateway's present rows, [normalized](Rows::normalized). What someone edited into a form that [`Rows`] cannot

@@ -87,6 +87,16 @@ impl Scrape<'_> {
         ConstCounter::new(value).encode(self.0.encode_descriptor(name, help, None, MetricType::Counter)?)
     }
 
+    /// One counter for each set of values of `labels`.
+    pub fn counters<const N: usize>(
+        &mut self,
+        (name, help): (&str, &str),
+        labels: [&str; N],
+        values: impl IntoIterator<Item = ([String; N], u64)>,
+    ) -> fmt::Result {
+        self.family((name, help, MetricType::Counter), labels, values, ConstCounter::new)
+    }
+
     /// One gauge for each set of values of `labels`.
     pub fn gauges<const N: usize>(
         &mut self,
@@ -95,10 +105,21 @@ impl Scrape<'_> {
         labels: [&str; N],
         values: impl IntoIterator<Item = ([String; N], u64)>,
     ) -> fmt::Result {
-        let mut family = self.0.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        let gauge = |value: u64| ConstGauge::new(value.try_into().unwrap_or(i64::MAX));
+        self.family((name, help, MetricType::Gauge), labels, values, gauge)
+    }
+
+    fn family<const N: usize, M: EncodeMetric>(
+        &mut self,
+        (name, help, kind): (&str, &str, MetricType),
+        labels: [&str; N],
+        values: impl IntoIterator<Item = ([String; N], u64)>,
+        metric: impl Fn(u64) -> M,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, kind)?;
         values.into_iter().try_for_each(|(keys, value)| {
             let labels: Vec<_> = labels.into_iter().zip(keys).collect();
-            ConstGauge::new(value.try_into().unwrap_or(i64::MAX)).encode(family.encode_family(&labels)?)
+            metric(value).encode(family.encode_family(&labels)?)
         })
     }
 }

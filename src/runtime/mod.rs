@@ -43,6 +43,7 @@ pub(crate) use self::{
     recorder::Recorder,
     releases::Releases,
     replicas::Replicas,
+    thread::run_on_thread,
 };
 pub use self::{
     client::{MANAGER, api, describe_error},

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use axum::Router;
 use futures::future::BoxFuture;
 use prometheus_client::registry::Registry;
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 
 use super::{Backend, BackendKind, Health, Runtime, control_loop, step::Mode, thread::run_on_thread};
 use crate::{
@@ -37,12 +39,17 @@ pub struct Host<'a> {
     pub tasks: Vec<BoxFuture<'static, ()>>,
     /// Whether any module needs the Lease.
     pub controls: bool,
+    /// Cancelled a few seconds before the process ends.
+    pub stopping: CancellationToken,
+    /// More routes of the plain HTTP port.
+    pub operations: Router,
     rules: Vec<(&'static str, Arc<dyn Admission>)>,
 }
 
 impl<'a> Host<'a> {
     pub fn new(runtime: &'a Runtime, registry: &'a mut Registry) -> Self {
-        Self { runtime, registry, health: Health::default(), tasks: Vec::new(), controls: false, rules: Vec::new() }
+        let (health, stopping, operations) = Default::default();
+        Self { runtime, registry, health, tasks: Vec::new(), controls: false, stopping, operations, rules: Vec::new() }
     }
 
     /// Adds the modules' webhooks to `routes`.
@@ -54,6 +61,10 @@ impl<'a> Host<'a> {
     /// may not have.
     pub fn admit(&mut self, module: &'static str, rules: impl Admission) {
         self.rules.push((module, Arc::new(rules)));
+    }
+
+    pub fn serve(&mut self, routes: Router) {
+        self.operations = std::mem::take(&mut self.operations).merge(routes);
     }
 
     /// Watches a module's inputs, and runs its step whenever this process leads.

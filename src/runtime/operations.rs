@@ -19,18 +19,21 @@ pub fn router(
     obstacle: impl Fn() -> Option<&'static str> + Clone + Send + Sync + 'static,
     status: impl Fn() -> ReplicaStatus + Clone + Send + Sync + 'static,
 ) -> Router {
-    let registry = Arc::new(registry);
     let ready = move || {
         std::future::ready(obstacle().map_or((StatusCode::OK, "ok"), |why| (StatusCode::SERVICE_UNAVAILABLE, why)))
     };
+    metrics(registry)
+        .route("/healthz", get(async || "ok"))
+        .route("/readyz", get(ready))
+        .route("/status", get(move || std::future::ready(Json(status()))))
+}
+
+pub fn metrics(registry: Registry) -> Router {
+    let registry = Arc::new(registry);
     let metrics = move || {
         let mut text = String::new();
         let encoded = encode(&mut text, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
         std::future::ready(encoded.map(|()| ([(CONTENT_TYPE, OPEN_METRICS)], text)))
     };
-    Router::new()
-        .route("/healthz", get(async || "ok"))
-        .route("/readyz", get(ready))
-        .route("/status", get(move || std::future::ready(Json(status()))))
-        .route("/metrics", get(metrics))
+    Router::new().route("/metrics", get(metrics))
 }

@@ -88,7 +88,7 @@ async fn a_new_ca_is_not_served_until_it_is_in_every_bundle() {
     let sizes = async || bundles(cluster).await.map(|bundle| bundle.len());
     release
         .keep_calling_until("all bundles but the CRD's have it", async || {
-            sizes().await == [1, 2, 2, 2, 2, 2, 2, 2, 2, 2]
+            sizes().await == [1, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2]
         })
         .await;
     assert!(all_show(&replicas, &old));

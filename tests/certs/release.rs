@@ -102,8 +102,8 @@ fn targets() -> Targets {
     }
 }
 
-/// All ten: the CRD's, six in the validating configuration, two in the mutating one and one in that for pods.
-pub async fn bundles(cluster: &Cluster) -> [Bundle; 10] {
+/// All eleven: the CRD's, six in the validating configuration, three in the mutating one and one in that for pods.
+pub async fn bundles(cluster: &Cluster) -> [Bundle; 11] {
     let mut webhooks = vec![cluster.get(CRD).await.unwrap()["spec"]["conversion"]["webhook"].take()];
     for path in [VALIDATING, MUTATING, HOLDING] {
         webhooks.append(cluster.get(path).await.unwrap()["webhooks"].as_array_mut().unwrap());

@@ -52,6 +52,8 @@ async fn wrong_values_are_refused_by_name() {
         ("replica=2", "replica"),
         ("certificates.source=secret", "certificates.secret.name: name the Secret"),
         ("certificates.injectCABundle=false", "only Postern can publish a self-managed CA"),
+        ("flowLogs.otlp.endpoint=collector:4318", "endpoint"),
+        ("flowLogs.otlp.secretName=otlp", "flowLogs.otlp"),
         ("ports.metrics=9443", "ports.metrics: it is the same as ports.webhook"),
     ] {
         let error = render(&[values]).await.unwrap_err();
@@ -115,7 +117,20 @@ async fn a_fixed_bundle_reaches_every_webhook() {
     let pem = rcgen::generate_simple_self_signed([SERVER_NAME.to_owned()]).unwrap().cert.pem();
     let values = "certificates.source=secret,certificates.secret.name=own,certificates.injectCABundle=false";
     let chart = Rendered::with(&format!("{values},certificates.secret.caBundle={pem}")).await;
-    assert_eq!(chart.count(&format!(r#""caBundle":"{}""#, STANDARD.encode(pem))), 10);
+    assert_eq!(chart.count(&format!(r#""caBundle":"{}""#, STANDARD.encode(pem))), 11);
+}
+
+#[tokio::test]
+async fn promtool_finds_that_each_alert_fires_when_it_should() {
+    let (chart, folder) = (Rendered::with("monitoring.alerts.enabled=true").await, tempfile::tempdir().unwrap());
+    let (rules, cases) = (&chart.get("PrometheusRule")["spec"], include_str!("alerts.yaml"));
+    for rule in rules["groups"].as_array().unwrap().iter().flat_map(|group| group["rules"].as_array().unwrap()) {
+        assert!(cases.contains(&format!("alertname={}", rule["alert"])), "alerts.yaml never fires {}", rule["alert"]);
+    }
+    std::fs::write(folder.path().join("rules.yaml"), rules.to_string()).unwrap();
+    std::fs::write(folder.path().join("cases.yaml"), cases).unwrap();
+    let mut promtool = tokio::process::Command::from(lab::tool("promtool"));
+    crate::tools::output(promtool.args(["test", "rules"]).arg(folder.path().join("cases.yaml")), "").await.unwrap();
 }
 
 #[tokio::test]

@@ -24,7 +24,7 @@ items:
     evpnConf: fabric
     externalSubnet: external
     image: kubeovn/kube-ovn:v1.16.0
-    observability: {metrics: {enabled: true}}
+    observability: {conntrack: {log: {enabled: false, events: [end]}}}
     policies: [{subnets: [batch]}]
     replicas: 1
     resources: {}
@@ -40,6 +40,7 @@ fn a_stored_kube_ovn_gateway_becomes_a_new_manifest_that_drops_from_creation() {
         "spec": {
             "balancing": "ECMP",
             "external": {"subnet": "external"},
+            "flowLogs": {"enabled": false},
             "replicas": 1,
             "sources": [{"subnets": ["batch"], "snat": false}],
             "whenUnavailable": "DropFromCreation",
@@ -59,7 +60,8 @@ fn a_stored_kube_ovn_gateway_becomes_a_new_manifest_that_drops_from_creation() {
 #[test]
 fn what_cannot_move_is_named_at_its_line() {
     let ran = postern("convert --to v2 -", STORED);
-    for (field, line) in [("bgpConf", 18), ("evpnConf", 19), ("image", 21), ("observability", 22)] {
+    for (field, line) in [("bgpConf", 18), ("evpnConf", 19), ("image", 21), ("observability.conntrack.log.events", 22)]
+    {
         let (_, rest) = ran.err.split_once(&format!("warning: spec.{field}: left out")).unwrap();
         assert!(rest.lines().nth(1).unwrap().contains(&format!("<stdin>:{line}:")), "{}", ran.err);
     }

@@ -14,6 +14,7 @@ mod manual;
 mod modules;
 mod networks;
 mod no_leak;
+mod observability;
 mod resilience;
 mod tenants;
 pub mod turn;

@@ -24,8 +24,8 @@ const POSTERN: &[&str] = &[
     "cli",
 ];
 const EGRESS: &[&str] =
-    &["names problem", "spec", "admit", "resolve", "index", "assign", "render", "reconcile", "explain", "module"];
-const AGENT: &[&str] = &["family", "buckets report settings", "protocol", "dataplane", "linux"];
+    &["names problem", "spec", "admit", "resolve", "index", "assign", "render", "reconcile", "explain flows", "module"];
+const AGENT: &[&str] = &["family", "buckets flows settings", "protocol", "dataplane report", "linux"];
 
 fn imports(package: &str) -> Graph {
     graph::imports(&Path::new(env!("CARGO_MANIFEST_DIR")).join(package).join("src"))

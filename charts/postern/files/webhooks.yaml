@@ -35,6 +35,16 @@ egress:
     scope: Cluster
     verbs: [validate]
     failure: Fail
+  # Answers `postern flows`.
+  - name: flows
+    mode: manage
+    route: egress-flows
+    group: postern.dev
+    versions: [v2]
+    resource: flowqueries
+    verbs: [mutate]
+    failure: Fail
+    operations: [CREATE]
   - name: kube-ovn-gateways
     group: kubeovn.io
     versions: [v1]

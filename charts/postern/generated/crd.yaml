@@ -185,6 +185,14 @@ spec:
                 - fieldPath: .ipPool
                   message: cannot be set together with ips
                   rule: "!has(self.ips) || size(self.ips) == 0 || !has(self.ipPool) || size(self.ipPool) == 0"
+              flowLogs:
+                description: A record of each translated connection, which names its pod.
+                properties:
+                  enabled:
+                    default: false
+                    description: Whether to record connections.
+                    type: boolean
+                type: object
               internal:
                 default: {}
                 description: The gateway pods' side in the VPC.
@@ -222,6 +230,27 @@ spec:
                   its own namespace, then to the older, then by name.
                 format: int32
                 type: integer
+              probe:
+                description: >-
+                  A connection with which replicas test the way out and back, from the addresses
+                  that sources leave with. A replica that alone fails it gives way to the others.
+                properties:
+                  periodSeconds:
+                    default: 5
+                    description: The time between attempts. Three in a row must fail.
+                    format: int32
+                    maximum: 3600.0
+                    minimum: 1.0
+                    type: integer
+                  tcp:
+                    description: >-
+                      An address and port among the destinations, as 203.0.113.7:443 or
+                      [2001:db8::7]:443.
+                    maxLength: 100
+                    type: string
+                required:
+                - tcp
+                type: object
               replicas:
                 default: 1
                 description: The number of gateway pods.
@@ -1008,7 +1037,21 @@ spec:
                   type: object
                 type: array
               observability:
-                description: A field of kube-ovn's that Postern does not support. Setting it is refused.
+                description: kube-ovn's field. What is not listed here is kept, and has no effect.
+                properties:
+                  conntrack:
+                    description: Connections.
+                    properties:
+                      log:
+                        description: Flow logs.
+                        properties:
+                          enabled:
+                            description: Whether to record connections, as v2's flowLogs.enabled.
+                            type: boolean
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               podAntiAffinity:
@@ -1237,9 +1280,6 @@ spec:
             - fieldPath: .evpnConf
               message: is not supported by Postern
               rule: "!has(self.evpnConf) || size(self.evpnConf) == 0"
-            - fieldPath: .observability
-              message: is not supported by Postern
-              rule: "!has(self.observability)"
           status:
             description: What Postern last observed.
             properties:

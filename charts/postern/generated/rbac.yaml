@@ -441,6 +441,13 @@ egress.manage:
   - apiGroups:
     - ""
     resources:
+    - pods/portforward
+    verbs:
+    - get
+    - create
+  - apiGroups:
+    - ""
+    resources:
     - events
     verbs:
     - list

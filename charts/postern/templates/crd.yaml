@@ -35,3 +35,15 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
 spec:
   {{- toYaml $pools.spec | nindent 2 }}
+{{- if eq .Values.modules.egress.mode "manage" }}
+---
+{{- $queries := .Files.Get "generated/flow-query-crd.yaml" | fromYaml }}
+apiVersion: {{ $queries.apiVersion }}
+kind: {{ $queries.kind }}
+metadata:
+  name: {{ $queries.metadata.name }}
+  labels:
+    {{- include "postern.labels" . | nindent 4 }}
+spec:
+  {{- toYaml $queries.spec | nindent 2 }}
+{{- end }}

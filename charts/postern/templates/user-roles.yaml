@@ -20,5 +20,11 @@ rules:
   - apiGroups: [postern.dev]
     resources: {{ toJson $rule.resources }}
     verbs: {{ toJson $rule.verbs }}
+  {{- if eq $role "view" }}
+  # `postern flows`. Nothing is ever stored.
+  - apiGroups: [postern.dev]
+    resources: [flowqueries]
+    verbs: [create]
+  {{- end }}
 {{- end }}
 {{- end }}

@@ -4,8 +4,9 @@
 //! |---|---|
 //! | [`settings`] | What the controller tells the agent |
 //! | [`report`] | What the agent tells the controller |
+//! | [`flows`] | The connections that it reports, without I/O |
 //! | [`buckets`] | Which exit a source uses |
-//! | [`protocol`] | BFD, ARP, neighbour discovery, the election and the replication of connections, without I/O |
+//! | [`protocol`] | BFD, ARP, neighbour discovery, the probe, the election and the replication of connections, without I/O |
 //! | `dataplane` | The wanted nftables rules and routes, without I/O |
 //! | `linux` | Sockets, netlink and the loop |
 
@@ -15,6 +16,7 @@ pub mod buckets;
 #[cfg(target_os = "linux")]
 mod dataplane;
 mod family;
+pub mod flows;
 #[cfg(target_os = "linux")]
 #[allow(clippy::disallowed_methods, reason = "this is the agent's I/O")]
 mod linux;

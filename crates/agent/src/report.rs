@@ -1,10 +1,12 @@
-//! What an agent with egress addresses tells the controller, as a line of its log.
+//! What an agent with egress addresses, flow logs or a probe tells the controller, as a line of its log.
 //!
 //! A custom VPC has no path to the API server, but the kubelet serves any pod's log.
 
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
+
+use crate::protocol::probe::Verdict;
 
 const PREFIX: &str = "report ";
 
@@ -19,6 +21,12 @@ pub struct Report {
     /// Why it is not ready, or does not hold every address that it should.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault: Option<String>,
+    /// Whether it records flows.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub flow_logs: bool,
+    /// Absent until there is one, and on a standby that has not just given way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probe: Option<Verdict>,
 }
 
 impl Report {
@@ -40,7 +48,7 @@ mod tests {
 
     #[test]
     fn a_report_is_one_line_whatever_its_fault_says() {
-        let report = Report { term: 7, held: vec![[198, 51, 100, 10].into()], fault: Some("a\nreport 2 {}".into()) };
+        let report = Report { term: 7, fault: Some("a\nreport 2 {}".into()), ..Report::default() };
         let parsed: Vec<_> = report.line(1).lines().map(Report::parse).collect();
         assert_eq!(parsed, [Some((1, report))]);
         assert_eq!(Report::parse("INFO report 1 {}"), None);

@@ -2,7 +2,7 @@
 //!
 //! Unknown fields are ignored, because an old agent keeps running under a newer controller.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,8 @@ pub const RUN_DIR: &str = "/run/postern";
 pub const METRICS_PORT: u16 = 9445;
 /// The UDP port of the election, and the TCP port of the replication.
 pub const PEER_PORT: u16 = 9446;
+/// The TCP port on loopback from which the controller reads [flows](crate::flows).
+pub const FLOWS_PORT: u16 = 9447;
 
 /// Everything that one gateway pod needs to know.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,9 +39,31 @@ pub struct Settings {
     pub alone: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub egress: Option<Egress>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub flow_logs: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub probe: Option<Probe>,
+}
+
+/// A TCP connection that tests the way out and back.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Probe {
+    pub target: SocketAddr,
+    pub period_seconds: u32,
+    /// Whether any source is translated, and so leaves with the gateway's address.
+    pub translates: bool,
+    /// If any source is not: every replica's internal address. The route back to those sources may lead to any of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replicas: Vec<IpAddr>,
 }
 
 impl Settings {
+    /// Whether the agent writes [reports](crate::report).
+    pub fn has_reports(&self) -> bool {
+        self.egress.is_some() || self.flow_logs || self.probe.is_some()
+    }
+
     pub fn egress_addresses(&self, family: Family) -> impl Iterator<Item = IpAddr> {
         self.egress.iter().flat_map(|egress| &egress.addresses).copied().filter(move |it| Family::of(*it) == family)
     }

@@ -12,6 +12,8 @@ pub fn advice(name: &str, known: &[&str]) -> Option<String> {
         _ if beside("sources") && UNSUPPORTED.contains(&name) => return Some("Postern does not support it".into()),
         _ if beside("policies") && ADDED.contains(&name) => return Some(format!("only {V2} has it")),
 
+        "observability" if beside("sources") => "spec.flowLogs".into(),
+        "flowLogs" if beside("policies") => "spec.observability.conntrack.log".into(),
         "selectors" if beside("sources") => "spec.sources[].pods".into(),
         "policies" if beside("sources") => "spec.sources[].subnets or spec.sources[].cidrs".into(),
         _ if beside("sources") => {

@@ -18,6 +18,7 @@ pub const DESTINATIONS: usize = 1_000;
 /// Entries in the addresses of an `EgressPool`.
 pub const POOL_ENTRIES: usize = 1_000;
 pub const BFD_INTERVAL_MS: u32 = 3_600_000;
+pub const PROBE_PERIOD_SECONDS: u32 = 3600;
 /// kube-ovn's bound, past which bits a second overflow.
 pub const MBPS: u64 = 9_223_372_036_854;
 /// The name of a Kubernetes object.

@@ -4,6 +4,7 @@ mod convert;
 pub(crate) mod counterpart;
 pub mod limits;
 mod names;
+pub mod observability;
 pub mod schema;
 pub mod status;
 pub mod v1;

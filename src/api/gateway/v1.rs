@@ -4,6 +4,8 @@
 
 use serde_json::{Map, Value, json};
 
+use super::observability;
+
 pub type Object = Map<String, Value>;
 
 /// Fields that have one name in both versions.
@@ -27,10 +29,10 @@ pub const MOVED: [(&str, &str, &str); 13] = [
 ];
 
 /// kube-ovn's fields that Postern declares only to refuse them by name.
-pub const UNSUPPORTED: [&str; 3] = ["bgpConf", "evpnConf", "observability"];
+pub const UNSUPPORTED: [&str; 2] = ["bgpConf", "evpnConf"];
 
 /// Fields that only v2 has.
-pub const ADDED: [&str; 5] = ["egressIPs", "destinations", "precedence", "balancing", "whenUnavailable"];
+pub const ADDED: [&str; 6] = ["egressIPs", "destinations", "precedence", "balancing", "whenUnavailable", "probe"];
 
 /// In a note: one item for each source entry, in v2's order. It is null for a policy, and for a selector holds what
 /// stands beside `pods`.
@@ -94,6 +96,10 @@ pub fn up(mut v1: Object, mut note: Object) -> (Object, Object) {
     for field in UNSUPPORTED {
         carry(&mut v1, field, &mut left, field);
     }
+    if let Some((flow_logs, rest)) = v1.remove(observability::FIELD).map(observability::split) {
+        v2.extend(flow_logs.map(|it| (observability::FLOW_LOGS.into(), it)));
+        left.extend(rest.map(|it| (observability::FIELD.into(), it)));
+    }
 
     let [mut selectors, mut policies] = ["selectors", "policies"].map(|field| {
         if v1.get(field) == Some(&json!([])) {
@@ -151,6 +157,8 @@ pub fn down(mut v2: Object, mut note: Object) -> (Object, Object) {
     for field in UNSUPPORTED {
         carry(&mut note, field, &mut v1, field);
     }
+    let joined = observability::join(v2.get(observability::FLOW_LOGS), note.remove(observability::FIELD));
+    v1.extend(joined.map(|it| (observability::FIELD.into(), it)));
 
     let (mut selectors, mut policies, mut order) = (Vec::new(), Vec::new(), Vec::new());
     let mut exceptions = Vec::new();

@@ -73,10 +73,31 @@ pub struct Spec {
     pub traffic_policy: TrafficPolicy,
     pub when_unavailable: WhenUnavailable,
     pub bfd: Bfd,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flow_logs: Option<FlowLogs>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probe: Option<Probe>,
     pub workload: Workload,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct FlowLogs {
+    pub enabled: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Probe {
+    pub tcp: String,
+    pub period_seconds: Option<i32>,
+}
+
 impl Spec {
+    pub fn has_flow_logs(&self) -> bool {
+        self.flow_logs.is_some_and(|logs| logs.enabled)
+    }
+
     /// Whether a `pods` source has no `namespaceSelector`, as only one that passed no defaulting can.
     pub fn lacks_namespace_selector(&self) -> bool {
         self.sources.iter().flat_map(|source| &source.pods).any(|pods| pods.namespace_selector.is_none())

@@ -29,7 +29,7 @@ pub use kubeslice::{
     DiscoveryEndpoint, DiscoveryPort, ExportConfig, ExportConfigSpec, ExportPort, ExportSpec, ExportStatus,
     ExportedPod, IngressPod, ServiceExport, Slice,
 };
-pub use network_policy::{NetworkPolicy, PolicyEffect};
+pub use network_policy::{NetworkPolicy, PolicyRule};
 pub use ovn4nfv::Network;
 pub use pod::{AttachedPod, GatewayPod, HeldPod, Pod, SERVING};
 pub use pod_annotations::{NETWORKS, OWN_ROUTES};

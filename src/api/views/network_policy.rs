@@ -1,25 +1,71 @@
-//! Network policies, as far as they could cut off a gateway's pods.
+//! Network policies, as far as they could cut sources off from a gateway.
 
-use k8s_openapi::api::networking::v1::{NetworkPolicyPeer, NetworkPolicyPort, NetworkPolicySpec};
+use ipnet::IpNet;
+use k8s_openapi::{
+    api::networking::v1::{NetworkPolicyPeer, NetworkPolicyPort, NetworkPolicySpec},
+    apimachinery::pkg::util::intstr::IntOrString,
+};
 use serde::Deserialize;
 
-use crate::api::Selector;
+use crate::api::{
+    Selector,
+    net::{Family, NetSet},
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(from = "RawPolicy")]
 pub struct NetworkPolicy {
     pub pods: Selector,
-    pub ingress: PolicyEffect,
-    pub egress: PolicyEffect,
+    /// `None` for a direction that it leaves alone.
+    pub ingress: Option<Vec<PolicyRule>>,
+    pub egress: Option<Vec<PolicyRule>>,
 }
 
-/// What a policy does to one direction. Policies add up, so of those that select a pod the greatest decides.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum PolicyEffect {
-    #[default]
-    Untouched,
-    Restricted,
-    Open,
+/// What a policy allows.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PolicyRule {
+    /// Everything, for a rule without peers.
+    pub networks: NetSet,
+    /// Namespaces, or the policy's own, and the pods in them.
+    pub pods: Vec<(Option<Selector>, Selector)>,
+    /// `None` unless it lists single ports. A named one is left out, as it is some pod's.
+    pub ports: Option<Vec<i32>>,
+    has_ports: bool,
+}
+
+impl PolicyRule {
+    fn new(peers: Option<Vec<NetworkPolicyPeer>>, ports: Option<Vec<NetworkPolicyPort>>) -> Self {
+        let (peers, ports) = (peers.unwrap_or_default(), ports.unwrap_or_default());
+        let parse = |texts: &[String]| texts.iter().filter_map(|text| text.parse::<IpNet>().ok()).collect::<NetSet>();
+        let blocks = peers.iter().filter_map(|peer| peer.ip_block.as_ref()).flat_map(|block| {
+            let except = parse(block.except.as_deref().unwrap_or_default());
+            parse(std::slice::from_ref(&block.cidr)).without(&except).networks().to_vec()
+        });
+        let pods = peers.iter().filter(|peer| peer.ip_block.is_none()).map(|peer| {
+            (
+                peer.namespace_selector.as_ref().map(Selector::from),
+                peer.pod_selector.as_ref().map(Selector::from).unwrap_or_default(),
+            )
+        });
+        let is_list = !ports.is_empty() && ports.iter().all(|it| it.port.is_some() && it.end_port.is_none());
+        let numbers =
+            ports.iter().filter_map(|it| if let Some(IntOrString::Int(port)) = it.port { Some(port) } else { None });
+        Self {
+            networks: if peers.is_empty() { NetSet::everything() } else { blocks.collect() },
+            pods: pods.collect(),
+            ports: is_list.then(|| numbers.collect()),
+            has_ports: !ports.is_empty(),
+        }
+    }
+
+    /// Whether it allows every port and every address, of one family at least.
+    pub fn allows_all(&self) -> bool {
+        !self.has_ports && Family::ALL.into_iter().any(|family| self.networks.covers(family.everything()))
+    }
+
+    pub fn allows_only(&self, ports: &[u16]) -> bool {
+        self.ports.as_ref().is_some_and(|own| own.iter().all(|port| ports.iter().any(|it| i32::from(*it) == *port)))
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -28,33 +74,18 @@ struct RawPolicy {
     spec: NetworkPolicySpec,
 }
 
-fn allows_all(peers: Option<Vec<NetworkPolicyPeer>>, ports: Option<Vec<NetworkPolicyPort>>) -> bool {
-    let peers = peers.unwrap_or_default();
-    let mut blocks = peers.iter().filter_map(|peer| peer.ip_block.as_ref());
-    let everyone = blocks.any(|block| block.cidr.ends_with("/0") && block.except.as_ref().is_none_or(Vec::is_empty));
-    ports.unwrap_or_default().is_empty() && (peers.is_empty() || everyone)
-}
-
 impl From<RawPolicy> for NetworkPolicy {
     fn from(RawPolicy { spec }: RawPolicy) -> Self {
-        let (types, egress) = (spec.policy_types.unwrap_or_default(), spec.egress.unwrap_or_default());
-        let passage = |name: &str, by_default: bool, open: bool| {
-            let applies = if types.is_empty() { by_default } else { types.iter().any(|kind| kind == name) };
-            match (applies, open) {
-                (false, _) => PolicyEffect::Untouched,
-                (true, false) => PolicyEffect::Restricted,
-                (true, true) => PolicyEffect::Open,
-            }
-        };
-        let open_in = spec.ingress.into_iter().flatten().any(|rule| allows_all(rule.from, rule.ports));
+        let types = spec.policy_types.unwrap_or_default();
+        let applies =
+            |name: &str, by_default| if types.is_empty() { by_default } else { types.iter().any(|it| it == name) };
+        let ingress = spec.ingress.into_iter().flatten().map(|rule| PolicyRule::new(rule.from, rule.ports));
+        let egress: Vec<_> =
+            spec.egress.into_iter().flatten().map(|rule| PolicyRule::new(rule.to, rule.ports)).collect();
         Self {
             pods: spec.pod_selector.as_ref().map(Selector::from).unwrap_or_default(),
-            ingress: passage("Ingress", true, open_in),
-            egress: passage(
-                "Egress",
-                !egress.is_empty(),
-                egress.into_iter().any(|rule| allows_all(rule.to, rule.ports)),
-            ),
+            ingress: applies("Ingress", true).then(|| ingress.collect()),
+            egress: applies("Egress", !egress.is_empty()).then_some(egress),
         }
     }
 }

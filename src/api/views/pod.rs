@@ -29,6 +29,8 @@ pub struct Pod {
     pub live: bool,
     /// Its address, while it is running, Ready and not terminating.
     pub endpoint: Option<IpAddr>,
+    /// In seconds since the Unix epoch.
+    pub created: u32,
     rare: Option<Box<Rare>>,
     /// Present when the pod wears the gateway label. Only its owner proves that it is a gateway's.
     pub gateway: Option<Box<GatewayPod>>,
@@ -123,6 +125,15 @@ impl GatewayPod {
     /// The settings that its agent has been given.
     pub fn told(&self) -> Option<Settings> {
         serde_json::from_str(&self.settings).ok()
+    }
+
+    pub fn reported_fault(&self) -> Option<&str> {
+        self.report.as_ref()?.fault.as_deref()
+    }
+
+    /// Whether its agent has been given a task that it reports on.
+    pub fn has_reports(&self) -> bool {
+        self.elects || self.told().is_some_and(|told| told.has_reports())
     }
 
     /// The egress addresses in those.
@@ -274,7 +285,8 @@ impl From<RawPod> for Pod {
         let ready = status.phase == "Running" && condition(&status.conditions, "Ready", "True").is_some();
         let endpoint = status.pod_ip.parse().ok().filter(|_| ready && deletion_timestamp.is_none());
         let rare = (rare != Rare::default()).then(|| Box::new(rare));
-        Self { labels, live: !spec.host_network && !finished, endpoint, rare, gateway }
+        let created = created.and_then(|time| time.as_second().try_into().ok()).unwrap_or_default();
+        Self { labels, live: !spec.host_network && !finished, endpoint, created, rare, gateway }
     }
 }
 

@@ -1,6 +1,9 @@
 //! What `explain` says, as data and as a drawing.
 
-use std::{fmt, net::IpAddr};
+use std::{
+    fmt,
+    net::{IpAddr, SocketAddr},
+};
 
 use serde::Serialize;
 
@@ -47,17 +50,27 @@ impl Answer {
                 source: Some(share.source),
                 gateway: Some(share.gateway.to_string()),
                 replicas: share.carriers,
+                example: example(&share.destinations),
                 ..Path::plain(from, describe(&share.destinations), exit, seen_as, share.choice)
             });
         }
         if !trace.rest.is_empty() {
-            self.paths.push(Path::plain(from, describe(&trace.rest), Exit::Normal, Vec::from_iter(rest.0), rest.1));
+            let (exit, (seen_as, reason)) =
+                trace.rest_blocked.map_or((Exit::Normal, rest), |it| (Exit::Dropped, (None, it)));
+            let path = Path::plain(from, describe(&trace.rest), exit, Vec::from_iter(seen_as), reason);
+            self.paths.push(Path { example: example(&trace.rest), ..path });
         }
         for (found, list) in [(trace.losers, &mut self.lost), (trace.unmatched, &mut self.not_matching)] {
             for reason in found.into_iter().map(|(gateway, reason)| Reason { gateway: gateway.to_string(), reason }) {
                 list.extend((!list.contains(&reason)).then_some(reason));
             }
         }
+    }
+
+    /// Whether nothing is dropped, and OVN agrees as far as it was asked.
+    pub fn passes(&self) -> bool {
+        let is_delivered = |traced: &Traced| traced.confirms && traced.output.is_some();
+        self.paths.iter().all(|path| path.exit != Exit::Dropped && path.live.as_ref().is_none_or(is_delivered))
     }
 
     /// Whether a gateway selects the pod.
@@ -99,11 +112,45 @@ pub struct Path {
     /// The source addresses that the destination can see. Empty if none arrives, or Postern cannot tell.
     pub seen_as: Vec<IpAddr>,
     pub reason: String,
+    /// What `--live` found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub live: Option<Traced>,
+    /// One of the destinations, if they are outside.
+    #[serde(skip)]
+    pub example: Option<IpAddr>,
+}
+
+/// What `ovn-trace` did with one packet of a path.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Traced {
+    pub to: SocketAddr,
+    /// The switch port that got it. None if it was dropped.
+    pub output: Option<String>,
+    pub confirms: bool,
+}
+
+/// Addresses for documentation are the least likely to have a rule of their own.
+fn example(destinations: &NetSet) -> Option<IpAddr> {
+    let usual = [IpAddr::from([203, 0, 113, 1]), IpAddr::from([0x2001, 0xdb8, 0xffff, 0, 0, 0, 0, 1])];
+    let hosts = destinations.networks().iter().filter_map(|network| network.hosts().next());
+    usual.into_iter().find(|it| destinations.contains(*it)).or_else(|| hosts.min_by_key(IpAddr::is_multicast))
 }
 
 impl Path {
     pub fn plain(from: IpAddr, to: String, exit: Exit, seen_as: Vec<IpAddr>, reason: String) -> Self {
-        Self { from, to, exit, source: None, gateway: None, replicas: Vec::new(), seen_as, reason }
+        Self {
+            from,
+            to,
+            exit,
+            source: None,
+            gateway: None,
+            replicas: Vec::new(),
+            seen_as,
+            reason,
+            live: None,
+            example: None,
+        }
     }
 
     fn steps(&self) -> Vec<(&'static str, String)> {
@@ -121,6 +168,16 @@ impl Path {
         steps.push((label, self.reason.clone()));
         let any = if self.seen_as.len() > 1 { "one of " } else { "" };
         steps.extend((!self.seen_as.is_empty()).then(|| ("seen as", format!("{any}{}", some_of(&self.seen_as)))));
+        steps.extend(self.live.as_ref().map(|Traced { to, output, confirms }| {
+            let fate = output.as_ref().map_or("is dropped".into(), |port| format!("reaches port {port}"));
+            (
+                "live",
+                format!(
+                    "{}: in OVN a TCP packet to {to} {fate}",
+                    if *confirms { "confirmed" } else { "NOT confirmed" }
+                ),
+            )
+        }));
         steps
     }
 }

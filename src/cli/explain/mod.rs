@@ -2,6 +2,7 @@
 
 mod answer;
 mod foreign;
+mod ovn_trace;
 mod own_namespace;
 mod path_query;
 mod services;
@@ -11,7 +12,10 @@ use std::net::IpAddr;
 use anyhow::{Context, anyhow, ensure};
 use serde_json::{Value, json};
 
-use self::path_query::PathQuery;
+use self::{
+    ovn_trace::{Live, Origin},
+    path_query::PathQuery,
+};
 use super::{
     live::{self, Failure},
     options,
@@ -25,7 +29,8 @@ use crate::{
         gateway::LABEL,
         views::{Budget, EndpointSlice, NetworkPolicy, Pod, Service},
     },
-    egress::{ADMISSION_INPUTS, PLANNING_INPUTS, explain::InferredOvn},
+    egress::{ADMISSION_INPUTS, PLANNING_INPUTS, explain::InferredOvn, names},
+    input,
     ovn::Ovn,
     runtime,
 };
@@ -33,11 +38,13 @@ use crate::{
 /// Show how a pod's traffic leaves the cluster, by which address, and why
 ///
 /// It needs only the right to read the cluster. With the right to view the pod's namespace alone, it goes by the statuses
-/// of the gateways there. With --ovn-northbound it also names other policies that outrank Postern's.
+/// of the gateways there. With --ovn-northbound it also names other policies that outrank Postern's, and ACLs that drop the
+/// traffic. It exits with 1 if any of the traffic is dropped, or --live does not confirm the answer.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   postern explain shop/api-0
-  postern explain -n shop api-0 --to 203.0.113.7 -o json")]
+  postern explain -n shop api-0 --to 203.0.113.7 -o json
+  postern explain shop/api-0 --to 203.0.113.7 --live")]
 pub struct Args {
     /// The pod
     #[arg(value_name = "[NAMESPACE/]POD")]
@@ -51,6 +58,8 @@ pub struct Args {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
+    live: Live,
+    #[command(flatten)]
     kube: options::Kube,
     #[command(flatten)]
     ovn: options::Ovn,
@@ -58,7 +67,8 @@ pub struct Args {
     settings: Settings,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+/// Returns whether all of the traffic gets out.
+pub async fn run(args: Args) -> anyhow::Result<bool> {
     let client = args.kube.client().await?;
     // kubectl prints pod/NAME, and with -n that cannot mean a namespace.
     let name = args.pod.strip_prefix("pod/").filter(|_| args.namespace.is_some()).unwrap_or(&args.pod);
@@ -74,7 +84,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (mut nodes, mut subnets, mut unread) = (Vec::new(), Vec::new(), Vec::new());
     let replicas = KindLoader::of::<Pod>().only(Filter::Labelled(LABEL));
     let loaders = ADMISSION_INPUTS.iter().chain(PLANNING_INPUTS);
-    let needless = [Budget::KIND, NetworkPolicy::KIND, Pod::KIND];
+    let needless = [Budget::KIND, Pod::KIND];
     for loader in loaders.filter(|loader| !needless.contains(&loader.kind)).chain([&replicas]) {
         let keep = |object: Value| match loader.kind.name {
             "Node" => nodes.extend(addresses(&object)),
@@ -87,12 +97,16 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
                     "you may not list {kind}, so the answer may be wrong for Services and the API server"
                 ));
             }
+            Err(Failure::Forbidden(kind)) if loader.kind == NetworkPolicy::KIND => {
+                unread.push(format!("you may not list {kind}, so one of them may drop this traffic"));
+            }
             // The statuses tell what the pools would.
             Err(Failure::Forbidden(_)) if loader.kind == EgressPool::KIND => {}
-            Err(Failure::Forbidden(_)) => {
+            Err(Failure::Forbidden(kind)) => {
+                ensure!(!args.live.is_on, "--live needs an administrator's rights, and you may not list {kind}");
                 let (cluster, config) = (own_namespace::read(&client, &pod).await?, args.settings.resolve(None));
                 let answer = own_namespace::answer(&pod, args.to, &cluster, &config.admit)?;
-                return args.output.print(&answer, || answer.to_string());
+                return args.output.print(&answer, || answer.to_string()).map(|()| answer.passes());
             }
             result => result?,
         }
@@ -102,6 +116,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     inferred.add_gateways(&cluster);
     let controllers = Controller::all(&client).await.ok();
     let config = args.settings.resolve(controllers.iter().flatten().next());
+    let tls = args.ovn.tool_options();
     let ovn = args.ovn.read().await?;
     let northbound = ovn.as_ref().map(Ovn::read);
     let query = PathQuery {
@@ -115,13 +130,23 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         config: &config,
     };
     let mut answer = query.answer()?;
+    drop(northbound);
     answer.notes.extend(unread);
+    if args.live.is_on {
+        let port =
+            inferred.port_of(&input::key(&pod)).filter(|_| answer.paths.iter().any(|path| path.example.is_some()));
+        let (name, port) = port.context("--live has nothing to trace, as no gateway's policy judges this traffic")?;
+        let vpc = cluster.subnets.named(&port.switch).map(|subnet| subnet.vpc_or(&config.admit.cluster_router));
+        let router = vpc.and_then(|vpc| cluster.vpcs.named(vpc)).context("the pod's VPC does not exist")?;
+        let origin = Origin { pod: &pod, port: name, router_port: names::router_port(&router.router, &port.switch) };
+        args.live.check(&mut answer, &origin, (&client, &cluster), tls).await?;
+    }
     if let Some(cause) = controllers.as_deref().and_then(Controller::absence).filter(|_| !cluster.gateways.is_empty()) {
         let doubt = "so OVN may not route this pod as shown, and a pod that started since leaves by its node";
         let effect = if answer.held.is_some() { "so the pod stays held" } else { doubt };
         answer.notes.insert(0, format!("no controller runs the gateways, as {cause}, {effect}"));
     }
-    args.output.print(&answer, || answer.to_string())
+    args.output.print(&answer, || answer.to_string()).map(|()| answer.passes())
 }
 
 fn addresses(node: &Value) -> impl Iterator<Item = (String, IpAddr)> {

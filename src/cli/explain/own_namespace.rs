@@ -13,7 +13,7 @@ use crate::{
         Cluster, Key, View,
         gateway::v2::Gateway,
         net::{Family, NetSet},
-        views::{Namespace, comma_list},
+        views::{Namespace, NetworkPolicy, comma_list},
     },
     cli::{destinations, live},
     egress::{
@@ -26,13 +26,14 @@ use crate::{
 const PARTIAL: &str = "you may not read the whole cluster, so this follows from the statuses of the namespace's own \
                        gateways; no gateway takes traffic to the cluster's own addresses";
 
-/// The pod, its namespace and that one's gateways.
+/// The pod, its namespace and that one's gateways and NetworkPolicies.
 pub async fn read(client: &Client, pod: &Value) -> anyhow::Result<Cluster> {
     let (mut cluster, namespace) = (Cluster::default(), input::key(pod).namespace);
     // Without the namespace, only its name is known, which is all that a tenant's selector needs.
     let own = live::with_timeout(runtime::api(client, Namespace::KIND, None).get(&namespace)).await?;
     let gateways = live::list(client, Gateway::KIND, Some(&namespace), None).await?;
-    for object in gateways.iter().chain([pod]).chain(&own.ok().map(|it| json!(it))) {
+    let policies = live::list(client, NetworkPolicy::KIND, Some(&namespace), None).await.unwrap_or_default();
+    for object in gateways.iter().chain(&policies).chain([pod]).chain(&own.ok().map(|it| json!(it))) {
         cluster.insert_manifest(object).with_context(|| format!("cannot read {}", input::key(object)))?;
     }
     Ok(cluster)

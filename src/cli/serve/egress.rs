@@ -1,14 +1,17 @@
 //! The flags of the `egress` module.
 
+use std::path::PathBuf;
+
 use anyhow::ensure;
 use clap::ArgAction;
+use hyper::Uri;
 use ipnet::IpNet;
 
 use crate::{
     api::{Key, views::AgentConfig},
     cli::options::{self, network},
     egress::{
-        self, Tenancy,
+        self, FlowLogs, Tenancy,
         admit::{self, TenantLimits},
         hold_webhooks,
     },
@@ -17,6 +20,7 @@ use crate::{
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Egress")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Egress {
     /// How much the egress module does
     #[arg(long = "egress-mode", env = "POSTERN_EGRESS_MODE", value_enum, default_value_t = Mode::Manage)]
@@ -73,6 +77,26 @@ pub struct Egress {
     /// The shortest BFD interval of a tenant's gateway [default: 100]
     #[arg(long, env = "POSTERN_TENANT_MIN_BFD_INTERVAL", value_name = "MILLISECONDS")]
     tenant_min_bfd_interval: Option<u32>,
+    /// Whether the leader writes each flow record to standard output
+    #[arg(long, env = "POSTERN_FLOW_LOGS_STDOUT", default_value_t = true, action = ArgAction::Set)]
+    flow_logs_stdout: bool,
+    /// How many flow records are kept for `postern flows`
+    #[arg(long, env = "POSTERN_FLOW_LOGS_RETAINED", default_value_t = 200_000, value_name = "COUNT")]
+    flow_logs_retained: usize,
+    /// The base URL of an OTLP/HTTP receiver of flow records
+    #[arg(long, env = "POSTERN_FLOW_LOGS_OTLP_ENDPOINT", value_parser = otlp_logs, value_name = "URL")]
+    flow_logs_otlp_endpoint: Option<Uri>,
+    /// A folder that may have its ca.crt, and the value of the header authorization
+    #[arg(long, env = "POSTERN_FLOW_LOGS_OTLP_SECRET_DIR", requires = "flow_logs_otlp_endpoint", value_name = "DIR")]
+    flow_logs_otlp_secret_dir: Option<PathBuf>,
+}
+
+fn otlp_logs(base: &str) -> Result<Uri, &'static str> {
+    const PATH: &str = "/v1/logs";
+    let uri = format!("{}{PATH}", base.trim().trim_end_matches('/').trim_end_matches(PATH)).parse::<Uri>().ok();
+    let is_plain = |uri: &Uri| uri.query().is_none() && uri.authority().is_some_and(|it| !it.as_str().contains('@'));
+    uri.filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")) && is_plain(uri))
+        .ok_or("write it as http://HOST:4318 or https://HOST:4318, and put any password into the Secret")
 }
 
 fn resource(text: &str) -> Result<(String, String), &'static str> {
@@ -121,6 +145,11 @@ impl Egress {
                 non_primary_cni: self.non_primary_cni,
             },
             release,
+            flow_logs: FlowLogs {
+                stdout: self.flow_logs_stdout,
+                retained: self.flow_logs_retained,
+                otlp: self.flow_logs_otlp_endpoint.map(|uri| (uri, self.flow_logs_otlp_secret_dir)),
+            },
             tenancy: Tenancy {
                 privileged_namespaces: self.privileged_namespaces,
                 enforce_on_kube_ovn: self.enforce_kube_ovn_tenancy,

@@ -97,13 +97,13 @@ pub async fn run(Args { process, tls, modules, kube }: Args) -> anyhow::Result<(
     if host.controls {
         host.spawn(runtime.releases.clone().follow(client, process.name.clone()));
     }
-    let Host { health, tasks: module_tasks, controls, .. } = host;
+    let Host { health, tasks: module_tasks, controls, stopping, operations: module_routes, .. } = host;
     metrics::register(&mut registry, runtime.watches.clone(), elector.leadership(), {
         let certificates = certificates.clone();
         move || [("serving", certificates.not_after()), ("ca", certificates.ca_not_after())]
     });
 
-    let [stopping, drained, idle] = std::array::from_fn(|_| CancellationToken::new());
+    let [drained, idle] = std::array::from_fn(|_| CancellationToken::new());
     let obstacle = {
         let (certificates, stopping, replicas) = (certificates.clone(), stopping.clone(), replicas.clone());
         move || match (stopping.is_cancelled(), certificates.ready(), replicas.is_cut_off_alone()) {
@@ -121,7 +121,7 @@ pub async fn run(Args { process, tls, modules, kube }: Args) -> anyhow::Result<(
         tokio::spawn(webhook::serve(webhook_listener, certificates.resolver(), webhook_router, drained.clone()));
     // None of these ends of its own accord.
     let mut tasks = JoinSet::new();
-    tasks.spawn(async { drop(axum::serve(operations_listener, operations).await) });
+    tasks.spawn(async { drop(axum::serve(operations_listener, operations.merge(module_routes)).await) });
     tasks.spawn(certificates.run());
     let election = controls.then(|| tokio::spawn(elector.run(idle.clone())));
     for task in module_tasks {
@@ -149,7 +149,7 @@ pub async fn run(Args { process, tls, modules, kube }: Args) -> anyhow::Result<(
 }
 
 /// Without an address, listens on both families, or on IPv4 where the kernel has no IPv6.
-async fn listen(address: Option<IpAddr>, port: u16, flag: &str) -> anyhow::Result<TcpListener> {
+pub(super) async fn listen(address: Option<IpAddr>, port: u16, flag: &str) -> anyhow::Result<TcpListener> {
     let bind = |address: IpAddr| TcpListener::bind((address, port));
     let listener = match bind(address.unwrap_or(Ipv6Addr::UNSPECIFIED.into())).await {
         Err(error) if address.is_none() && error.kind() != io::ErrorKind::AddrInUse => {
@@ -161,7 +161,7 @@ async fn listen(address: Option<IpAddr>, port: u16, flag: &str) -> anyhow::Resul
 }
 
 #[cfg(unix)]
-async fn signal() -> io::Result<()> {
+pub(super) async fn signal() -> io::Result<()> {
     use tokio::signal::unix::{SignalKind, signal};
     let mut terminate = signal(SignalKind::terminate())?;
     tokio::select! {
@@ -171,6 +171,6 @@ async fn signal() -> io::Result<()> {
 }
 
 #[cfg(not(unix))]
-async fn signal() -> io::Result<()> {
+pub(super) async fn signal() -> io::Result<()> {
     tokio::signal::ctrl_c().await
 }

@@ -163,6 +163,7 @@ fn spec(replicas: u8) -> BoxedStrategy<Value> {
         ("trafficPolicy", maybe(select(vec!["Cluster", "Local"]))),
         ("whenUnavailable", maybe(select(vec!["Drop", "DropFromCreation", "Bypass"]))),
         ("bfd", maybe(bfd)),
+        ("flowLogs", maybe(object([("enabled", maybe(any::<bool>()))]))),
         ("workload", maybe(workload())),
     ])
 }

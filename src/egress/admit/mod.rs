@@ -21,6 +21,7 @@ mod parse;
 mod placement;
 pub mod pods;
 mod pools;
+mod probe;
 mod read;
 mod report;
 mod review;

@@ -1,9 +1,9 @@
 //! From a stored spec to a [`Spec`].
 
-use super::{Subject, egress_ips, find_named, placement, report::FindingsBuilder, sides, traffic, workload};
+use super::{Subject, egress_ips, find_named, placement, probe, report::FindingsBuilder, sides, traffic, workload};
 use crate::{
     api::gateway::{limits, v2::TrafficPolicy},
-    egress::spec::{Bfd, Spec},
+    egress::spec::{Bfd, Probe, Spec},
 };
 
 /// Applies every rule that looks at no other gateway. The result is sound only if no error was reported.
@@ -29,6 +29,16 @@ pub(super) fn parse(subject: &Subject, report: &mut FindingsBuilder) -> Spec {
             if vpc.wants_bfd_port { "until it has, traffic flows without BFD" } else { "set spec.bfdPort on the Vpc" };
         report.warn("spec.bfd.enabled", format_args!("VPC {} has no BFD port yet; {fix}", subject.vpc()));
     }
+    let probe = spec.probe.as_ref().and_then(|probe| {
+        let period = probe.period_seconds.unwrap_or(5);
+        let period_seconds = within(period, 1, limits::PROBE_PERIOD_SECONDS, "spec.probe.periodSeconds", report);
+        let target = probe::target(&probe.tcp, &traffic.destinations, &egress_ips);
+        Some(Probe { target: target.map_err(|fault| report.error("spec.probe.tcp", fault)).ok()?, period_seconds })
+    });
+    if spec.has_flow_logs() && !traffic.untranslated.is_empty() {
+        let field = if report.is_v1() { "spec.observability" } else { "spec.flowLogs" };
+        report.warn(field, "sources with snat: false get no records, as their connections are not tracked");
+    }
     let workload = workload::parse(subject, report);
     placement::check_namespace(subject, report);
     Spec {
@@ -41,6 +51,8 @@ pub(super) fn parse(subject: &Subject, report: &mut FindingsBuilder) -> Spec {
         traffic_policy: spec.traffic_policy,
         when_unavailable: spec.when_unavailable,
         bfd: spec.bfd.enabled.then_some(bfd),
+        flow_logs: spec.has_flow_logs(),
+        probe,
         workload,
         ..traffic
     }

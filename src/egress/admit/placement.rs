@@ -12,7 +12,7 @@ use crate::{
     api::{
         Labels,
         gateway::v2::AntiAffinity,
-        views::{NetworkPolicy, Node, PolicyEffect},
+        views::{NetworkPolicy, Node, PolicyRule},
     },
     egress::{
         names,
@@ -117,8 +117,12 @@ pub(super) fn check_namespace(subject: &Subject, report: &mut FindingsBuilder) {
     let selecting =
         || subject.cluster.network_policies.in_namespace(namespace).filter(|(_, it)| it.pods.matches(&labels));
     for direction in ["ingress", "egress"] {
-        let passage = |policy: &NetworkPolicy| if direction == "ingress" { policy.ingress } else { policy.egress };
-        if let Some((PolicyEffect::Restricted, key)) = selecting().map(|(key, policy)| (passage(policy), key)).max() {
+        // Policies add up, so one that allows everything undoes the others.
+        let is_open = |policy: &NetworkPolicy| {
+            let rules = if direction == "ingress" { &policy.ingress } else { &policy.egress };
+            rules.as_ref().map(|rules| rules.iter().any(PolicyRule::allows_all))
+        };
+        if let Some((Some(false), key)) = selecting().map(|(key, policy)| (is_open(policy), key)).max() {
             let message = format!(
                 "NetworkPolicy {key} restricts the {direction} of the gateway's pods, and so the traffic that they \
                  forward; add a policy that allows them all {direction}"

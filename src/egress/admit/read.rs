@@ -11,7 +11,7 @@ use super::{
 use crate::api::{
     Findings,
     gateway::{
-        self, KUBE_OVN, V1, V2, limits,
+        self, KUBE_OVN, V1, V2, limits, observability,
         schema::{V1_SPEC, V2_SPEC},
         v1::{self, Object},
         v2::{self, Gateway},
@@ -60,6 +60,9 @@ impl Manifest {
             fit(&object["spec"], &V1_SPEC, ours, &mut report).and_then(|spec| {
                 if ours {
                     unsupported(&spec, |field| format!("spec.{field}"), &mut report);
+                    for (field, why) in spec.get(observability::FIELD).into_iter().flat_map(observability::ignored) {
+                        report.warn(format_args!("spec.{field}"), format_args!("has no effect: {why}"));
+                    }
                 }
                 let (spec, left) = if ours { gateway::up(spec, note) } else { v1::up(spec, note) };
                 if left.contains_key(v1::EXCEPT) {

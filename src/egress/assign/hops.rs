@@ -4,7 +4,7 @@ use std::{net::IpAddr, time::Duration};
 
 use agent::settings::{Path, Side};
 
-use super::{Hop, InternalPort, Replica, node_health};
+use super::{Hop, InternalPort, Replica, node_health, probing};
 use crate::{
     api::{Cluster, Key, gateway::status::BfdState, net::Family, views::GatewayPod},
     egress::{
@@ -63,8 +63,7 @@ pub fn assign<'a>(gateway: &ResolvedGateway, pods: impl Iterator<Item = &'a Key>
             link(&mut replica, session);
             let message = || format!("pod {} is not ready, and stays a next hop for a few seconds", key.name);
             // An agent's report is seconds ahead of its readiness probe.
-            let reported =
-                pod.report.as_ref().and_then(|it| it.fault.as_ref()).map(|it| format!("pod {}: {it}", key.name));
+            let reported = pod.reported_fault().map(|it| format!("pod {}: {it}", key.name));
             replica.doubt = reported.or_else(|| is_excused.then(message)).map(|it| Reason::Processing.because(it));
         }
         Some(replica)
@@ -72,6 +71,9 @@ pub fn assign<'a>(gateway: &ResolvedGateway, pods: impl Iterator<Item = &'a Key>
     let mut replicas: Vec<Replica> = pods.filter_map(replica).collect();
     find_holder(&mut replicas);
     node_health::weigh(&mut replicas, sessions, cluster, ovn);
+    if let Some(probe) = gateway.traffic.as_ref().ok().and_then(|traffic| traffic.probe) {
+        probing::weigh(&mut replicas, probe.target);
+    }
     replicas
 }
 
@@ -142,8 +144,7 @@ fn obstacle(replica: &Replica, ready: bool) -> Option<Problem> {
         return because(Reason::WorkloadNetworkNotReady, what);
     }
     if !ready || paths.is_empty() {
-        let cause =
-            pod.report.as_ref().and_then(|it| it.fault.as_ref()).map(|it| format!(": {it}")).unwrap_or_default();
+        let cause = pod.reported_fault().map(|it| format!(": {it}")).unwrap_or_default();
         return because(Reason::Processing, &format!("is not ready to forward{cause}"));
     }
     let held: Vec<IpAddr> = ports.iter().flat_map(|port| &port.addresses).copied().collect();

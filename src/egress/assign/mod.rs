@@ -2,6 +2,7 @@
 
 mod hops;
 mod node_health;
+mod probing;
 mod replica;
 
 pub use hops::{Evidence, UNREADY_GRACES, assign};

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use agent::settings::Path;
+use agent::{protocol::probe::Verdict, settings::Path};
 
 use crate::{
     api::{Key, gateway::status::BfdState, views::GatewayPod},
@@ -31,6 +31,8 @@ pub struct Replica {
     pub doubt: Option<Problem>,
     /// Whether OVN, or its readiness gate, shows that it was a next hop until now.
     pub was_next_hop: bool,
+    /// Its verdict on the present `spec.probe`.
+    pub probe: Option<Verdict>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use agent::buckets::winner;
 
-use super::{Carrier, Sender, Share, Trace, reasons};
+use super::{Carrier, InferredOvn, Sender, Share, Trace, reasons};
 use crate::{
     api::{
         Cluster, Key,
@@ -129,5 +129,6 @@ pub fn trace_from_statuses(sender: &Sender, destinations: &NetSet, cluster: &Clu
             trace.losers.push((key, reason));
         }
     }
+    trace.apply_blocks(sender, |_, outbound| outbound.block_at_source(cluster, &InferredOvn::default()));
     trace
 }

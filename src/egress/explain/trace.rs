@@ -13,6 +13,7 @@ use crate::{
     },
     egress::{
         assign::Replica,
+        index::{Block, Outbound},
         names,
         render::{HOLDER, LOCAL, OWN},
     },
@@ -56,10 +57,29 @@ pub struct Trace {
     pub shares: Vec<Share>,
     /// The destinations that no gateway takes.
     pub rest: NetSet,
+    /// What drops the traffic to those.
+    pub rest_blocked: Option<String>,
     /// The gateways that select the pod and get none of its traffic, with the reason.
     pub losers: Vec<(Key, String)>,
     /// The gateways that do not select it, with the reason.
     pub unmatched: Vec<(Key, String)>,
+}
+
+impl Trace {
+    /// Turns into drops what `block` finds to be dropped, on the way to a gateway or to the normal exit.
+    pub(super) fn apply_blocks(&mut self, sender: &Sender, block: impl Fn(Option<&Key>, Outbound) -> Option<Block>) {
+        let Sender { pod, port, address, .. } = *sender;
+        let cause = |gateway: Option<&Key>, destinations: &NetSet| {
+            let block = block(gateway, Outbound { pod, port, address, destinations });
+            block.filter(|it| !matches!(it, Block::AclAtSome(_))).map(|block| block.cause().to_owned())
+        };
+        for share in self.shares.iter_mut().filter(|share| !share.carriers.is_empty()) {
+            if let Some(cause) = cause(Some(&share.gateway), &share.destinations) {
+                (share.carriers, share.choice) = (Vec::new(), cause);
+            }
+        }
+        self.rest_blocked = (!self.rest.is_empty()).then(|| cause(None, &self.rest)).flatten();
+    }
 }
 
 impl ClusterPlan {
@@ -81,6 +101,15 @@ impl ClusterPlan {
                 trace.shares.push(self.share(candidate, &hops, taken, sender, cluster));
             }
         }
+        let input = self.index.blocked_input(cluster, ovn);
+        trace.apply_blocks(sender, |gateway, outbound| {
+            let destinations = &self.index.topology.outside(router, outbound.destinations);
+            let outbound = Some(Outbound { destinations, ..outbound }).filter(|_| !destinations.is_empty())?;
+            match gateway {
+                Some(key) => outbound.block(&input.receivers(&self.index.gateways[key]), cluster, ovn),
+                None => outbound.block_at_source(cluster, ovn),
+            }
+        });
         for (gateway, traffic) in self.by_rank(sender) {
             let key = &gateway.key;
             let in_rows =

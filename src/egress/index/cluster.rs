@@ -10,7 +10,9 @@ use ipnet::IpNet;
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
-    Affected, claims,
+    Affected,
+    blocked::{BlockedChanges, BlockedIndex, BlockedInput},
+    claims,
     deletions::DeletionIndex,
     departures::Departures,
     forbidden_addresses::{ForbiddenAddressIndex, Offence, OffenceInput},
@@ -31,8 +33,8 @@ use crate::{
         gateway::v2::{Gateway, is_being_deleted},
         net::NetSet,
         views::{
-            Attachment, Budget, Deployment, KeySecret, Namespace, Node, Pod, Pool, ReplicaSet, ServiceCidr, Subnet,
-            Vip, Vpc,
+            Attachment, Budget, Deployment, KeySecret, Namespace, NetworkPolicy, Node, Pod, Pool, ReplicaSet,
+            ServiceCidr, Subnet, Vip, Vpc,
         },
     },
     egress::{
@@ -58,6 +60,7 @@ pub struct ClusterIndex {
     pub own_routes: OwnRouteIndex,
     pub leftovers: LeftoverIndex,
     pub vips: VipIndex,
+    pub blocked: BlockedIndex,
     forbidden_addresses: ForbiddenAddressIndex,
     /// The gateways whose status says that they have served.
     pub served: BTreeSet<Key>,
@@ -108,6 +111,7 @@ impl ClusterIndex {
             own_routes: OwnRouteIndex::default(),
             leftovers: LeftoverIndex::default(),
             vips: VipIndex::default(),
+            blocked: BlockedIndex::default(),
             forbidden_addresses: ForbiddenAddressIndex::default(),
             pool_specs: BTreeMap::new(),
             served: BTreeSet::new(),
@@ -157,6 +161,7 @@ impl ClusterIndex {
         self.follow_sources(&resolved, &pods, &mut batch);
         self.follow_deletions(&pods, &mut batch);
         self.follow_own_routes(!resolved.is_empty(), &pods, &mut batch);
+        self.follow_blocked(&resolved, &pods, &mut batch);
         self.follow_served(&mut batch);
         for gateway in batch.keys::<Vip>().flat_map(|key| self.vips.update(key, cluster)).collect::<Vec<_>>() {
             batch.affected.of(&gateway);
@@ -431,6 +436,39 @@ impl ClusterIndex {
             batch.affected.of(&key);
         }
         self.own_routes = own_routes;
+    }
+
+    pub fn blocked_input<'a>(&'a self, cluster: &'a Cluster, ovn: &'a dyn OvnView) -> BlockedInput<'a> {
+        let Self { config, topology, gateways, selected, replicas, .. } = self;
+        BlockedInput { cluster, ovn, config, topology, gateways, selected, replicas }
+    }
+
+    fn follow_blocked(&mut self, resolved: &BTreeSet<Key>, pods: &BTreeSet<Key>, batch: &mut Batch) {
+        let Batch { changes, ovn_changes, cluster, ovn, .. } = *batch;
+        let mut blocked = std::mem::take(&mut self.blocked);
+        let input = self.blocked_input(cluster, ovn);
+        let changed = |blocked: &BlockedIndex| {
+            let namespaces: BTreeSet<&str> = changes.of::<NetworkPolicy>().map(|key| key.namespace.as_str()).collect();
+            let of_namespaces = namespaces.iter().flat_map(|it| cluster.pods.in_namespace(it)).map(|(key, _)| key);
+            let is_for_all = ovn_changes.foreign_acls || namespaces.contains(self.config.admit.namespace.as_str());
+            // A deleted gateway is resolved again as its sources dwindle.
+            let is_stale = |key: &&Key| {
+                blocked.is_outdated(key, &input)
+                    || ovn.has_foreign_acls() && blocked.has_new_ports(key, &ovn_changes.ports, &input)
+            };
+            let all = self.gateways.keys().take_while(|_| is_for_all);
+            BlockedChanges {
+                pods: pods.iter().chain(of_namespaces).cloned().collect(),
+                gateways: resolved.iter().chain(all).chain(batch.affected.0.keys().filter(is_stale)).cloned().collect(),
+            }
+        };
+        let gateways_of = |pod: &Key| {
+            self.topology.vpcs.keys().flat_map(|router| self.gateways_of(pod, router, cluster, ovn)).collect()
+        };
+        for key in blocked.update(changed, &input, gateways_of) {
+            batch.affected.of(&key);
+        }
+        self.blocked = blocked;
     }
 
     /// Whether a gateway has served decides whether those that it overlaps are shadowed.

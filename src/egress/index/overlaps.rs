@@ -21,6 +21,8 @@ use crate::{
 const HIGHEST: u16 = 29089;
 /// Below every band. It holds only policies whose order cannot matter.
 pub const LOWEST: u16 = 29001;
+/// Those of all policies.
+pub const PRIORITIES: std::ops::RangeInclusive<u16> = LOWEST..=HIGHEST;
 const BAND_HEIGHT: u16 = 4;
 pub const BANDS: usize = ((HIGHEST - LOWEST) / BAND_HEIGHT) as usize;
 

@@ -67,6 +67,10 @@ impl Selected {
         self.pods.len()
     }
 
+    pub fn pods(&self) -> impl Iterator<Item = &Key> {
+        self.pods.iter().map(AsRef::as_ref)
+    }
+
     pub fn has_pod(&self, pod: &Key) -> bool {
         self.pods.contains(pod)
     }

@@ -4,8 +4,12 @@
 
 mod admitter;
 mod agent_log;
+mod agent_metrics;
+mod agent_port;
 mod backend;
+mod flows;
 mod grants;
+mod metrics;
 mod pods;
 mod pools;
 mod removal;
@@ -16,5 +20,6 @@ mod start;
 mod webhook_tests;
 
 pub use admitter::{Admitter, Converter};
+pub use flows::FlowLogs;
 pub use rights::Tenancy;
 pub use start::Module;

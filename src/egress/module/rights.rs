@@ -111,7 +111,7 @@ pub(super) struct Requester<'a> {
 
 impl Requester<'_> {
     /// For scaling it is enough to be allowed that everywhere, as the pod autoscaler is.
-    async fn is_admin(&self) -> Result<bool, String> {
+    pub async fn is_admin(&self) -> Result<bool, String> {
         let everywhere = |verb: &str, subresource: Option<&String>| {
             self.may(
                 &self.request.user,

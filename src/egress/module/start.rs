@@ -1,11 +1,12 @@
 //! Starts the module: its watches, its webhooks and its controller.
 
-use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
+use prometheus_client::metrics::gauge::Gauge;
 use serde_json::{Value, json};
 
 use super::{
-    Admitter, Tenancy,
+    Admitter, FlowLogs, Tenancy, agent_metrics,
     backend::{EgressBackend, hold_input},
+    flows, metrics,
     pods::{PodAdmitter, PodHolder},
     pools::PoolAdmitter,
     removal::{RemovalGuard, create_marker},
@@ -13,14 +14,15 @@ use super::{
 use crate::{
     api::Key,
     egress::resolve::{ADMISSION_INPUTS, Config},
-    ovn::{self, Link, Ovn},
-    runtime::{self, Backend, Host, OvnBackend, Runtime, key_secret, metrics, step::Mode},
+    ovn,
+    runtime::{self, Backend, Host, OvnBackend, key_secret, step::Mode},
 };
 
 pub struct Module {
     pub mode: Mode,
     pub config: Config,
     pub tenancy: Tenancy,
+    pub flow_logs: FlowLogs,
     /// The release's namespace and name.
     pub release: Key,
     /// Needed from `observe` up.
@@ -41,7 +43,7 @@ impl runtime::Module for Module {
     }
 
     fn start(self: Box<Self>, host: &mut Host) {
-        let (Self { mode, config, tenancy, release, ovn }, runtime) = (*self, host.runtime.clone());
+        let (Self { mode, config, tenancy, flow_logs, release, ovn }, runtime) = (*self, host.runtime.clone());
         runtime.watches.watch(ADMISSION_INPUTS);
         let cluster = &runtime.store.cluster;
         host.admit(
@@ -64,7 +66,16 @@ impl runtime::Module for Module {
             stalled.clone(),
         );
         host.registry.register("postern_held_pods", "Pods that wait to be routed before they start", held.clone());
-        register(host.registry, runtime.clone(), ovn.clone());
+        metrics::register(host.registry, runtime.clone(), ovn.clone());
+        if mode == Mode::Manage {
+            flows::start(
+                flow_logs,
+                (release.namespace.clone(), config.admit.cluster_router.clone()),
+                ovn.clone(),
+                host,
+            );
+            host.serve(agent_metrics::routes(runtime.clone(), release.namespace.clone()));
+        }
         let named_inputs =
             config.hold_webhooks.clone().map(hold_input).into_iter().chain([key_secret::input(&release)]).collect();
         host.control(
@@ -72,26 +83,4 @@ impl runtime::Module for Module {
             EgressBackend { ovn: OvnBackend { ovn, runtime }, config, release, named_inputs, stalled, held },
         );
     }
-}
-
-fn register(registry: &mut Registry, runtime: Runtime, ovn: Ovn) {
-    metrics::on_scrape(registry, move |scrape| {
-        let (up, stats) = (matches!(ovn.link(), Link::Up { .. }), ovn.stats());
-        scrape.flag("postern_ovn_connected", "Whether OVN's northbound database is being followed.", up)?;
-        scrape.counter("postern_ovn_transactions", "Transactions that OVN committed.", stats.transactions)?;
-        scrape.counter(
-            "postern_ovn_transaction_failures",
-            "Transactions that failed or were cut off.",
-            stats.failures,
-        )?;
-        scrape.counter("postern_ovn_reconnects", "Connections to OVN after the first.", stats.reconnects)?;
-        // Only the leader reports gateways, so that sums and alerts count each once.
-        let (cluster, leads) = (runtime.store.cluster.read(), runtime.leadership.leads());
-        let gateways = cluster.gateways.iter().filter(|(_, gateway)| leads && gateway.spec.replicas != Some(0));
-        let ready = gateways.filter_map(|(key, gateway)| {
-            Some(([key.namespace.clone(), key.name.clone()], gateway.status.as_ref()?.ready.into()))
-        });
-        let help = "Whether a gateway that should have replicas is Ready.";
-        scrape.gauges("postern_gateway_ready", help, ["namespace", "name"], ready)
-    });
 }

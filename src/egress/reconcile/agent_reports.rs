@@ -35,7 +35,7 @@ impl AgentReports {
     pub fn note<'a>(&mut self, pods: impl Iterator<Item = &'a Key>, Inputs { cluster, now, .. }: &Inputs) {
         for key in pods {
             let pod = cluster.pods.get(key).and_then(|pod| pod.gateway.as_deref());
-            if let Some(pod) = pod.filter(|pod| pod.elects && pod.running && !self.followed.contains_key(key)) {
+            if let Some(pod) = pod.filter(|pod| pod.running && !self.followed.contains_key(key) && pod.has_reports()) {
                 self.followed
                     .insert(key.clone(), Followed { uid: pod.uid.clone(), known: pod.report.clone(), failures: 0 });
                 self.due.at(key, *now);
@@ -47,6 +47,8 @@ impl AgentReports {
         let mut writes = Vec::new();
         for key in self.due.take_due(*now) {
             let pod = cluster.pods.get(&key).and_then(|pod| pod.gateway.as_deref()).filter(|pod| pod.running);
+            let pod =
+                pod.filter(|pod| pod.has_reports() || pod.report.as_ref().is_some_and(|it| *it != Report::default()));
             let Some((pod, followed)) = pod.zip(self.followed.get_mut(&key)) else {
                 self.followed.remove(&key);
                 continue;

@@ -17,6 +17,9 @@ pub const SOURCES_RESOLVED: &str = "SourcesResolved";
 pub const SHADOWED: &str = "Shadowed";
 /// Present only while it is false.
 pub const AGENT_CURRENT: &str = "AgentCurrent";
+pub const SOURCES_ALLOWED: &str = "SourcesAllowed";
+/// Present only with a probe.
+pub const PROBED: &str = "Probed";
 const SUCCESS: &str = "ReconcileSuccess";
 
 pub fn condition(kind: &str, outcome: Result<String, Problem>, generation: i64, old: &Status, now: &str) -> Condition {
@@ -51,8 +54,8 @@ pub fn paused(old: &Status, now: &str) -> Option<Status> {
 pub fn notices(status: &Status, old: &Status) -> Vec<Notice> {
     let is_news = |new: &&Condition| {
         let old = old.conditions.iter().find(|old| old.kind == new.kind);
-        let is_trouble =
-            [SOURCES_RESOLVED, SHADOWED, AGENT_CURRENT].contains(&new.kind.as_str()) && new.reason != SUCCESS;
+        let is_trouble = [SOURCES_RESOLVED, SOURCES_ALLOWED, SHADOWED, AGENT_CURRENT].contains(&new.kind.as_str())
+            && new.reason != SUCCESS;
         (new.kind == READY || is_trouble) && old.is_none_or(|old| old.reason != new.reason)
     };
     let notice = |condition: &Condition| Notice {
@@ -63,4 +66,18 @@ pub fn notices(status: &Status, old: &Status) -> Vec<Notice> {
     let mut notices: Vec<Notice> = status.conditions.iter().filter(is_news).map(notice).collect();
     notices.dedup();
     notices
+}
+
+/// Whether no traffic gets through a gateway that has served.
+pub fn has_outage(status: &Status) -> bool {
+    let total = [Reason::ProbeFailed, Reason::AllSourcesBlocked].map(|reason| format!("{reason:?}"));
+    status.served && (serving_replicas(status) == 0 || status.conditions.iter().any(|it| total.contains(&it.reason)))
+}
+
+pub fn serving_replicas(status: &Status) -> usize {
+    status.members.iter().filter(|member| member.serving).count()
+}
+
+pub fn has_blocked_sources(status: &Status) -> bool {
+    status.conditions.iter().any(|it| it.kind == SOURCES_ALLOWED && it.status == "False")
 }

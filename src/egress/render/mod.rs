@@ -19,6 +19,8 @@ mod status;
 mod workload;
 mod writes;
 
+pub use conditions::{has_blocked_sources, has_outage, serving_replicas};
+pub use exemptions::EXEMPT_BIT;
 pub use hold::Hold;
 pub use hold_entries::HoldEntry;
 pub use plan::{OvnResult, Plan, Routing};

@@ -2,9 +2,10 @@
 
 use std::net::IpAddr;
 
-use agent::settings::{Bfd, Egress, Peer, Settings};
+use agent::settings::{Bfd, Egress, Peer, Probe, Settings};
 
 use super::{GatewayWrite, OvnResult, Plan};
+use crate::api::net::Family;
 use crate::egress::{assign::Replica, index::ClusterIndex, resolve::ResolvedTraffic, spec::Addresses};
 
 /// None, when every pod is as it should be.
@@ -47,11 +48,26 @@ fn settings(
         departed: index.departures(&plan.key, told.as_ref().map_or(&[], |told| &told.departed)),
         alone: traffic.replicas == 1 && !has_peer,
         egress: replica.pod.elects.then(|| egress(plan, replica)),
+        flow_logs: traffic.flow_logs,
+        probe: probe(plan, traffic),
     };
     let settings = (told.as_ref() != Some(&wanted)).then(|| serde_json::to_string(&wanted).ok())??;
     // An agent becomes ready only with settings, which is proof enough of its first.
     let material = told.is_some_and(|it| (it.families, it.untranslated) != (wanted.families, wanted.untranslated));
     Some(GatewayWrite::Settings { pod: replica.key.clone(), uid: replica.pod.uid.clone(), settings, material })
+}
+
+fn probe(plan: &Plan, traffic: &ResolvedTraffic) -> Option<Probe> {
+    let probe = traffic.probe?;
+    let family = Family::of(probe.target.ip());
+    let has_untranslated = !traffic.untranslated.of_family(family).is_empty();
+    let replicas = plan.replicas.iter().flat_map(|replica| &replica.internal).copied().filter(|_| has_untranslated);
+    Some(Probe {
+        target: probe.target,
+        period_seconds: probe.period_seconds,
+        translates: !has_untranslated || traffic.translates(family),
+        replicas: replicas.filter(|address| Family::of(*address) == family).collect(),
+    })
 }
 
 fn egress(plan: &Plan, replica: &Replica) -> Egress {

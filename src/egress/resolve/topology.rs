@@ -150,6 +150,11 @@ impl Topology {
         if in_default_vpc { &self.reserved } else { &self.closed }
     }
 
+    /// Those of `destinations` that are neither pods' behind a router nor nodes'.
+    pub fn outside(&self, router: &str, destinations: &NetSet) -> NetSet {
+        destinations.without(&self.vpc(router).ranges).without(&self.hosts)
+    }
+
     pub fn vpc(&self, router: &str) -> &VpcNetwork {
         static NONE: VpcNetwork = VpcNetwork {
             is_default: false,

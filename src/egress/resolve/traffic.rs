@@ -14,7 +14,7 @@ use crate::{
     },
     egress::{
         problem::{Problem, Reason},
-        spec::{Bfd, PodSource, Ranges, Spec},
+        spec::{Bfd, PodSource, Probe, Ranges, Spec},
     },
     ovn::OvnView,
 };
@@ -38,6 +38,9 @@ pub struct ResolvedTraffic {
     pub traffic_policy: TrafficPolicy,
     pub when_unavailable: WhenUnavailable,
     pub bfd: Option<Sessions>,
+    pub flow_logs: bool,
+    /// Absent too if the gateway would not capture its target.
+    pub probe: Option<Probe>,
     /// Source subnets that are left out, each with the reason.
     pub unresolved: Vec<String>,
     /// Source subnets whose traffic does not pass the router.
@@ -130,14 +133,19 @@ impl ResolvedTraffic {
         let vpc_has = |family: &Family| !topology.vpc(&vpc.router).ranges.of_family(*family).is_empty();
         // The Vpc's status can lag behind OVN, and a session must not name a port that is gone.
         let bfd_port = vpc.bfd_port.clone().filter(|port| ovn.router_port(&port.name).is_some());
+        let destinations = spec.destinations.without(topology.uncaptured(*name == config.admit.cluster_router));
+        let inside = [&topology.vpc(&vpc.router).ranges, &topology.hosts];
+        let is_outside = |it: IpAddr| destinations.contains(it) && !inside.iter().any(|inside| inside.contains(it));
         Ok(Self {
+            flow_logs: spec.flow_logs,
+            probe: spec.probe.filter(|probe| is_outside(probe.target.ip())),
             router: vpc.router.clone(),
             ranges: networks(&spec.ranges),
             untranslated: networks(&spec.untranslated),
             pods: spec.pods.iter().map(|source| with_blocks(source, cluster)).collect(),
             deleted_by: None,
             pod_families: Family::ALL.into_iter().filter(|family| !spec.pods.is_empty() && vpc_has(family)).collect(),
-            destinations: spec.destinations.without(topology.uncaptured(*name == config.admit.cluster_router)),
+            destinations,
             balancing: spec.balancing,
             replicas: spec.replicas,
             traffic_policy: spec.traffic_policy,
@@ -178,6 +186,12 @@ impl ResolvedTraffic {
     pub fn covers(&self, subnet: &Subnet) -> bool {
         let mut captured = subnet.blocks.iter().filter(|block| self.captures(Family::of(block.gateway)));
         self.touches(subnet) && captured.all(|block| self.ranges.covers(block.network))
+    }
+
+    /// Whether any source of `family` leaves with the gateway's address.
+    pub fn translates(&self, family: Family) -> bool {
+        self.pod_families.contains(&family)
+            || !self.ranges.of_family(family).iter().all(|it| self.untranslated.covers(*it))
     }
 
     /// Whether any packet of `family` can match.

@@ -327,11 +327,28 @@
     - ["spec.external.ips[1]", "spec.externalIPs[1]", is outside subnet external]
 - name: kube-ovn's features that Postern lacks
   in: [v1]
-  v1: {bgpConf: a, evpnConf: b, observability: {}}
+  v1: {bgpConf: a, evpnConf: b}
   errors:
     - [spec.bgpConf, does not support bgpConf]
     - [spec.evpnConf, does not support evpnConf]
-    - [spec.observability, does not support observability]
+- name: kube-ovn's observability
+  in: [v1]
+  v1: {observability: {interfaceMetrics: {enabled: true}, conntrack: {log: {enabled: true, rateLimit: {burst: 5}}}}}
+  warnings: [[spec.observability.conntrack.log.rateLimit, "has no effect: every connection gets one record"]]
+- name: a probe of a name
+  in: [v2]
+  spec: {probe: {tcp: "bank.example:443", periodSeconds: 0}}
+  errors:
+    - [spec.probe.tcp, must be an address and a port]
+    - [spec.probe.periodSeconds, must be from 1 to 3600]
+- name: a probe beside the destinations
+  in: [v2]
+  spec: {probe: {tcp: "203.0.113.7:443"}, destinations: {exclude: [203.0.113.0/24]}}
+  errors: [[spec.probe.tcp, is not among the gateway's destinations]]
+- name: a probe of the pod itself
+  in: [v2]
+  spec: {probe: {tcp: "127.0.0.1:9447"}}
+  errors: [[spec.probe.tcp, is not the address of a host outside]]
 - name: the same features, and an image, on kube-ovn's
   in: [kube-ovn]
   v1: {bgpConf: a, evpnConf: b, image: example.com/kube-ovn:1}

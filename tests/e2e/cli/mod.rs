@@ -25,7 +25,7 @@ pub struct Ran {
 }
 
 impl Ran {
-    fn json(&self) -> Result<Value> {
+    pub fn json(&self) -> Result<Value> {
         serde_json::from_str(&self.out).with_context(|| format!("{self:?}"))
     }
 }

@@ -1,8 +1,6 @@
 //! The agent in a gateway pod's network.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::TcpStream;
 
 use anyhow::{Result, bail};
 use nix::unistd::Pid;
@@ -30,10 +28,7 @@ impl Net {
 
     /// The value of one of its series, named without `postern_agent_`.
     pub fn agent_metric(&self, series: &str) -> Option<u64> {
-        let mut stream = self.enter(|| Ok(TcpStream::connect(("127.0.0.1", METRICS_PORT))?)).ok()?;
-        let mut response = String::new();
-        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").ok()?;
-        stream.read_to_string(&mut response).ok()?;
+        let response = self.get(("127.0.0.1", METRICS_PORT), "/metrics").ok()?;
         let prefix = format!("postern_agent_{series} ");
         response.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
     }

@@ -15,13 +15,15 @@ use crate::state::{replace, require_root, setting, sha256};
 const KUBERNETES: &str = "kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm";
 const CHECKS: &str = "cargo-deny=0.19";
 const DEBIAN: &str = "ovn-central,ovn-host,openvswitch-switch,etcd-server,containerd,runc,containernetworking-plugins,\
-                      busybox-static,nftables,ethtool,iproute2,bird2,conntrack,tcpdump,iptables,ipset";
+                      busybox-static,nftables,ethtool,iproute2,bird2,conntrack,tcpdump,iptables,ipset,promtool";
 const KUBERNETES_TOOLS: &str = "helm kube-apiserver kube-controller-manager kubectl";
 const DEBIAN_TOOLS: &str = "bird birdc conntrack etcd ethtool ip nft ovn-appctl ovn-nbctl ovn-northd ovn-sbctl ovn-trace \
-                            ovs-appctl ovsdb-client ovsdb-server ovsdb-tool ss tc tcpdump";
+                            ovs-appctl ovsdb-client ovsdb-server ovsdb-tool promtool ss tc tcpdump";
 
 const OPENSTACK: &str = include_str!("../assets/openstack/requirements.txt");
 const JQ: &str = "jq=1";
+/// The second is an OpenTelemetry Collector with a screen, and the only build of that which conda-forge or Debian has.
+const MONITORING: &str = "prometheus=2.34 otel-tui=0.7";
 const PYTHON_LINTERS: &str = "ruff=0.16 mypy=2.3";
 
 /// Installs what is missing, and returns the cache's folder.
@@ -63,8 +65,15 @@ pub fn jq() -> Result<PathBuf> {
     Ok(cache.join("jq/bin"))
 }
 
+/// The folder that holds `prometheus` and `otel-tui`.
+pub fn monitoring() -> Result<PathBuf> {
+    let (cache, _lock) = locked("monitoring.lock")?;
+    install(&cache, "monitoring", MONITORING, |folder| conda(folder, MONITORING))?;
+    Ok(cache.join("monitoring/bin"))
+}
+
 pub fn everything() -> Result<()> {
-    [ensure, python_linters, openstack, jq].into_iter().try_for_each(|install| install().map(drop))
+    [ensure, python_linters, openstack, jq, monitoring].into_iter().try_for_each(|install| install().map(drop))
 }
 
 /// The cache's folder, and the lock `name` in it.

@@ -55,7 +55,7 @@ mod wiring;
 pub use addresses::*;
 pub use api::{Api, Json, Kind};
 pub use api_server::{ApiServer, free_ports, tool};
-pub use cache::jq;
+pub use cache::{jq, monitoring};
 pub use echo::{Connection, Server};
 pub use faults::{Leaks, Link, Undo};
 pub use flows::{Check, Flows};

@@ -1,12 +1,13 @@
 //! Running code in a network namespace.
 
 use std::fs::File;
-use std::net::IpAddr;
+use std::io::{Read, Write};
+use std::net::{IpAddr, TcpStream, ToSocketAddrs};
 use std::path::Path;
 use std::process::Command;
 use std::thread;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::sched::{CloneFlags, setns};
 
 use crate::echo::{Connection, Server};
@@ -44,6 +45,16 @@ impl Net {
     /// The source address that the echo server at `server` sees on a new TCP connection.
     pub fn seen_as(&self, server: IpAddr) -> Result<IpAddr> {
         self.connect(server)?.seen_as()
+    }
+
+    /// The body of the answer to an HTTP GET, which must succeed.
+    pub fn get(&self, server: impl ToSocketAddrs + Send, path: &str) -> Result<String> {
+        let (mut stream, mut response) = (self.enter(|| Ok(TcpStream::connect(server)?))?, String::new());
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+        stream.read_to_string(&mut response)?;
+        let (head, body) = response.split_once("\r\n\r\n").context("the answer is not HTTP")?;
+        ensure!(head.split(' ').nth(1) == Some("200"), "{response}");
+        Ok(body.into())
     }
 
     /// Runs an echo server here until it is dropped.

@@ -11,6 +11,7 @@ mod life;
 mod moving;
 mod outages;
 mod overlap;
+mod passage;
 mod seeds;
 mod sources;
 mod status;

@@ -15,18 +15,19 @@ const TABLES: [(&str, &str); 11] = [
         "priority match action nexthop nexthops bfd_sessions options chain jump_chain external_ids",
     ),
     ("Logical_Router_Port", "name status"),
-    ("Logical_Switch", "name ports qos_rules"),
+    ("Logical_Switch", "name ports qos_rules acls"),
     ("Logical_Switch_Port", "name type addresses dynamic_addresses external_ids"),
     ("NB_Global", "nb_cfg sb_cfg hv_cfg"),
     ("Port_Group", "name ports acls external_ids"),
     ("QoS", "direction priority match action bandwidth external_ids"),
 ];
 /// A table, a column of references, the table that they refer to, and whether they keep its rows alive.
-const REFERENCES: [(&str, &str, &str, bool); 7] = [
+const REFERENCES: [(&str, &str, &str, bool); 8] = [
     ("Logical_Router", "policies", "Logical_Router_Policy", true),
     ("Logical_Router", "ports", "Logical_Router_Port", true),
     ("Logical_Switch", "ports", "Logical_Switch_Port", true),
     ("Logical_Switch", "qos_rules", "QoS", true),
+    ("Logical_Switch", "acls", "ACL", true),
     ("Port_Group", "acls", "ACL", true),
     ("Port_Group", "ports", "Logical_Switch_Port", false),
     ("Logical_Router_Policy", "bfd_sessions", "BFD", false),

@@ -11,6 +11,11 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::interfaces::Interfaces;
+use super::marks::{
+    FROM_INSIDE, FROM_OUTSIDE, LEASE, OPEN_ONLY, OPEN_ONLY_FROM_INSIDE, PLAIN_FROM_INSIDE, PLAIN_FROM_OUTSIDE,
+    RELAYED_FROM_INSIDE,
+};
+use super::probe;
 use super::source_limits::{Destination, Limit};
 use crate::Family;
 use crate::buckets::winner;
@@ -18,20 +23,10 @@ use crate::protocol::bfd;
 use crate::settings::{PEER_PORT, Settings};
 
 pub const TABLE: &str = "postern";
-pub const LEASE: &str = "lease";
-/// Where a lease sends packets that may open no connection.
-pub const OPEN_ONLY: &str = "open_only";
-const SCRIPTED_CHAINS: [&str; 6] = ["classify", OPEN_ONLY, "input", "forward", "translate", "verify"];
+const SCRIPTED_CHAINS: [&str; 7] = ["classify", OPEN_ONLY, "input", "forward", "output", "translate", "verify"];
 
-pub const FROM_INSIDE: u32 = 0b001;
-pub const FROM_OUTSIDE: u32 = 0b010;
-pub const SIDE_MASK: u32 = FROM_INSIDE | FROM_OUTSIDE;
-const PLAIN_FROM_INSIDE: u32 = 0b100 | FROM_INSIDE;
-const PLAIN_FROM_OUTSIDE: u32 = 0b100 | FROM_OUTSIDE;
-pub const RELAYED_BIT: u32 = 0b1000;
-const RELAYED_FROM_INSIDE: u32 = RELAYED_BIT | FROM_INSIDE;
-const OPEN_ONLY_FROM_INSIDE: u32 = 0b1_0000 | FROM_INSIDE;
-
+/// Counts connections.
+pub const TRANSLATED: &str = "translated";
 /// Counts what is passed on to the holder.
 pub const RELAYED: &str = "relayed";
 
@@ -62,6 +57,7 @@ pub fn closed() -> String {
             chain {OPEN_ONLY} {{ }}
             chain input {{ type filter hook input priority filter; }}
             chain forward {{ type filter hook forward priority filter; policy drop; }}
+            chain output {{ type filter hook output priority filter; }}
             chain translate {{ type nat hook postrouting priority srcnat; }}
             chain verify {{ type filter hook postrouting priority srcnat + 10; }}
         }}
@@ -73,12 +69,19 @@ pub fn closed() -> String {
 /// Replaces every rule, and keeps counters and connections.
 pub fn script(families: &[Interfaces], settings: &Settings, limits: &[Limit]) -> String {
     let counters = Family::ALL.into_iter().flat_map(|family| [outbound(family), inbound(family)]);
-    let counters = counters.chain([UNTRANSLATABLE, LIMITED, REFUSED, RELAYED].map(String::from));
-    let rules = families.iter().flat_map(|interfaces| family_rules(interfaces, settings)).chain(common_rules(families));
+    let counters = counters.chain([UNTRANSLATABLE, LIMITED, REFUSED, RELAYED, TRANSLATED].map(String::from));
+    let rules = families.iter().flat_map(|it| [family_rules(it, settings), probe::rules(it, settings)].concat());
+    let rules = rules.chain(common_rules(families));
     let handover = settings.egress.iter().flat_map(|_| handover_rules());
     let rules = limits.iter().map(limit_rule).chain(handover).chain(rules);
 
     let mut lines = vec![closed()];
+    if settings.flow_logs {
+        // The first rule that asks for a connection's bytes makes the kernel count them, which the sysctl would need
+        // privileges for.
+        lines.push(format!("table inet {TABLE}_modules {{ chain load {{ ct bytes > 0; }}; }}"));
+        lines.push(format!("delete table inet {TABLE}_modules"));
+    }
     lines.extend(SCRIPTED_CHAINS.map(|chain| format!("flush chain inet {TABLE} {chain}")));
     lines.extend(counters.map(|name| format!("add counter inet {TABLE} {name}")));
     lines.extend(rules.map(|rule| format!("add rule inet {TABLE} {rule}")));
@@ -179,7 +182,10 @@ fn family_rules(interfaces: &Interfaces, settings: &Settings) -> Vec<String> {
     ]);
     let translated = format!("{leaving} meta mark {FROM_INSIDE}");
     // Not `masquerade`, which forgets every connection when the link flaps.
-    rules.extend(translation(exits).map(|to| format!("translate {translated} snat {ip} to {to} fully-random")));
+    rules.extend(
+        translation(exits)
+            .map(|to| format!("translate {translated} counter name {TRANSLATED} snat {ip} to {to} fully-random")),
+    );
     let others = if exits.is_empty() { String::new() } else { format!("{ip} saddr != {{ {} }}", joined(exits)) };
     rules.push(format!("verify {translated} {others} counter name {UNTRANSLATABLE} drop"));
     rules

@@ -3,5 +3,7 @@
 pub mod drain;
 pub mod firewall;
 pub mod interfaces;
+pub mod marks;
+pub mod probe;
 pub mod routing;
 pub mod source_limits;

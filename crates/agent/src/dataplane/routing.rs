@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::firewall::{FROM_INSIDE, FROM_OUTSIDE};
 use super::interfaces::{Interfaces, LinkState, Port};
+use super::marks::{FROM_INSIDE, FROM_OUTSIDE};
 use crate::Family;
 
 /// The table whose routes lead into the VPC.

@@ -50,6 +50,15 @@ pub fn is_due(count: usize, table_size: usize) -> bool {
     count >= PORTS.min(table_size) / 4 * 3
 }
 
+/// The ports that open connections hold towards the destination that has the most.
+pub fn most_ports_used(connections: &[Connection]) -> usize {
+    let mut used = BTreeMap::new();
+    for destination in connections.iter().filter(|it| !it.has_ended).filter_map(|it| it.destination) {
+        *used.entry(destination).or_default() += 1;
+    }
+    used.into_values().max().unwrap_or_default()
+}
+
 pub fn review(connections: &[Connection], table_size: usize) -> Review {
     let mut by_destination: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for connection in connections.iter().filter(|connection| connection.destination.is_some()) {
@@ -106,6 +115,7 @@ mod tests {
     #[test]
     fn one_source_gets_three_quarters_of_the_ports_to_a_destination() {
         assert_eq!(review(&open(1, 443, 48_383), TABLE).limits, []);
+        assert_eq!(most_ports_used(&[open(1, 443, 30), open(1, 80, 40), open(2, 443, 20)].concat()), 50);
         let found = review(&[open(1, 443, 48_384), open(1, 80, 2000), open(2, 443, 2000)].concat(), TABLE);
         assert_eq!(found.limits, [Limit { source: source(1), destination: Some(destination(443)) }]);
         assert!(found.excess.is_empty());

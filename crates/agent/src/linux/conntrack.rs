@@ -1,23 +1,55 @@
-//! Lists and deletes the entries of the pod's connection table.
+//! Lists, follows and deletes the entries of the pod's connection table.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use netlink_packet_core::{DefaultNla, NLA_TYPE_MASK, Nla};
 use netlink_packet_netfilter::conntrack::{
     ConntrackAttribute as Attribute, ConntrackMessage, IPTuple, ProtoInfo, ProtoInfoTCP, ProtoTuple, Tuple,
 };
-use netlink_packet_netfilter::{NetfilterHeader, NetfilterMessage, NetfilterMessageInner};
+use netlink_packet_netfilter::{NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily};
 
 use super::netfilter::{Netfilter, nested_number, number, raw};
 use crate::dataplane::source_limits::{Connection, Destination};
 
 // From linux/netfilter/nfnetlink_conntrack.h.
-const ID: u16 = 12;
-const TIMESTAMP: u16 = 20;
-const TIMESTAMP_START: u16 = 1;
+pub const ID: u16 = 12;
+pub const TIMESTAMP: u16 = 20;
+pub const TIMESTAMP_START: u16 = 1;
+const ICMP_IDS: [u16; 2] = [4, 7];
 // TIME_WAIT and CLOSE, from linux/netfilter/nf_conntrack_tcp.h.
 pub const TCP_ENDED: [u8; 2] = [7, 8];
+/// New, updated and destroyed connections, from `linux/netfilter/nfnetlink_compat.h`.
+const EVENT_GROUPS: u32 = 0b111;
+/// The kernel doubles it, and an event takes about 1 KiB.
+const EVENT_BUFFER_BYTES: usize = 16 << 20;
+
+pub fn events() -> io::Result<Netfilter> {
+    Netfilter::subscribe(EVENT_GROUPS, EVENT_BUFFER_BYTES)
+}
+
+pub fn listing() -> io::Result<Netfilter> {
+    let socket = Netfilter::connect()?;
+    socket.begin_dump(ConntrackMessage::Get(Vec::new()))?;
+    Ok(socket)
+}
+
+/// A request about a connection of this address's family.
+pub fn message(address: IpAddr, request: ConntrackMessage) -> NetfilterMessage {
+    let family = if address.is_ipv4() { NetfilterProtoFamily::IPv4 } else { NetfilterProtoFamily::IPv6 };
+    NetfilterMessage::new(NetfilterHeader::new(family, 0, 0), request)
+}
+
+/// One direction of a connection with ports.
+pub fn tuple(protocol: u8, from: SocketAddr, to: SocketAddr) -> Vec<Tuple> {
+    let ports = [
+        ProtoTuple::Protocol(protocol.into()),
+        ProtoTuple::SourcePort(from.port()),
+        ProtoTuple::DestinationPort(to.port()),
+    ];
+    let addresses = [IPTuple::SourceAddress(from.ip()), IPTuple::DestinationAddress(to.ip())];
+    vec![Tuple::Ip(addresses.into()), Tuple::Proto(ports.into())]
+}
 
 pub fn list() -> io::Result<Vec<Connection>> {
     let mut connections = Vec::new();
@@ -107,6 +139,7 @@ pub struct Direction {
     pub protocol: Option<u8>,
     pub source_port: Option<u16>,
     pub destination_port: Option<u16>,
+    pub icmp_id: Option<u16>,
 }
 
 impl Direction {
@@ -123,6 +156,9 @@ impl Direction {
                     ProtoTuple::Protocol(protocol) => this.protocol = Some((*protocol).into()),
                     ProtoTuple::SourcePort(port) => this.source_port = Some(*port),
                     ProtoTuple::DestinationPort(port) => this.destination_port = Some(*port),
+                    ProtoTuple::Other(id) if ICMP_IDS.contains(&id.kind()) => {
+                        this.icmp_id = number(&raw([id], id.kind())).try_into().ok();
+                    }
                     _ => {}
                 }),
                 _ => {}

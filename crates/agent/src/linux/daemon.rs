@@ -11,8 +11,10 @@ use tokio::task::JoinSet;
 
 use super::counters::Counters;
 use super::egress::EgressAddresses;
+use super::flows::FlowLogs;
 use super::health_monitor::HealthMonitor;
 use super::netlink::Changes;
+use super::path_probe::PathProbe;
 use super::pod::Pod;
 use super::readiness::{self, Readiness};
 use super::reporter::Reporter;
@@ -20,6 +22,8 @@ use super::settings_file::SettingsFile;
 use super::{connections, metrics};
 use crate::Family;
 use crate::dataplane::drain::Drain;
+use crate::protocol::election::Fitness;
+use crate::report::Report;
 use crate::settings::Settings;
 
 /// How often the settings file is read.
@@ -44,7 +48,9 @@ pub async fn run(
     let start = |(key, thread)| EgressAddresses::start(key, sessions.clone(), &mut tasks, (bfd_thread, thread));
     let egress = egress.map(start).transpose()?;
     let outcome = egress.as_ref().map(|egress| egress.outcome.clone());
-    let mut metrics = Some(metrics::Sources { readiness: readiness.subscribe(), sessions, outcome });
+    let (flows, probe) = (FlowLogs::start(outcome.clone(), &mut tasks), PathProbe::start(&mut tasks));
+    let (backlog, verdict) = (flows.backlog.subscribe(), probe.verdict.clone());
+    let mut metrics = Some(metrics::Sources { readiness: readiness.subscribe(), sessions, outcome, backlog, verdict });
     let (followed, (found_limits, limits)) = (watch::Sender::new(Settings::default()), watch::channel(Vec::new()));
     tasks.spawn(connections::maintain(followed.subscribe(), found_limits));
     let (mut changes, mut pod, mut reporter) = (Changes::connect()?, Pod::new(monitors)?, Reporter::default());
@@ -72,11 +78,21 @@ pub async fn run(
 
         let mut fault = settings.map_or_else(|cause| Some(cause.to_owned()), |_| pod.fault());
         has_forwarded |= fault.is_none();
-        if let Some((egress, settings)) = egress.as_ref().zip(settings.ok()) {
-            egress.configure(settings, &pod.families, fault.is_some(), drain.is_some());
-            let report;
-            (report, fault) = egress.report(settings, fault);
-            reporter.write(&report);
+        if let Ok(settings) = settings {
+            let mut report = Report { fault: fault.clone(), ..Report::default() };
+            if let Some(egress) = &egress {
+                egress.configure(settings, &pod.families, fitness(fault.is_some(), drain.is_some(), &probe));
+                (report, fault) = egress.report(settings, fault);
+            }
+            if pod.has_firewall() && !pod.is_failing() {
+                flows.configure(settings, &pod.families);
+                probe.configure(settings, &pod.families, egress.as_ref().map(|it| it.outcome.borrow()).as_deref());
+            }
+            if settings.has_reports() {
+                reporter.write(&with_checks(report, &flows, &probe));
+            } else {
+                reporter.withdraw();
+            }
         }
         publish(&readiness, fault);
 
@@ -86,7 +102,7 @@ pub async fn run(
         let forwarded = || Counters::read().ok().map(|counters| counters.outbound_packets());
         if drain.as_mut().is_some_and(|drain: &mut Drain| drain.is_over(forwarded(), Instant::now())) {
             tracing::info!("the drain is over; stopping");
-            return Ok(());
+            break;
         }
 
         tokio::select! {
@@ -95,13 +111,31 @@ pub async fn run(
             Some(ended) = tasks.join_next() => return ended?,
             _ = terminate.recv(), if drain.is_none() => {
                 if !has_forwarded || file.current().is_ok_and(|settings| settings.alone) {
-                    return Ok(());
+                    break;
                 }
                 tracing::info!("forwarding until OVN stops sending traffic here");
                 drain = Some(Drain::begin(Instant::now()));
             }
         }
     }
+    flows.stop().await;
+    Ok(())
+}
+
+fn fitness(is_faulty: bool, is_terminating: bool, probe: &PathProbe) -> Fitness {
+    match (is_faulty, is_terminating, probe.has_failed()) {
+        (true, ..) => Fitness::Faulty,
+        (_, true, _) => Fitness::Terminating,
+        (.., true) => Fitness::ProbeFailed,
+        _ => Fitness::Fit,
+    }
+}
+
+fn with_checks(report: Report, flows: &FlowLogs, probe: &PathProbe) -> Report {
+    let recording = flows.state.borrow().clone();
+    let cause = recording.clone().and_then(Result::err).map(|cause| format!("it cannot record flows; {cause}"));
+    let (flow_logs, probe) = (recording == Some(Ok(())), probe.verdict.borrow().clone());
+    Report { flow_logs, probe, fault: report.fault.or(cause), ..report }
 }
 
 fn publish(readiness: &watch::Sender<Readiness>, fault: Option<String>) {

@@ -4,8 +4,8 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use super::gateway_probe;
 use super::monitor_config::{Endpoints, MonitorConfig, Reachability, Target};
-use super::probe;
 use super::settings_file;
 use super::speaker::{SessionReport, Speaker};
 use crate::Family;
@@ -24,7 +24,7 @@ impl HealthMonitor {
         let config = watch::Sender::default();
         let (verdict, reachability) = watch::channel(Reachability::default());
         let (reporter, report) = watch::channel(SessionReport::default());
-        tasks.spawn_on(probe::run(config.subscribe(), verdict), thread);
+        tasks.spawn_on(gateway_probe::run(config.subscribe(), verdict), thread);
         let speaker = Speaker { config: config.subscribe(), reachability: reachability.clone(), report: reporter };
         tasks.spawn_on(speaker.run(), thread);
         Self { family, report, config, reachability }

@@ -1,6 +1,7 @@
 //! Prometheus metrics. The kernel keeps the numbers, so each scrape reads them afresh.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::Context;
 use axum::extract::State;
@@ -8,7 +9,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use prometheus_client::metrics::{counter::Counter, family::Family as Labelled, gauge::Gauge};
 use prometheus_client::registry::{Metric, Registry};
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 
 use super::conntrack;
 use super::counters::{Counters, TrackingFailures};
@@ -16,8 +17,10 @@ use super::readiness::Readiness;
 use super::sockets;
 use super::speaker::SessionReport;
 use crate::Family;
-use crate::dataplane::firewall;
+use crate::dataplane::{firewall, source_limits};
+use crate::flows::Backlog;
 use crate::protocol::election::{Fault, Outcome};
+use crate::protocol::probe::{self, Verdict};
 use crate::settings::METRICS_PORT;
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -29,26 +32,50 @@ pub struct Sources {
     pub sessions: Vec<(Family, watch::Receiver<SessionReport>)>,
     /// Of the election, if the gateway has egress addresses.
     pub outcome: Option<watch::Receiver<Outcome>>,
+    pub backlog: watch::Receiver<Backlog>,
+    pub verdict: watch::Receiver<Option<Verdict>>,
 }
 
 pub async fn serve(sources: Sources) -> anyhow::Result<()> {
     let listener = sockets::listen(METRICS_PORT).await?;
-    let routes = axum::Router::new().route("/metrics", axum::routing::get(scrape)).with_state(Arc::new(sources));
+    let state = Arc::new((sources, Mutex::default()));
+    let routes = axum::Router::new().route("/metrics", axum::routing::get(scrape)).with_state(state);
     axum::serve(listener, routes).await.context("cannot serve metrics")
 }
 
-async fn scrape(State(sources): State<Arc<Sources>>) -> Response {
-    match render(&sources) {
+/// The ports in use towards the busiest destination, and until when that figure serves.
+type PortUse = Mutex<Option<(usize, Instant)>>;
+
+/// It takes a reading of the whole table, which scrapes must not keep the agent busy with.
+async fn ports_used(last: &PortUse) -> Option<usize> {
+    let mut last = last.lock().await;
+    if last.is_none_or(|(_, until)| Instant::now() >= until) {
+        let began = Instant::now();
+        let connections = tokio::task::spawn_blocking(conntrack::list).await.ok()?.ok()?;
+        *last = Some((source_limits::most_ports_used(&connections), Instant::now() + began.elapsed() * 20));
+    }
+    last.map(|(used, _)| used)
+}
+
+async fn scrape(State(state): State<Arc<(Sources, PortUse)>>) -> Response {
+    let (sources, port_use) = &*state;
+    match render(sources, ports_used(port_use).await) {
         Ok(text) => ([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")).into_response(),
     }
 }
 
-fn render(sources: &Sources) -> anyhow::Result<String> {
+fn render(sources: &Sources, ports_used: Option<usize>) -> anyhow::Result<String> {
     let mut registry = Registry::with_prefix("postern_agent");
     add::<Gauge>(&mut registry, "ready", "1 while the pod can forward").set(sources.readiness.borrow().is_ok().into());
     traffic(&mut registry)?;
-    connections(&mut registry);
+    connections(&mut registry, ports_used);
+    add::<Counter>(&mut registry, "flow_records_lost", "Flow records that no controller read in time")
+        .inc_by(sources.backlog.borrow().lost());
+    if let Some(verdict) = &*sources.verdict.borrow() {
+        add::<Gauge>(&mut registry, "probe_failing", "1 while the pod fails spec.probe")
+            .set((verdict.state == probe::State::Failed).into());
+    }
     if let Some(outcome) = sources.outcome.as_ref().map(|outcome| outcome.borrow()) {
         add::<Gauge>(&mut registry, "holder", "1 while the pod holds the egress addresses").set(outcome.holds.into());
         add::<Gauge>(&mut registry, "standby_behind", "1 while the pod lacks some of the holder's connections")
@@ -100,10 +127,12 @@ fn traffic(registry: &mut Registry) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn connections(registry: &mut Registry) {
+fn connections(registry: &mut Registry, ports_used: Option<usize>) {
     for (name, help, value) in [
         ("connections", "Entries in the pod's connection table", conntrack::count()),
         ("connections_limit", "The size of the connection table, which the node sets", conntrack::capacity()),
+        ("ports_used", "The most ports that one address has in use towards one destination and port", ports_used),
+        ("ports_limit", "The ports that one address has for each destination and port", Some(source_limits::PORTS)),
     ] {
         if let Some(value) = value.and_then(|value| i64::try_from(value).ok()) {
             add::<Gauge>(registry, name, help).set(value);

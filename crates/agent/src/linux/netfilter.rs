@@ -16,7 +16,7 @@ use netlink_packet_netfilter::{
 use nix::libc;
 use nix::sys::socket::sockopt::{RcvBuf, RcvBufForce};
 use nix::sys::socket::{NetlinkAddr, bind, setsockopt};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockFilter, Socket, Type};
 
 pub struct Netfilter {
     socket: Socket,
@@ -24,6 +24,9 @@ pub struct Netfilter {
 }
 
 impl Netfilter {
+    /// The answers to so many fit into a socket's usual buffer.
+    pub const MOST_REQUESTS: usize = 24;
+
     pub fn connect() -> io::Result<Self> {
         let socket = Socket::new(Domain::from(libc::AF_NETLINK), Type::RAW, Some(libc::NETLINK_NETFILTER.into()))?;
         socket.set_read_timeout(Some(Duration::from_secs(1)))?;
@@ -39,6 +42,33 @@ impl Netfilter {
         this.socket.set_nonblocking(true)?;
         bind(this.socket.as_raw_fd(), &NetlinkAddr::new(0, groups))?;
         Ok(this)
+    }
+
+    pub fn attach_filter(&self, filter: &[SockFilter]) -> io::Result<()> {
+        self.socket.attach_filter(filter)
+    }
+
+    /// Gives `visit` the objects that exist, of at most [`MOST_REQUESTS`](Self::MOST_REQUESTS).
+    pub fn look_up(
+        &mut self,
+        requests: Vec<NetfilterMessage>,
+        mut visit: impl FnMut(NetfilterMessage),
+    ) -> io::Result<()> {
+        let count = requests.len();
+        if count > 0 {
+            self.send(requests.into_iter().map(|request| (request, 0)))?;
+        }
+        for _ in 0..count {
+            let read = self.read(|object| {
+                visit(object);
+                Ok(())
+            });
+            match read {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                read => drop(read?),
+            }
+        }
+        Ok(())
     }
 
     /// Gives `visit` each object, of any address family.

@@ -16,8 +16,8 @@ use rtnetlink::packet_route::rule::{RuleAction, RuleAttribute, RuleMessage};
 use rtnetlink::{Handle, IpVersion, MulticastGroup};
 
 use crate::Family;
-use crate::dataplane::firewall::{RELAYED_BIT, SIDE_MASK};
 use crate::dataplane::interfaces::{Address, Detection, Link, LinkState};
+use crate::dataplane::marks::{RELAYED_BIT, SIDE_MASK};
 use crate::dataplane::routing::{INWARD, OUTWARD, Route, Rule, Selector, TO_HOLDER};
 use crate::protocol::Mac;
 

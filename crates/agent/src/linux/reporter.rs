@@ -15,6 +15,13 @@ pub struct Reporter {
 }
 
 impl Reporter {
+    /// Takes back the last report, if there was one.
+    pub fn withdraw(&mut self) {
+        if self.last.as_ref().is_some_and(|(last, _)| *last != Report::default()) {
+            self.write(&Report::default());
+        }
+    }
+
     pub fn write(&mut self, report: &Report) {
         if self.last.as_ref().is_none_or(|(last, at)| last != report || at.elapsed() >= REPETITION) {
             (self.written, self.last) = (self.written + 1, Some((report.clone(), Instant::now())));

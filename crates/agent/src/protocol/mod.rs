@@ -5,6 +5,7 @@ pub mod bfd;
 pub mod election;
 #[cfg(target_os = "linux")]
 pub(crate) mod neighbour;
+pub mod probe;
 pub mod replication;
 
 pub use authentication::{Key, Refusal};

@@ -1,4 +1,4 @@
-//! The OpenAPI schemas of both versions, and of `EgressPool`. Their descriptions are what `kubectl explain` prints.
+//! The OpenAPI schemas of both versions, of `EgressPool` and of `FlowQuery`. Their descriptions are what `kubectl explain` prints.
 
 mod builder;
 mod common;
@@ -13,7 +13,7 @@ use serde_json::json;
 use self::builder::{Schema, between, boolean, choice, integer, list, map, object, opaque, string};
 use self::common::{name, requirement};
 use super::{limits, status::Status, v1};
-use crate::api::egress_pool;
+use crate::api::{egress_pool, flow_query};
 
 pub static V1_SPEC: LazyLock<JSONSchemaProps> = LazyLock::new(|| v1_spec().0);
 pub static V2_SPEC: LazyLock<JSONSchemaProps> = LazyLock::new(|| v2_spec().0);
@@ -45,6 +45,17 @@ pub fn egress_pool() -> JSONSchemaProps {
         .field("status", derived::<egress_pool::Status>(), "Who uses them.")
         .required("spec");
     root.0.description = Some("Keeps addresses for the gateways of some namespaces.".into());
+    root.0
+}
+
+/// The schema of a whole `FlowQuery`.
+pub fn flow_query() -> JSONSchemaProps {
+    let mut root = object().field("spec", derived::<flow_query::Spec>(), "Which records are wanted.").field(
+        "status",
+        derived::<flow_query::Status>(),
+        "The answer.",
+    );
+    root.0.description = Some("The question that `postern flows` asks. It is only ever created as a dry run.".into());
     root.0
 }
 
@@ -178,6 +189,16 @@ fn v2_spec() -> Schema {
     let destinations = object()
         .field("include", cidrs(limits::DESTINATIONS), "Networks or addresses. If empty, everything.")
         .field("exclude", cidrs(limits::DESTINATIONS), "Networks or addresses to leave out of include.");
+    let flow_logs = object().field("enabled", boolean().or(false), "Whether to record connections.");
+    let target = "An address and port among the destinations, as 203.0.113.7:443 or [2001:db8::7]:443.";
+    let probe = object()
+        .field("tcp", string().at_most(limits::ADDRESS_TEXT), target)
+        .field(
+            "periodSeconds",
+            between(1, limits::PROBE_PERIOD_SECONDS).or(5),
+            "The time between attempts. Three in a row must fail.",
+        )
+        .required("tcp");
     let names = ["subnet", "ips", "ipPool"];
     shared(["internal.ips", "external.ips"], "workload.prefix")
         .field("internal", side(object(), "internal", names).or(json!({})), "The gateway pods' side in the VPC.")
@@ -212,6 +233,13 @@ fn v2_spec() -> Schema {
              gateway until a replica has served. Drop drops it only once one has. Bypass leaves it to the next \
              gateway, or the usual way out.",
         )
+        .field("flowLogs", flow_logs, "A record of each translated connection, which names its pod.")
+        .field(
+            "probe",
+            probe,
+            "A connection with which replicas test the way out and back, from the addresses that sources leave with. A \
+             replica that alone fails it gives way to the others.",
+        )
         .field("workload", workload::fields(object()).or(json!({})), "The gateway pods.")
         .required("external")
         .required("sources")
@@ -235,12 +263,12 @@ fn v1_spec() -> Schema {
     spec = side(spec, "internal", ["internalSubnet", "internalIPs", "internalIPPool"]);
     spec = side(spec, "external", ["externalSubnet", "externalIPs", "externalIPPool"]);
     for field in v1::UNSUPPORTED {
-        let (schema, unset) = match field {
-            "observability" => (opaque(), format!("!has(self.{field})")),
-            _ => (string(), format!("!has(self.{field}) || size(self.{field}) == 0")),
-        };
         let about = "A field of kube-ovn's that Postern does not support. Setting it is refused.";
-        spec = spec.field(field, schema, about).rule(field, &unset, "is not supported by Postern");
+        let unset = format!("!has(self.{field}) || size(self.{field}) == 0");
+        spec = spec.field(field, string(), about).rule(field, &unset, "is not supported by Postern");
     }
-    spec
+    let log = opaque().field("enabled", boolean(), "Whether to record connections, as v2's flowLogs.enabled.");
+    let conntrack = opaque().field("log", log, "Flow logs.");
+    let observability = opaque().field("conntrack", conntrack, "Connections.");
+    spec.field("observability", observability, "kube-ovn's field. What is not listed here is kept, and has no effect.")
 }

@@ -64,7 +64,7 @@ proptest! {
         edited["spec"] = donor["spec"].clone();
         let shown = to(V1, &edited);
         prop_assert_eq!(&to(V2, &shown)["spec"], &donor["spec"]);
-        prop_assert_eq!(&shown["spec"]["observability"], &gateway["spec"]["observability"]);
+        prop_assert_eq!(&shown["spec"]["observability"]["logs"], &gateway["spec"]["observability"]["logs"]);
     }
 }
 

@@ -1,6 +1,7 @@
 //! A gateway's status.
 
 mod outcomes;
+mod traffic;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,7 +10,9 @@ use std::{
 
 use super::{
     GatewayWrite, Generations, OvnResult, Plan,
-    conditions::{AGENT_CURRENT, READY, SHADOWED, SOURCES_RESOLVED, condition, notices, paused},
+    conditions::{
+        AGENT_CURRENT, PROBED, READY, SHADOWED, SOURCES_ALLOWED, SOURCES_RESOLVED, condition, notices, paused,
+    },
 };
 use crate::{
     api::{
@@ -127,10 +130,12 @@ impl StatusBuilder<'_> {
             ("Validated", self.validated()),
             ("Init", self.init()),
             (SOURCES_RESOLVED, self.sources()),
+            (SOURCES_ALLOWED, self.sources_allowed()),
             (SHADOWED, self.shadowing()),
             (READY, ready),
         ];
         let outcomes = outcomes.into_iter().chain(self.agent_refusal().map(|problem| (AGENT_CURRENT, Err(problem))));
+        let outcomes = outcomes.chain(self.probed().map(|outcome| (PROBED, outcome)));
         status.conditions = outcomes.map(|(kind, outcome)| condition(kind, outcome, generation, old, now)).collect();
         status
     }

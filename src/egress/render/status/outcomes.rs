@@ -220,6 +220,7 @@ impl StatusBuilder<'_> {
             return Err(Reason::Processing.because(format!("{count}; {what}")));
         }
         self.containment()?;
+        self.passage(wanted).map_err(|problem| problem.reason.because(format!("{count}; {}", problem.message)))?;
         if wanted == 0 {
             let drops = self.plan.active_traffic().is_some_and(|traffic| self.plan.drops(traffic));
             let dropped = drops.then(|| "replicas is 0, so none of its sources leaves by a node".into());

@@ -77,6 +77,8 @@ impl Wanted {
         acls.dedup();
         let ports = workloads.ports(home, spec).into_iter();
         let ports = ports.map(|(name, lease)| id(SWITCH_PORT, &lease.subnet, &json!({"name": name}))).collect();
-        self.add(GROUP, "", json!({"name": group})).references = vec![("acls", acls), ("ports", ports)];
+        let row = self.add(GROUP, "", json!({"name": group}));
+        row.ids = vec![("np", format!("{}/{}", home.text(), policy.name()))];
+        row.references = vec![("acls", acls), ("ports", ports)];
     }
 }

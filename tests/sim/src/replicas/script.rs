@@ -75,7 +75,10 @@ fn strike(replicas: &mut Replicas) {
                 .cut
                 .extend(directions.into_iter().flat_map(|(a, b)| [(a, b, Path::Internal), (a, b, Path::External)]));
         }
-        8 => replicas.pod(victim).fitness = [Fitness::Faulty, Fitness::Terminating, Fitness::NoSession][choice % 3],
+        8 => {
+            replicas.pod(victim).fitness =
+                [Fitness::Faulty, Fitness::Terminating, Fitness::NoSession, Fitness::ProbeFailed][choice % 4];
+        }
         9 => replicas.pod(victim).timers = timers([100, 200][choice % 2]),
         10 => {
             replicas.pods.remove(&victim);

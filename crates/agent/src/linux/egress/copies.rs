@@ -4,13 +4,13 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
 
 use netlink_packet_core::{DefaultNla, NLM_F_CREATE, NLM_F_EXCL};
+use netlink_packet_netfilter::NetfilterMessage;
 use netlink_packet_netfilter::conntrack::{
-    self as netlink, ConntrackAttribute as Attribute, ConntrackMessage, IPTuple, ProtoInfo, ProtoInfoTCP, ProtoTuple,
-    Status,
+    self as netlink, ConntrackAttribute as Attribute, ConntrackMessage, ProtoInfo, ProtoInfoTCP, Status,
 };
-use netlink_packet_netfilter::{NetfilterHeader, NetfilterMessage, NetfilterProtoFamily};
 
 use super::entries::{self, TCP_ESTABLISHED};
+use crate::linux::conntrack;
 use crate::linux::netfilter::{Netfilter, nested};
 use crate::protocol::replication::{Change, Entry, Operation, Protocol, Tuple};
 
@@ -43,7 +43,7 @@ impl Copies {
                 put => put,
             },
             Operation::Remove(tuple) => self.remove(tuple),
-            Operation::Sweep(kept) => entries::listing().and_then(|mut listing| {
+            Operation::Sweep(kept) => conntrack::listing().and_then(|mut listing| {
                 let mut visit = |message| match entries::change(&message) {
                     Some((change, mark)) if mark != kept && is_standby() => self.remove(change.tuple()),
                     _ => Ok(()),
@@ -99,8 +99,7 @@ impl Copies {
     }
 
     fn request(&mut self, about: Tuple, request: ConntrackMessage, flags: u16) -> io::Result<Option<NetfilterMessage>> {
-        let family = if about.source.is_ipv4() { NetfilterProtoFamily::IPv4 } else { NetfilterProtoFamily::IPv6 };
-        self.0.request(NetfilterMessage::new(NetfilterHeader::new(family, 0, 0), request), flags)
+        self.0.request(conntrack::message(about.source.ip(), request), flags)
     }
 }
 
@@ -128,8 +127,5 @@ fn original(tuple: Tuple) -> Attribute {
 
 fn direction(protocol: Protocol, from: SocketAddr, to: SocketAddr) -> Vec<netlink::Tuple> {
     let protocol = if protocol == Protocol::Tcp { netlink::Protocol::Tcp } else { netlink::Protocol::Udp };
-    let ports =
-        [ProtoTuple::Protocol(protocol), ProtoTuple::SourcePort(from.port()), ProtoTuple::DestinationPort(to.port())];
-    let addresses = [IPTuple::SourceAddress(from.ip()), IPTuple::DestinationAddress(to.ip())];
-    vec![netlink::Tuple::Ip(addresses.into()), netlink::Tuple::Proto(ports.into())]
+    conntrack::tuple(protocol.into(), from, to)
 }

@@ -1,6 +1,5 @@
 //! Reads the kernel's connection table as the replication sends it.
 
-use std::io;
 use std::net::SocketAddr;
 use std::sync::LazyLock;
 
@@ -9,30 +8,15 @@ use netlink_packet_netfilter::{NetfilterMessage, NetfilterMessageInner};
 use nix::libc::{IPPROTO_TCP, IPPROTO_UDP};
 
 use crate::linux::conntrack::{self, Direction, TCP_ENDED, tcp_state};
-use crate::linux::netfilter::Netfilter;
 use crate::protocol::replication::{Change, Entry, Protocol, Tuple};
 
 /// From `linux/netfilter/nf_conntrack_tcp.h`.
 pub const TCP_ESTABLISHED: u8 = 3;
-/// New, updated and destroyed connections, from `linux/netfilter/nfnetlink_compat.h`.
-const EVENT_GROUPS: u32 = 0b111;
-/// The kernel doubles it, and an event takes about 1 KiB.
-const EVENT_BUFFER_BYTES: usize = 16 << 20;
 
 /// The kernel gives a connection a short timeout while it has unacknowledged data, and raises it again without an event.
 static ESTABLISHED_TIMEOUT: LazyLock<u32> = LazyLock::new(|| {
     conntrack::sysctl("nf_conntrack_tcp_timeout_established").and_then(|it| it.try_into().ok()).unwrap_or_default()
 });
-
-pub fn events() -> io::Result<Netfilter> {
-    Netfilter::subscribe(EVENT_GROUPS, EVENT_BUFFER_BYTES)
-}
-
-pub fn listing() -> io::Result<Netfilter> {
-    let socket = Netfilter::connect()?;
-    socket.begin_dump(ConntrackMessage::Get(Vec::new()))?;
-    Ok(socket)
-}
 
 /// What an event or a listed entry means for a copy, and the connection's mark. `None` unless it is translated TCP or UDP.
 pub fn change(message: &NetfilterMessage) -> Option<(Change, u32)> {

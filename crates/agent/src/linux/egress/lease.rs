@@ -12,8 +12,9 @@ use netlink_packet_netfilter::nftables::{
 };
 use nix::libc::{NF_ACCEPT, NF_DROP};
 
-use crate::dataplane::firewall::{LEASE, OPEN_ONLY, TABLE};
+use crate::dataplane::firewall::TABLE;
 use crate::dataplane::interfaces::Interfaces;
+use crate::dataplane::marks::{LEASE, OPEN_ONLY};
 use crate::dataplane::routing::{self, Route, TO_HOLDER};
 use crate::linux::netfilter::Netfilter;
 use crate::linux::netlink::Netlink;

@@ -56,17 +56,12 @@ impl EgressAddresses {
     }
 
     /// `families` must have their firewall already, or an address would be announced before it is translated to.
-    pub fn configure(&self, settings: &Settings, families: &[Interfaces], is_faulty: bool, is_terminating: bool) {
+    pub fn configure(&self, settings: &Settings, families: &[Interfaces], fitness: Fitness) {
         let Some((egress, first)) = settings.egress.clone().zip(families.first()) else { return };
         let own = Addresses {
             internal: families.iter().map(|interfaces| interfaces.internal.ip()).collect(),
             external: families.iter().map(|interfaces| interfaces.external.ip()).collect(),
             mac: first.internal.link().mac.unwrap_or_default(),
-        };
-        let fitness = match (is_faulty, is_terminating) {
-            (true, _) => Fitness::Faulty,
-            (false, true) => Fitness::Terminating,
-            (false, false) => Fitness::Fit,
         };
         let config = Config { egress, own, timers: Timers::new(settings.bfd.as_ref()), fitness };
         let setup = Some(Setup { config, families: families.to_vec() });
@@ -92,6 +87,7 @@ impl EgressAddresses {
             outcome.fault.as_ref().map(ToString::to_string)
         };
         let (fault, warning) = (fault.or(unfit), outcome.warning.as_ref().map(ToString::to_string));
-        (Report { term: outcome.term, held: outcome.held.clone(), fault: fault.clone().or(warning) }, fault)
+        let (term, held) = (outcome.term, outcome.held.clone());
+        (Report { term, held, fault: fault.clone().or(warning), ..Report::default() }, fault)
     }
 }

@@ -19,7 +19,7 @@ use super::entries;
 use super::shared::Shared;
 use super::stream::{Stream, in_time};
 use crate::linux::netfilter::Netfilter;
-use crate::linux::sockets;
+use crate::linux::{conntrack, sockets};
 use crate::protocol::Key;
 use crate::protocol::election::Member;
 use crate::protocol::replication::{Change, Progress, Sender, Side};
@@ -87,12 +87,12 @@ async fn copy(
     publish: impl Fn(Progress),
 ) -> anyhow::Result<std::convert::Infallible> {
     let mut stream = connect(standby, key, shared).await?;
-    let subscribe = || entries::events().context("the node's kernel needs nf_conntrack_netlink");
+    let subscribe = || conntrack::events().context("the node's kernel needs nf_conntrack_netlink");
     let (mut sender, mut events, mut listing) = (Sender::new(shared.run), subscribe()?, None);
     loop {
         let (offer, now) = (shared.outcome.borrow_and_update().offer, Instant::now());
         if sender.begin_snapshot(offer, now) {
-            listing = Some(entries::listing()?);
+            listing = Some(conntrack::listing()?);
         }
         let has_all_events = match read_events(&mut events, &mut sender) {
             Err(error) if error.raw_os_error() == Some(ENOBUFS) => {

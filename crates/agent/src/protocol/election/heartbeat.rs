@@ -87,6 +87,8 @@ pub enum Fitness {
     /// It cannot forward.
     Faulty,
     Terminating,
+    /// It failed `spec.probe`, which a standby did when it last held.
+    ProbeFailed,
     /// Its BFD session is down, so OVN sends it nothing but what other replicas relay.
     NoSession,
     Fit,
@@ -103,6 +105,11 @@ pub enum Table {
 impl Fitness {
     pub(super) fn can_hold(self) -> bool {
         self >= Self::Terminating
+    }
+
+    /// Whether a holder's connections go on while it waits for a successor to have them all.
+    pub(super) fn can_wait(self) -> bool {
+        matches!(self, Self::Terminating | Self::ProbeFailed)
     }
 }
 

@@ -55,6 +55,8 @@ pub struct Outcome {
     pub takeovers: u64,
     /// The replica whose connections this one is to copy.
     pub holder: Option<Member>,
+    /// Whether that one has passed its probe, or has yet to fail it.
+    pub is_holder_fit: bool,
     /// Those that are to copy this one's.
     pub standbys: Vec<Member>,
     /// Names the offer during which new connections are refused.

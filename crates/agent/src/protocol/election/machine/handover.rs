@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::{Election, Fitness, Heard, Peer, Role};
 
-/// How long a terminating holder waits for a successor that has its connections. The kubelet kills it after 30 seconds.
-const TERMINATING_PATIENCE: Duration = Duration::from_secs(20);
+/// How long a holder that can waits for a successor that has its connections. The kubelet kills a terminating one after
+/// 30 seconds.
+const PATIENCE: Duration = Duration::from_secs(20);
 
 impl Election {
     /// The peer that would take over, with the most connections saved.
@@ -32,9 +33,8 @@ impl Election {
         let is_ready = heard.heartbeat.role == Role::Accepting { from: self.run }
             && heard.acknowledged >= role_since
             && peer.progress.flushed == self.offer_number();
-        // Only a terminating holder still works, and so can afford to wait.
         let (patience, offer_time) = match own {
-            Fitness::Terminating => (TERMINATING_PATIENCE, timers.detection() / 2),
+            _ if own.can_wait() => (PATIENCE, timers.detection() / 2),
             Fitness::NoSession => (timers.detection(), timers.interval()),
             _ => (Duration::ZERO, timers.interval()),
         };
@@ -43,9 +43,9 @@ impl Election {
             Role::Offering { to: offered } if offered != to => (Role::Holding, now),
             Role::Offering { .. } if is_ready => (released, now),
             Role::Offering { .. } if now < role_since + offer_time => (self.role, now),
-            Role::Offering { .. } if own == Fitness::Terminating => (Role::Holding, now + timers.detection()),
+            Role::Offering { .. } if own.can_wait() => (Role::Holding, now + timers.detection()),
             Role::Offering { .. } => (released, now),
-            _ if now >= since + patience && own == Fitness::Terminating => (released, now),
+            _ if now >= since + patience && own.can_wait() => (released, now),
             _ if peer.progress.is_current(now) && now >= next_offer => (Role::Offering { to }, now),
             _ if now >= since + patience => (released, now),
             _ => (Role::Holding, next_offer),

@@ -49,6 +49,7 @@ impl Election {
             held: self.held(),
             takeovers: self.takeovers,
             holder: self.holder().filter(|_| !holds).map(member),
+            is_holder_fit: !holds && self.holder().is_some_and(|it| it.heartbeat.fitness > Fitness::ProbeFailed),
             standbys: self.live().filter(|_| holds).map(member).collect(),
             offer: self.offer_number(),
             has_successor: holds && self.live().any(|heard| heard.heartbeat.fitness != Fitness::Terminating),

@@ -1,0 +1,140 @@
+//! Whether NetworkPolicies or others' ACLs drop all that a source sends to some destinations.
+
+use std::net::IpAddr;
+
+use agent::{
+    protocol::bfd,
+    settings::{METRICS_PORT, PEER_PORT},
+};
+
+use crate::{
+    api::{
+        Cluster, Key, Labels,
+        net::{Family, NetSet},
+        views::{NetworkPolicy, PolicyRule},
+    },
+    ovn::{Crossing, Direction, OvnView},
+};
+
+/// A rule for these alone lets no source's connection through.
+const AGENT_PORTS: [u16; 3] = [METRICS_PORT, PEER_PORT, bfd::PORT];
+const DNS_PORT: u16 = 53;
+
+/// One address of a pod, and its traffic to the outside.
+#[derive(Clone, Copy)]
+pub struct Outbound<'a> {
+    pub pod: &'a Key,
+    pub port: &'a str,
+    pub address: IpAddr,
+    pub destinations: &'a NetSet,
+}
+
+/// A gateway's pods, as policies and ACLs see them.
+#[derive(Debug, Default)]
+pub struct Receivers {
+    pub namespace: String,
+    pub labels: Labels,
+    pub ports: Vec<String>,
+}
+
+/// What drops the traffic, in words.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Block {
+    Policy(String),
+    Acl(String),
+    /// It is at some of the replicas only.
+    AclAtSome(String),
+}
+
+impl Block {
+    pub fn cause(&self) -> &str {
+        let (Self::Policy(cause) | Self::Acl(cause) | Self::AclAtSome(cause)) = self;
+        cause
+    }
+}
+
+/// The first of the policies that select a pod, and whether any of them allows. They add up.
+fn judge<'a>(
+    (namespace, labels): (&'a str, &Labels),
+    rules: impl Fn(&NetworkPolicy) -> &Option<Vec<PolicyRule>>,
+    allows: impl Fn(&PolicyRule) -> bool,
+    cluster: &'a Cluster,
+) -> Option<(&'a Key, bool)> {
+    let mut first = None;
+    for (key, policy) in cluster.network_policies.in_namespace(namespace) {
+        let Some(rules) = rules(policy).as_ref().filter(|_| policy.pods.matches(labels)) else { continue };
+        if rules.iter().any(&allows) {
+            return Some((key, true));
+        }
+        first = first.or(Some((key, false)));
+    }
+    first
+}
+
+impl Outbound<'_> {
+    /// At the pod's own port.
+    pub fn block_at_source(&self, cluster: &Cluster, ovn: &dyn OvnView) -> Option<Block> {
+        let allows = |rule: &PolicyRule| {
+            // Nearly every policy lets pods ask a name server, wherever that is.
+            let is_for_dns = rule.allows_only(&[DNS_PORT]) && rule.networks == NetSet::everything();
+            !is_for_dns
+                && !rule.allows_only(&[])
+                && rule.networks.intersects(self.destinations, Family::of(self.address))
+        };
+        match judge((&self.pod.namespace, &cluster.pods.get(self.pod)?.labels), |it| &it.egress, allows, cluster) {
+            Some((key, false)) => {
+                Some(Block::Policy(format!("NetworkPolicy {key} allows no egress to the destinations")))
+            }
+            policy => {
+                let acl = ovn.dropping_acl(&self.crossing(self.port, Direction::FromLport, policy.is_some()))?;
+                Some(Block::Acl(format!("{acl} drops the traffic as it leaves its pod")))
+            }
+        }
+    }
+
+    /// At the pod's port, or at the replicas'.
+    pub fn block(&self, receivers: &Receivers, cluster: &Cluster, ovn: &dyn OvnView) -> Option<Block> {
+        self.block_at_source(cluster, ovn).or_else(|| self.block_at_replicas(receivers, cluster, ovn))
+    }
+
+    fn block_at_replicas(&self, receivers: &Receivers, cluster: &Cluster, ovn: &dyn OvnView) -> Option<Block> {
+        let (namespace, pod) = (cluster.namespace_labels(&self.pod.namespace), cluster.pods.get(self.pod)?);
+        let admits = |rule: &PolicyRule| {
+            rule.networks.contains(self.address)
+                || rule.pods.iter().any(|(namespaces, pods)| {
+                    let is_own = self.pod.namespace == receivers.namespace;
+                    namespaces.as_ref().map_or(is_own, |it| it.matches(&namespace)) && pods.matches(&pod.labels)
+                })
+        };
+        let has_policy = match receivers.judge(admits, cluster) {
+            Some((key, false)) => return Some(refusal(key)),
+            policy => policy.is_some(),
+        };
+        let drops =
+            receivers.ports.iter().map(|port| ovn.dropping_acl(&self.crossing(port, Direction::ToLport, has_policy)));
+        let drops: Vec<Option<String>> = drops.collect();
+        let cause = format!("{} drops the traffic at the gateway's pods", drops.iter().flatten().next()?);
+        Some(if drops.iter().all(Option::is_some) { Block::Acl(cause) } else { Block::AclAtSome(cause) })
+    }
+
+    fn crossing<'a>(&'a self, port: &'a str, direction: Direction, has_policy: bool) -> Crossing<'a> {
+        let destinations = self.destinations.of_family(Family::of(self.address));
+        Crossing { port, direction, source: self.address, destinations, has_policy }
+    }
+}
+
+impl Receivers {
+    /// What would keep out any source, so that it is known before there is one.
+    pub fn block(&self, cluster: &Cluster) -> Option<Block> {
+        self.judge(|_| true, cluster).filter(|(_, allows)| !allows).map(|(key, _)| refusal(key))
+    }
+
+    fn judge<'a>(&'a self, admits: impl Fn(&PolicyRule) -> bool, cluster: &'a Cluster) -> Option<(&'a Key, bool)> {
+        let allows = |rule: &PolicyRule| !rule.allows_only(&AGENT_PORTS) && admits(rule);
+        judge((&self.namespace, &self.labels), |policy| &policy.ingress, allows, cluster)
+    }
+}
+
+fn refusal(policy: &Key) -> Block {
+    Block::Policy(format!("NetworkPolicy {policy} does not let the traffic into the gateway's pods"))
+}

@@ -1,0 +1,85 @@
+//! What is known of the packets themselves: whether policies let them reach the replicas, and whether probes come back.
+
+use std::collections::BTreeSet;
+
+use agent::protocol::probe::State;
+
+use super::StatusBuilder;
+use crate::{
+    api::net::Family,
+    egress::{
+        assign::Replica,
+        problem::{Problem, Reason, first_of},
+    },
+};
+
+const OLD_AGENT: &str = "if this lasts, the agent's image may be older than the controller's";
+
+impl StatusBuilder<'_> {
+    /// Why traffic would not get through, or be recorded, though `replicas` serve.
+    pub(super) fn passage(&self, replicas: usize) -> Result<(), Problem> {
+        let Some(traffic) = self.plan.active_traffic().filter(|_| replicas > 0) else { return Ok(()) };
+        // A namespace that shuts its own pods in must not make a gateway that it shares unready.
+        self.sources_allowed().err().filter(|it| it.reason == Reason::AllSourcesBlocked).map_or(Ok(()), Err)?;
+        self.probed().transpose()?;
+        let is_silent = |replica: &&Replica| !replica.pod.report.as_ref().is_some_and(|report| report.flow_logs);
+        match self.staying().find(is_silent).filter(|_| traffic.flow_logs) {
+            Some(replica) => Err(Reason::Processing
+                .because(format!("waiting for pod {} to record flows; {OLD_AGENT}", replica.key.name))),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn sources_allowed(&self) -> Result<String, Problem> {
+        let Some((causes, is_total)) = self.index.blocked.of(&self.plan.key) else {
+            return Ok("no NetworkPolicy or ACL cuts a source off".into());
+        };
+        let causes = first_of(causes, 3, "; ");
+        Err(if is_total {
+            Reason::AllSourcesBlocked.because(format!("every source is cut off: {causes}"))
+        } else {
+            Reason::SourcesBlocked.because(format!("some sources are cut off: {causes}"))
+        })
+    }
+
+    /// `None` without a probe, or without replicas.
+    pub(super) fn probed(&self) -> Option<Result<String, Problem>> {
+        let (target, traffic) =
+            (self.resolved.spec().filter(|it| it.replicas > 0)?.probe?.target, self.plan.active_traffic()?);
+        let family = Family::of(target.ip());
+        let lacks_family =
+            |replica: &Replica| !replica.paths.iter().any(|it| Family::of(it.external.gateway) == family);
+        if traffic.probe.is_none() || self.staying().any(|it| it.serving() && lacks_family(it)) {
+            let message = format!(
+                "the gateway carries no traffic to {}; probe an address outside the cluster, of a family that it carries",
+                target.ip()
+            );
+            return Some(Err(Reason::InvalidSpec.because(message)));
+        }
+        // A standby cannot probe.
+        let is_tested = |it: &&Replica| it.carries() && (!it.pod.elects || !it.held.is_empty());
+        let state = |replica: &Replica| replica.probe.as_ref().map(|verdict| verdict.state);
+        let failed: Vec<&Replica> = self.staying().filter(|it| state(it) == Some(State::Failed)).collect();
+        let causes: BTreeSet<&str> = failed.iter().flat_map(|it| &it.probe).map(|it| it.cause.as_str()).collect();
+        let causes = first_of(causes.into_iter(), 3, "; ");
+        let tested: Vec<&Replica> = self.staying().filter(is_tested).collect();
+        // A holder that has just failed is about to give way.
+        let can_move = self.staying().any(|it| it.pod.elects && it.carries() && it.probe.is_none());
+        Some(match failed.first() {
+            Some(_) if !can_move && !tested.is_empty() && tested.iter().all(|it| state(it) == Some(State::Failed)) => {
+                Err(Reason::ProbeFailed.because(format!(
+                    "no replica can reach {target} ({causes}), so none gives way; check the target, its firewall and \
+                     the route back"
+                )))
+            }
+            Some(replica) => Err(Reason::ReplicaFailedProbe.because(format!(
+                "pod {} cannot reach {target} ({causes}); check the external network of node {}",
+                replica.key.name, replica.pod.node
+            ))),
+            None if tested.is_empty() || tested.iter().any(|it| it.probe.is_none()) => {
+                Err(Reason::Processing.because(format!("waiting for the first probe of {target}; {OLD_AGENT}")))
+            }
+            None => Ok(format!("{target} answers")),
+        })
+    }
+}
