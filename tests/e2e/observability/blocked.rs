@@ -20,12 +20,12 @@ fn central(scene: &Scene) {
     let container = json!({
         "name": "main", "image": BUSYBOX, "command": ["/bin/sh", "-c", script],
         "env": [{"name": "OVN_SB_DB", "value": format!("tcp:{}:6642", CONTROL.v4())}],
-        "volumeMounts": [{"name": "node", "mountPath": "/node/usr"}],
+        "volumeMounts": [{"name": "node", "mountPath": "/node/usr"}, {"name": "random", "mountPath": "/node/dev/urandom"}],
         "lifecycle": {"postStart": {"exec": {"command": ["/bin/sh", "-c", "ln -s usr/lib usr/lib64 /node"]}}},
     });
     let spec = json!({
         "hostNetwork": true, "terminationGracePeriodSeconds": 0, "containers": [container],
-        "volumes": [{"name": "node", "hostPath": {"path": "/usr"}}],
+        "volumes": [{"name": "node", "hostPath": {"path": "/usr"}}, {"name": "random", "hostPath": {"path": "/dev/urandom"}}],
     });
     scene.scope.pod("central").label("app", "ovn-central").with(|pod| pod["spec"] = spec).start().unwrap();
 }

@@ -30,7 +30,7 @@ const ROUNDS: usize = 4;
 const CONNECTIONS: usize = 10_000;
 
 /// Counts the bytes of each pair of ports, IP headers included. Closed sockets send last words, which count too.
-const METER: &str = "table ip meter {
+const METER: &str = "table ip witness {
     set received { type inet_service . inet_service; flags dynamic; size 65535; counter; }
     set sent { type inet_service . inet_service; flags dynamic; size 65535; counter; }
     chain input { type filter hook input priority 0; ip saddr 198.51.100.60 update @received { tcp sport . tcp dport }; }
@@ -39,7 +39,7 @@ const METER: &str = "table ip meter {
 
 /// By the egress port and the server's.
 fn metered(set: &str) -> BTreeMap<(u16, u16), u64> {
-    let listed = Net::of("outside").enter(|| LAB.command("nft").args(["-j", "list", "set", "ip", "meter", set]).run());
+    let listed = Net::of("outside").enter(|| LAB.command("nft").args(["-j", "list", "set", "ip", "witness", set]).run());
     let listed: Value = serde_json::from_str(&listed.unwrap()).unwrap();
     let elements = listed["nftables"][1]["set"]["elem"].items().iter().map(|it| &it["elem"]);
     let port = |it: &Value, at: usize| u16::try_from(it["val"]["concat"][at].as_u64().unwrap()).unwrap();
@@ -154,7 +154,7 @@ fn each_of_ten_thousand_connections_is_found_once_with_its_pod_and_bytes_across_
     holder();
     assert_eq!(gateway.incarnations(), before);
     outside.nft(METER);
-    let _meter = Undo::new(move || outside.0.run(LAB.command("nft").arg("delete table ip meter")).map(drop));
+    let _meter = Undo::new(move || outside.0.run(LAB.command("nft").arg("delete table ip witness")).map(drop));
     let mut pods: BTreeMap<u16, String> = callers.iter().map(|it| (it.server().port(), it.pod.name.clone())).collect();
 
     let mut made = round(&callers, || {});

@@ -291,7 +291,9 @@ impl Database {
                     row.get_mut(column).map(|members| members.retain(|it, _| present.contains(it))).is_some()
                 });
             }
-            let held: BTreeSet<Scalar> = self.rows(parents).flat_map(|(_, row)| referred(row)).collect();
+            let holders = REFERENCES.into_iter().filter(|(_, _, table, is_strong)| *table == children && *is_strong);
+            let columns = holders.flat_map(|(table, column, ..)| self.rows(table).filter_map(move |(_, row)| row.get(column)));
+            let held: BTreeSet<Scalar> = columns.flat_map(Column::keys).cloned().collect();
             for garbage in present.difference(&held).filter(|_| is_strong) {
                 let Scalar::Row(uuid) = garbage else { continue };
                 self.edit(children, *uuid, |_| false);
