@@ -6,7 +6,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 use ovsdb::Uuid;
 
 use super::{
-    Crossing, Direction,
+    AclEffect, Crossing, Direction,
     acl_match::{Holds, Names, Packets, holds},
     records::{AclRule, AddressSet, PortGroup},
     table::Table,
@@ -16,6 +16,9 @@ use crate::api::net::NetSet;
 
 /// kube-ovn's tier and highest priority for NetworkPolicies.
 const NETWORK_POLICIES: (i64, Reverse<u16>) = (2, Reverse(2001));
+
+/// An ACL, with the kind and the name of the row that has it.
+type Placed<'a> = (&'a AclRule, &'a str, &'a str);
 
 /// The tables that they are in.
 pub(super) struct ForeignAcls<'a> {
@@ -50,9 +53,10 @@ impl ForeignAcls<'_> {
         !self.switching.acls.is_empty() || self.groups_with_acls.iter().copied().any(has_ports)
     }
 
-    pub fn dropping(&self, crossing: &Crossing) -> Option<String> {
-        let Crossing { port, direction, source, destinations, has_policy } = *crossing;
-        let uuid = *self.switching.ports.rows(port).first()?;
+    pub fn effect(&self, crossing: &Crossing) -> AclEffect {
+        let Crossing { port, direction, is_replica, source, destinations, has_policy } = *crossing;
+        let Some(&uuid) = self.switching.ports.rows(port).first() else { return AclEffect::default() };
+        let is_beside_policies = |acl: &AclRule| direction == Direction::ToLport || acl.is_after_balancing();
         let of_switches = self.switching.switches_of(uuid).flat_map(|switch| {
             let name = self.switching.switches.name(switch).unwrap_or_default();
             self.switching.acls.children(switch).into_iter().map(move |acl| (acl, "switch", name))
@@ -60,35 +64,47 @@ impl ForeignAcls<'_> {
         let groups = self.groups_with_acls.iter().filter_map(|it| self.port_groups.get(*it));
         let of_groups = (groups.filter(|group| group.ports.contains(&uuid)))
             .flat_map(|group| group.acls.iter().map(|acl| (*acl, "port group", group.name.as_str())));
-        let mut acls: Vec<(&AclRule, &str, &str)> = (of_switches.chain(of_groups))
+        let mut acls: Vec<Placed> = (of_switches.chain(of_groups))
             .filter_map(|(acl, kind, name)| Some((self.acls.get(acl)?, kind, name)))
             .filter(|(acl, ..)| acl.direction == direction.as_str())
-            .filter(|(acl, ..)| !has_policy || (acl.tier, Reverse(acl.priority)) < NETWORK_POLICIES)
-            // Postern's own pass on a replica's port ends that tier.
-            .filter(|(acl, ..)| direction == Direction::FromLport || acl.tier != 1)
+            .filter(|(acl, ..)| {
+                !has_policy || !is_beside_policies(acl) || (acl.tier, Reverse(acl.priority)) < NETWORK_POLICIES
+            })
+            .filter(|(acl, ..)| !is_replica || acl.tier != 1)
             .collect();
         acls.sort_by_key(|(acl, ..)| (acl.tier, Reverse(acl.priority), acl.drops(), &acl.expression));
 
         let port = (if direction == Direction::FromLport { "inport" } else { "outport" }, port);
         // ACLs before and after load balancing are two stages, and either can drop.
-        let drop_of = |transport| {
+        let [tcp, udp] = ["tcp", "udp"].map(|transport| {
             let packets = Packets { source, destinations, transport, port };
-            [false, true].into_iter().find_map(|stage| {
-                let (mut passed, mut of_stage) =
-                    (None, acls.iter().filter(|(acl, ..)| acl.is_after_balancing() == stage));
-                let verdict = of_stage.find(|(acl, ..)| match holds(&acl.expression, packets, self) {
-                    _ if passed == Some(acl.tier) => false,
-                    Holds::Never => false,
-                    _ if acl.action == "pass" => {
-                        passed = Some(acl.tier);
-                        false
-                    }
-                    held => held == Holds::Always || !acl.drops(),
-                });
-                verdict.filter(|(acl, ..)| acl.drops())
-            })
-        };
-        let (acl, kind, name) = drop_of("tcp").filter(|_| drop_of("udp").is_some())?;
-        Some(format!("the ACL at priority {} of {kind} {name} ({:.200})", acl.priority, acl.expression))
+            [false, true]
+                .map(|stage| self.deciding(acls.iter().filter(|it| it.0.is_after_balancing() == stage), packets))
+        });
+        let [tcp_drop, udp_drop] = [tcp, udp].map(|stages| stages.into_iter().flatten().find(|it| it.0.drops()));
+        AclEffect {
+            dropped_by: udp_drop.and(tcp_drop).map(|(acl, kind, name)| {
+                format!("the ACL at priority {} of {kind} {name} ({:.200})", acl.priority, acl.expression)
+            }),
+            overrides_policies: tcp.iter().chain(&udp).flatten().any(|it| !it.0.drops() && is_beside_policies(it.0)),
+        }
+    }
+
+    /// The first of one stage's ACLs that drops all of the packets, or may allow some.
+    fn deciding<'a>(
+        &self,
+        mut ranked: impl Iterator<Item = &'a Placed<'a>>,
+        packets: Packets,
+    ) -> Option<&'a Placed<'a>> {
+        let mut passed = None;
+        ranked.find(|(acl, ..)| match holds(&acl.expression, packets, self) {
+            _ if passed == Some(acl.tier) => false,
+            Holds::Never => false,
+            _ if acl.action == "pass" => {
+                passed = Some(acl.tier);
+                false
+            }
+            held => held == Holds::Always || !acl.drops(),
+        })
     }
 }

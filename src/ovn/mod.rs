@@ -48,4 +48,4 @@ pub use sequence::Sequence;
 pub use topology::{Port, RouterPort};
 pub use trace::{Candidate, Packet, last_byte};
 pub use transaction::Transaction;
-pub use view::{Crossing, OvnView};
+pub use view::{AclEffect, Crossing, OvnView};

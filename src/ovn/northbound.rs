@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use ovsdb::{Change, Datum, Replica, Schema, Selection, Uuid};
 
 use super::{
-    Acl, Action, Bfd, Cache, Changes, Crossing, Direction, ForeignPolicy, Mark, Match, OvnView, Policy, Port,
-    RouterPort, Rows, Term, Verdict,
+    Acl, AclEffect, Action, Bfd, Cache, Changes, Crossing, Direction, ForeignPolicy, Mark, Match, OvnView, Policy,
+    Port, RouterPort, Rows, Term, Verdict,
     foreign_acls::ForeignAcls,
     record::Record,
     records::{AclRule, AddressSet, BfdSession, PortGroup, QosRule, RouterPolicy},
@@ -225,8 +225,8 @@ impl OvnView for Northbound {
         self.foreign_acls().exist()
     }
 
-    fn dropping_acl(&self, crossing: &Crossing) -> Option<String> {
-        self.foreign_acls().dropping(crossing)
+    fn acl_effect(&self, crossing: &Crossing) -> AclEffect {
+        self.foreign_acls().effect(crossing)
     }
 
     fn shows_rows(&self) -> bool {

@@ -11,13 +11,24 @@ use crate::api::Key;
 #[derive(Clone, Copy, Debug)]
 pub struct Crossing<'a> {
     pub port: &'a str,
-    /// `FromLport` at the sender's port, and `ToLport` at a gateway's replica.
+    /// `FromLport` at the sender's port, and `ToLport` at its switch's port to the router and at a replica's.
     pub direction: Direction,
+    /// Postern's own ACL on a replica's port passes the rest of its tier over.
+    pub is_replica: bool,
     pub source: IpAddr,
     /// Of the source's family, and not empty.
     pub destinations: &'a [IpNet],
     /// Whether a NetworkPolicy selects the port, and so decides before the ACLs that rank below it.
     pub has_policy: bool,
+}
+
+/// What others' ACLs do with such connections.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AclEffect {
+    /// Names the one that drops them all.
+    pub dropped_by: Option<String>,
+    /// Whether one allows some of them before a NetworkPolicy could deny them.
+    pub overrides_policies: bool,
 }
 
 /// The northbound database or, where there is no access to it, what the Kubernetes API tells of it.
@@ -41,9 +52,8 @@ pub trait OvnView {
     fn has_foreign_acls(&self) -> bool {
         false
     }
-    /// Names the one of those that drops all of these connections.
-    fn dropping_acl(&self, _: &Crossing) -> Option<String> {
-        None
+    fn acl_effect(&self, _: &Crossing) -> AclEffect {
+        AclEffect::default()
     }
     /// Whether [`rows`](Self::rows) and [`owners`](Self::owners) can tell anything.
     fn shows_rows(&self) -> bool;

@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use k8s_openapi::{
     api::networking::v1::{NetworkPolicyPeer, NetworkPolicyPort, NetworkPolicySpec},
-    apimachinery::pkg::util::intstr::IntOrString,
+    apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::IntOrString},
 };
 use serde::Deserialize;
 
@@ -71,11 +71,16 @@ impl PolicyRule {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct RawPolicy {
+    metadata: ObjectMeta,
     spec: NetworkPolicySpec,
 }
 
 impl From<RawPolicy> for NetworkPolicy {
-    fn from(RawPolicy { spec }: RawPolicy) -> Self {
+    fn from(RawPolicy { metadata, spec }: RawPolicy) -> Self {
+        // kube-ovn applies such a policy only to some of a pod's interfaces, which need not lead to a gateway.
+        if metadata.annotations.is_some_and(|all| all.contains_key("ovn.kubernetes.io/network_policy_for")) {
+            return Self::default();
+        }
         let types = spec.policy_types.unwrap_or_default();
         let applies =
             |name: &str, by_default| if types.is_empty() { by_default } else { types.iter().any(|it| it == name) };

@@ -13,7 +13,7 @@ use crate::{
     },
     egress::{
         assign::Replica,
-        index::{Block, Outbound},
+        index::{Block, Blocker, Outbound},
         names,
         render::{HOLDER, LOCAL, OWN},
     },
@@ -71,7 +71,7 @@ impl Trace {
         let Sender { pod, port, address, .. } = *sender;
         let cause = |gateway: Option<&Key>, destinations: &NetSet| {
             let block = block(gateway, Outbound { pod, port, address, destinations });
-            block.filter(|it| !matches!(it, Block::AclAtSome(_))).map(|block| block.cause().to_owned())
+            block.filter(|it| it.by != Blocker::AclAtSomeReplicas).map(|block| block.cause)
         };
         for share in self.shares.iter_mut().filter(|share| !share.carriers.is_empty()) {
             if let Some(cause) = cause(Some(&share.gateway), &share.destinations) {

@@ -20,6 +20,8 @@ const PATIENCE: Nanoseconds = 300 * SECOND;
 struct Replica {
     heard: Nanoseconds,
     complete_as_of: Nanoseconds,
+    /// The start of the youngest connection that it has reported.
+    youngest: Nanoseconds,
     /// Every connection that began up to this time has been reported.
     reported_until: Nanoseconds,
 }
@@ -106,9 +108,10 @@ impl Connections {
         let own = self.replicas.entry(replica).or_default();
         own.heard = own.heard.max(batch.at);
         own.complete_as_of = batch.complete_as_of.unwrap_or(own.complete_as_of);
-        // A listing is in no order, so while it may repeat the mark stays, and then it passes all that was listed.
-        let latest = batch.observations.iter().map(|it| it.began).max().filter(|_| !batch.may_repeat);
-        own.reported_until = own.reported_until.max(latest.max(batch.complete_as_of).unwrap_or_default().min(batch.at));
+        own.youngest = batch.observations.iter().map(|it| it.began).fold(own.youngest, Nanoseconds::max);
+        if batch.has_all_events {
+            own.reported_until = own.youngest.max(batch.complete_as_of.unwrap_or_default().min(batch.at));
+        }
         if batch.complete_as_of.is_some() {
             records.extend(self.settle());
         }
@@ -172,7 +175,16 @@ impl Connections {
         let awaited = self.replicas.values().filter(|replica| latest.saturating_sub(replica.heard) < PATIENCE);
         let listed =
             awaited.map(|replica| replica.complete_as_of).min().unwrap_or(Nanoseconds::MAX).saturating_sub(MARGIN);
-        let is_over = |_: &Flow, it: &mut Connection| it.heard < listed || it.is_whole(&self.replicas);
+        // However long the replica that carries one is silent, it may yet report on it.
+        let is_awaited = |connection: &Connection| {
+            let carriers =
+                connection.parts.iter().filter(|it| !it.is_final).filter_map(|it| self.replicas.get(&it.replica));
+            carriers
+                .map(|replica| replica.complete_as_of)
+                .any(|listed| listed.saturating_sub(MARGIN) <= connection.heard)
+        };
+        let is_over =
+            |_: &Flow, it: &mut Connection| it.heard < listed && !is_awaited(it) || it.is_whole(&self.replicas);
         let mut records: Vec<Record> =
             self.open.extract_if(is_over).filter_map(|(flow, it)| it.finish(&self.gateway, flow)).collect();
         for (flow, closed) in

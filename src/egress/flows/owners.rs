@@ -22,6 +22,8 @@ struct Ownership {
     switch: Arc<str>,
     /// `None` for a port that is no pod's.
     pod: Option<Arc<Key>>,
+    /// False for a virtual machine, after which its ports are named.
+    is_pod: bool,
     since: Nanoseconds,
     until: Option<Nanoseconds>,
 }
@@ -37,6 +39,10 @@ pub struct Owners {
 }
 
 impl Owners {
+    pub fn is_loaded(&self) -> bool {
+        self.current_at.is_some()
+    }
+
     /// Call often, and only while the cache follows the database.
     pub fn follow(&mut self, ovn: &Northbound, cluster: &Cluster, now: Nanoseconds) {
         let changes = ovn.take_port_changes();
@@ -46,7 +52,7 @@ impl Owners {
                 ports.iter().flat_map(|port| port.addresses.iter().map(|it| (*it, port.switch.as_str()))).collect();
             for (address, owners) in &mut self.by_address {
                 let gone = owners.iter_mut().filter(|it| !present.contains(&(*address, &it.switch)));
-                gone.for_each(|owner| owner.until = owner.until.or(Some(now)));
+                gone.for_each(|owner| owner.until = owner.until.or(self.current_at).or(Some(now)));
             }
             for port in &ports {
                 self.assign(port, cluster, now);
@@ -85,9 +91,15 @@ impl Owners {
         for address in &port.addresses {
             let last = self.by_address.get(address).and_then(|all| all.iter().rfind(|it| it.switch == switch));
             if !last.is_some_and(|last| last.until.is_none() && last.pod == pod) {
-                self.release(*address, &switch, now);
+                self.release(*address, &switch, self.current_at.unwrap_or(now));
                 let owners = self.by_address.entry(*address).or_insert_with(|| Vec::with_capacity(1));
-                owners.push(Ownership { switch: switch.clone(), pod: pod.clone(), since, until: None });
+                owners.push(Ownership {
+                    switch: switch.clone(),
+                    pod: pod.clone(),
+                    is_pod: known.is_some(),
+                    since,
+                    until: None,
+                });
             }
         }
     }
@@ -101,8 +113,8 @@ impl Owners {
     ) -> Option<Arc<Key>> {
         let owner = self.by_address.get(&address)?.iter().rfind(|it| it.since <= time && is_in_vpc(&it.switch))?;
         let pod = owner.pod.clone().filter(|_| owner.until.is_none_or(|until| time <= until + SLACK))?;
-        // While OVN is out of reach, only a pod that still runs is known to have kept its address.
-        let is_seen = self.current_at.is_some_and(|at| time <= at + SLACK);
-        (is_seen || cluster.pods.get(&pod).is_some_and(|pod| pod.live)).then_some(pod)
+        // The cache may be behind, and then only a pod that still runs is known to have kept its address.
+        let is_certain = owner.until.is_some() || !owner.is_pod || cluster.pods.get(&pod).is_some_and(|pod| pod.live);
+        is_certain.then_some(pod)
     }
 }

@@ -74,11 +74,13 @@ impl Store {
             if key.namespace == reader.namespace || spec.all_namespaces {
                 let lost = flows.lost[Loss::Agent as usize];
                 let forgotten =
-                    flows.forgotten_until.filter(|until| spec.since.is_some_and(|it| nanoseconds(it) <= *until));
+                    flows.forgotten_until.filter(|until| spec.since.is_none_or(|it| nanoseconds(it) <= *until));
                 let forgotten = forgotten.and_then(|it| Timestamp::from_nanosecond(it.into()).ok());
                 let gaps = (flows.unread.values().cloned())
                     .chain((lost > 0).then(|| format!("its agents lost {lost} records")))
-                    .chain(forgotten.map(|until| format!("records that ended before {until:.0} are no longer kept")));
+                    .chain(forgotten.map(|until| {
+                        format!("records that ended before {until:.0} may be missing, as only recent ones are kept")
+                    }));
                 warnings.extend(gaps.map(|gap| format!("{key}: {gap}")));
             }
         }

@@ -54,7 +54,7 @@ pub struct GatewayFlows {
     pub(super) connections: Connections,
     /// In the order of their numbers.
     pub(super) records: VecDeque<(u64, Arc<Record>)>,
-    /// The latest end of a record that had to make room.
+    /// Records that ended up to this time may be missing.
     pub(super) forgotten_until: Option<Nanoseconds>,
 }
 
@@ -151,6 +151,12 @@ impl Store {
             flows.records.shrink_to(flows.records.len() * 2);
             self.size.0 -= count;
         }
+    }
+
+    /// Notes that an agent no longer had the batches before this time.
+    pub fn note_gap(&mut self, gateway: &Arc<Key>, until: Nanoseconds) {
+        let flows = self.of(gateway);
+        flows.forgotten_until = flows.forgotten_until.max(Some(until));
     }
 
     pub fn lose<'a>(&mut self, records: impl IntoIterator<Item = &'a Arc<Record>>, loss: Loss) {

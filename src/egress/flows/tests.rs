@@ -52,12 +52,24 @@ impl World {
     }
 
     fn tell(&mut self, replica: u64, at: u64, observations: &[Observation]) {
-        self.send(replica, &Batch { at: at * SECOND, observations: observations.into(), ..Batch::default() });
+        self.send(
+            replica,
+            &Batch { at: at * SECOND, has_all_events: true, observations: observations.into(), ..Batch::default() },
+        );
     }
 
     fn list(&mut self, replica: u64, at: u64, may_repeat: bool, observations: &[Observation]) {
         let at = at * SECOND;
-        self.send(replica, &Batch { at, may_repeat, complete_as_of: Some(at), observations: observations.into() });
+        self.send(
+            replica,
+            &Batch {
+                at,
+                may_repeat,
+                has_all_events: true,
+                complete_as_of: Some(at),
+                observations: observations.into(),
+            },
+        );
     }
 
     /// Each record's port, start, bytes and whether it is incomplete.
@@ -129,6 +141,17 @@ fn a_connection_whose_last_packet_reaches_the_next_holder_ends_though_that_kerne
 }
 
 #[test]
+fn a_holder_that_cannot_be_read_for_an_hour_or_misses_events_loses_no_record_and_doubles_none() {
+    let mut world = World::new(100);
+    world.tell(0, 10, &[seen(1, 9, State::Open, 100)]);
+    world.list(1, 3600, false, &[]);
+    // A listing finds a young connection, and the events of an older one are lost.
+    world.send(0, &Batch { at: 3610 * SECOND, observations: vec![seen(3, 3609, State::Open, 1)], ..Batch::default() });
+    world.list(0, 3611, true, &[seen(1, 9, State::Ended, 200), seen(2, 3608, State::Ended, 5)]);
+    assert_eq!(world.written(), [(1, 9, 200, false), (2, 3608, 5, false)]);
+}
+
+#[test]
 fn a_new_leader_writes_only_what_the_last_did_not_acknowledge() {
     let mut world = World::new(100);
     (1..=3).for_each(|port| world.tell(0, 10, &[seen(port, 9, State::Ended, 1)]));
@@ -152,7 +175,10 @@ fn a_busy_gateway_grows_neither_memory_nor_labels_and_pushes_out_only_its_own_re
     let first = world.store.answer(&of("busy"), &ADMIN, "a");
     let second = world.store.answer(&Spec { cursors: [("a".into(), first.next)].into(), ..of("busy") }, &ADMIN, "a");
     assert_eq!([&first, &second].map(|it| (it.records.lines().count(), it.more)), [(2500, true), (499, false)]);
-    assert_eq!(first.warnings, ["shop/busy: records that ended before 1970-01-01T00:00:20Z are no longer kept"]);
+    assert_eq!(
+        first.warnings,
+        ["shop/busy: records that ended before 1970-01-01T00:00:20Z may be missing, as only recent ones are kept"]
+    );
 }
 
 #[test]
@@ -191,6 +217,8 @@ fn an_address_names_the_pod_that_had_it_then_in_that_vpc_or_none() {
     let names = names.each_ref().map(|pod| pod.as_ref().map(|pod| pod.name.as_str()));
     assert_eq!(names, [None, Some("first"), Some("first"), None, Some("second")]);
 
+    // The pod is gone, and OVN has yet to say so.
+    assert_eq!(owners.pod((address, 45 * SECOND), |it| it == "a", &Cluster::default()), None);
     // A database that has lost the port, as it is read at 50.
     owners.follow(&Northbound::default(), &cluster, 50 * SECOND);
     assert_eq!(owners.pod((address, 60 * SECOND), |it| it == "a", &cluster), None);

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    filters::{Block, Outbound, Receivers},
+    filters::{Block, Blocker, Outbound, Receivers},
     pod_ports::ports_of,
     replicas::ReplicaIndex,
     selection::SelectionIndex,
@@ -44,6 +44,15 @@ impl BlockedInput<'_> {
         );
         let labels = labels.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
         Receivers { namespace: gateway.workload.namespace.clone(), labels, ports: self.replica_ports(gateway) }
+    }
+
+    /// Those that a policy or an ACL may apply to.
+    fn filtered_pods(&self) -> impl Iterator<Item = &Key> {
+        let Cluster { pods, network_policies, .. } = self.cluster;
+        let has_policies = |namespace: &str| network_policies.in_namespace(namespace).next().is_some();
+        let is_any = self.ovn.has_foreign_acls() || has_policies(&self.config.admit.namespace);
+        let namespaces = pods.namespaces().filter(move |namespace| is_any || has_policies(namespace));
+        namespaces.flat_map(|namespace| pods.in_namespace(namespace)).map(|(key, _)| key)
     }
 
     fn replica_ports(&self, gateway: &ResolvedGateway) -> Vec<String> {
@@ -92,7 +101,7 @@ impl BlockedIndex {
     pub fn of(&self, gateway: &Key) -> Option<(impl Iterator<Item = &str>, bool)> {
         let followed = self.followed.get(gateway).filter(|it| it.closed.is_some() || !it.pods.is_empty())?;
         let others = followed.causes.keys().filter(|block| Some(*block) != followed.closed.as_ref());
-        Some((followed.closed.iter().chain(others).map(Block::cause), followed.passing.is_none()))
+        Some((followed.closed.iter().chain(others).map(|block| block.cause.as_str()), followed.passing.is_none()))
     }
 
     /// Whether a gateway has been resolved again since it was last looked at.
@@ -132,7 +141,7 @@ impl BlockedIndex {
             has_ranges |= self.restart(key, input);
             pairs.extend(input.selected.of(key).pods().map(|pod| (key.clone(), pod.clone())));
         }
-        for pod in input.cluster.pods.keys().take_while(|_| has_ranges) {
+        for pod in has_ranges.then(|| input.filtered_pods()).into_iter().flatten() {
             pairs.extend(gateways_of(pod).into_iter().filter(|it| gateways.contains(it)).map(|it| (it, pod.clone())));
         }
         for pod in &pods {
@@ -208,7 +217,9 @@ impl Followed {
         let blocks = self.blocks(pod, input);
         let is_total = is_total(&blocks);
         // A policy that lists only one family's addresses is as its author meant it.
-        let block = blocks.into_iter().flatten().find(|block| is_total || !matches!(block, Block::Policy(_)));
+        let is_everywhere = blocks.iter().all(Option::is_some);
+        let is_named = |it: &Block| is_everywhere || matches!(it.by, Blocker::Acl | Blocker::AclAtSomeReplicas);
+        let block = blocks.into_iter().flatten().find(is_named);
         self.passing.take_if(|passing| passing == pod && is_total);
         if let Some(block) = block {
             self.causes.set(block.clone(), pod.clone(), true);
@@ -234,5 +245,5 @@ impl Followed {
 
 /// It holds of a pod that is no source too.
 fn is_total(blocks: &[Option<Block>]) -> bool {
-    blocks.iter().all(|block| matches!(block, Some(Block::Policy(_) | Block::Acl(_))))
+    blocks.iter().all(|block| block.as_ref().is_some_and(|it| matches!(it.by, Blocker::Policy | Blocker::Acl)))
 }

@@ -20,7 +20,7 @@ use super::{
     leftovers::LeftoverIndex,
     overlaps::OverlapIndex,
     own_routes::OwnRouteIndex,
-    pod_ports::{MachineIndex, ports_of},
+    pod_ports::{MachineIndex, ports_of, routers_of},
     replicas::ReplicaIndex,
     selection::{Difference, SelectionIndex, SelectionInput},
     upgrades::{UpgradeIndex, Workloads},
@@ -462,8 +462,10 @@ impl ClusterIndex {
                 gateways: resolved.iter().chain(all).chain(batch.affected.0.keys().filter(is_stale)).cloned().collect(),
             }
         };
-        let gateways_of = |pod: &Key| {
-            self.topology.vpcs.keys().flat_map(|router| self.gateways_of(pod, router, cluster, ovn)).collect()
+        let gateways_of = |key: &Key| {
+            let routers =
+                cluster.pods.get(key).map(|pod| routers_of(key, pod, &self.topology, ovn)).unwrap_or_default();
+            routers.into_iter().flat_map(|router| self.gateways_of(key, router, cluster, ovn)).collect()
         };
         for key in blocked.update(changed, &input, gateways_of) {
             batch.affected.of(&key);

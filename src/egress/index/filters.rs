@@ -13,7 +13,7 @@ use crate::{
         net::{Family, NetSet},
         views::{NetworkPolicy, PolicyRule},
     },
-    ovn::{Crossing, Direction, OvnView},
+    ovn::{AclEffect, Crossing, Direction, OvnView},
 };
 
 /// A rule for these alone lets no source's connection through.
@@ -37,20 +37,20 @@ pub struct Receivers {
     pub ports: Vec<String>,
 }
 
-/// What drops the traffic, in words.
+/// What drops the traffic.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Block {
-    Policy(String),
-    Acl(String),
-    /// It is at some of the replicas only.
-    AclAtSome(String),
+pub struct Block {
+    pub cause: String,
+    pub by: Blocker,
 }
 
-impl Block {
-    pub fn cause(&self) -> &str {
-        let (Self::Policy(cause) | Self::Acl(cause) | Self::AclAtSome(cause)) = self;
-        cause
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Blocker {
+    Policy,
+    /// Another policy of the namespace lets other pods out, though none may run just now.
+    PolicyWithExceptions,
+    Acl,
+    AclAtSomeReplicas,
 }
 
 /// The first of the policies that select a pod, and whether any of them allows. They add up.
@@ -81,15 +81,21 @@ impl Outbound<'_> {
                 && !rule.allows_only(&[])
                 && rule.networks.intersects(self.destinations, Family::of(self.address))
         };
-        match judge((&self.pod.namespace, &cluster.pods.get(self.pod)?.labels), |it| &it.egress, allows, cluster) {
-            Some((key, false)) => {
-                Some(Block::Policy(format!("NetworkPolicy {key} allows no egress to the destinations")))
-            }
-            policy => {
-                let acl = ovn.dropping_acl(&self.crossing(self.port, Direction::FromLport, policy.is_some()))?;
-                Some(Block::Acl(format!("{acl} drops the traffic as it leaves its pod")))
-            }
+        let policy =
+            judge((&self.pod.namespace, &cluster.pods.get(self.pod)?.labels), |it| &it.egress, allows, cluster);
+        let own = ovn.acl_effect(&self.crossing(self.port, Direction::FromLport, policy.is_some()));
+        if let Some((key, false)) = policy.filter(|_| !own.overrides_policies) {
+            let mut rules =
+                cluster.network_policies.in_namespace(&key.namespace).flat_map(|(_, it)| it.egress.iter().flatten());
+            let by = if rules.any(allows) { Blocker::PolicyWithExceptions } else { Blocker::Policy };
+            return Some(Block { cause: format!("NetworkPolicy {key} allows no egress to the destinations"), by });
         }
+        let at_router = || {
+            let ports = ovn.ports_to_routers(&ovn.port(self.port).filter(|_| ovn.has_foreign_acls())?.switch, "");
+            ovn.acl_effect(&self.crossing(ports.first()?, Direction::ToLport, false)).dropped_by
+        };
+        let acl = own.dropped_by.or_else(at_router)?;
+        Some(Block { cause: format!("{acl} drops the traffic on its pod's switch"), by: Blocker::Acl })
     }
 
     /// At the pod's port, or at the replicas'.
@@ -106,20 +112,22 @@ impl Outbound<'_> {
                     namespaces.as_ref().map_or(is_own, |it| it.matches(&namespace)) && pods.matches(&pod.labels)
                 })
         };
-        let has_policy = match receivers.judge(admits, cluster) {
-            Some((key, false)) => return Some(refusal(key)),
-            policy => policy.is_some(),
-        };
-        let drops =
-            receivers.ports.iter().map(|port| ovn.dropping_acl(&self.crossing(port, Direction::ToLport, has_policy)));
-        let drops: Vec<Option<String>> = drops.collect();
-        let cause = format!("{} drops the traffic at the gateway's pods", drops.iter().flatten().next()?);
-        Some(if drops.iter().all(Option::is_some) { Block::Acl(cause) } else { Block::AclAtSome(cause) })
+        let policy = receivers.judge(admits, cluster);
+        let crossing =
+            |port| Crossing { is_replica: true, ..self.crossing(port, Direction::ToLport, policy.is_some()) };
+        let effects: Vec<AclEffect> = receivers.ports.iter().map(|port| ovn.acl_effect(&crossing(port))).collect();
+        if let Some((key, false)) = policy.filter(|_| !effects.iter().any(|it| it.overrides_policies)) {
+            return Some(refusal(key));
+        }
+        let acl = effects.iter().find_map(|effect| effect.dropped_by.as_ref())?;
+        let by =
+            if effects.iter().all(|it| it.dropped_by.is_some()) { Blocker::Acl } else { Blocker::AclAtSomeReplicas };
+        Some(Block { cause: format!("{acl} drops the traffic at the gateway's pods"), by })
     }
 
     fn crossing<'a>(&'a self, port: &'a str, direction: Direction, has_policy: bool) -> Crossing<'a> {
         let destinations = self.destinations.of_family(Family::of(self.address));
-        Crossing { port, direction, source: self.address, destinations, has_policy }
+        Crossing { port, direction, is_replica: false, source: self.address, destinations, has_policy }
     }
 }
 
@@ -136,5 +144,6 @@ impl Receivers {
 }
 
 fn refusal(policy: &Key) -> Block {
-    Block::Policy(format!("NetworkPolicy {policy} does not let the traffic into the gateway's pods"))
+    let cause = format!("NetworkPolicy {policy} does not let the traffic into the gateway's pods");
+    Block { cause, by: Blocker::Policy }
 }

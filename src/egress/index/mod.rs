@@ -22,7 +22,7 @@ mod vips;
 
 pub use affected::{Affected, Effect};
 pub use cluster::ClusterIndex;
-pub use filters::{Block, Outbound};
+pub use filters::{Block, Blocker, Outbound};
 pub use forbidden_addresses::Offence;
 pub use overlaps::{BANDS, LOWEST, PRIORITIES, band_at, top_priority};
 pub use pod_ports::{SelectedPod, port_on, ports_of};

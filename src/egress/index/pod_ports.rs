@@ -52,6 +52,18 @@ pub fn ports_of(
     [None].into_iter().chain(vpc.attachments.iter().map(Some)).filter_map(on).collect()
 }
 
+/// The routers that the pod may have ports behind.
+pub fn routers_of<'a>(key: &Key, pod: &Pod, topology: &'a Topology, ovn: &dyn OvnView) -> Vec<&'a str> {
+    if pod.attached().is_some() {
+        return topology.vpcs.keys().map(String::as_str).collect();
+    }
+    port_on(None, key, pod, ovn)
+        .and_then(|(_, port)| topology.routers.get(&port.switch))
+        .map(String::as_str)
+        .into_iter()
+        .collect()
+}
+
 /// The pods of KubeVirt machines, whose ports are named after the machine.
 #[derive(Debug, Default)]
 pub struct MachineIndex {

@@ -25,6 +25,8 @@ const LINK_LOCAL: [IpNet; 2] = [
 pub struct Topology {
     /// By the name of their router.
     pub vpcs: BTreeMap<String, VpcNetwork>,
+    /// Each subnet's router.
+    pub routers: BTreeMap<String, String>,
     /// The destinations that no gateway of the default VPC captures.
     pub reserved: NetSet,
     /// The same for custom VPCs, to which a gateway must not be a way into the cluster.
@@ -139,6 +141,10 @@ impl Topology {
             reserved: api_servers.chain(fixed).collect(),
             service_ports: cluster.services.iter().flat_map(|(_, service)| &service.external).copied().collect(),
             node_switches: nodes().filter_map(|node| node.switch.clone()).collect(),
+            routers: vpcs
+                .iter()
+                .flat_map(|(router, it)| it.subnets.keys().map(|name| (name.clone(), router.clone())))
+                .collect(),
             hosts,
             vpcs,
             ..Self::default()

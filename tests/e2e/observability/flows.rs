@@ -37,9 +37,12 @@ const METER: &str = "table ip witness {
     chain output { type filter hook output priority 0; ip daddr 198.51.100.60 update @sent { tcp dport . tcp sport }; }
 }";
 
-/// By the egress port and the server's.
-fn metered(set: &str) -> BTreeMap<(u16, u16), u64> {
-    let listed = Net::of("outside").enter(|| LAB.command("nft").args(["-j", "list", "set", "ip", "witness", set]).run());
+/// A figure for each egress port and server's port.
+type Ports = BTreeMap<(u16, u16), u64>;
+
+fn metered(set: &str) -> Ports {
+    let listed =
+        Net::of("outside").enter(|| LAB.command("nft").args(["-j", "list", "set", "ip", "witness", set]).run());
     let listed: Value = serde_json::from_str(&listed.unwrap()).unwrap();
     let elements = listed["nftables"][1]["set"]["elem"].items().iter().map(|it| &it["elem"]);
     let port = |it: &Value, at: usize| u16::try_from(it["val"]["concat"][at].as_u64().unwrap()).unwrap();
@@ -113,7 +116,7 @@ fn round(callers: &[Caller], event: impl FnOnce()) -> Vec<(u16, u16)> {
     })
 }
 
-fn by_ports(records: &[Line], bytes: impl Fn(&Line) -> u64) -> BTreeMap<(u16, u16), u64> {
+fn by_ports(records: &[Line], bytes: impl Fn(&Line) -> u64) -> Ports {
     let mut sums = BTreeMap::new();
     for record in records.iter().filter(|record| bytes(record) > 0) {
         *sums.entry((record.egress.port, record.destination.port)).or_default() += bytes(record);
@@ -121,9 +124,13 @@ fn by_ports(records: &[Line], bytes: impl Fn(&Line) -> u64) -> BTreeMap<(u16, u1
     sums
 }
 
-fn differences(recorded: &BTreeMap<(u16, u16), u64>, seen: &BTreeMap<(u16, u16), u64>) -> Vec<String> {
-    let ports: BTreeSet<_> = recorded.keys().chain(seen.keys()).filter(|it| recorded.get(it) != seen.get(it)).collect();
-    ports.into_iter().map(|it| format!("{it:?}: recorded {:?}, seen {:?}", recorded.get(it), seen.get(it))).collect()
+/// How many of the connections' counts are exact. The others may lack only a few packets without data, which came after the
+/// close or went to a replica that no longer had the connection.
+fn exact(made: &Ports, recorded: &Ports, seen: &Ports) -> Result<usize> {
+    let lacking = |ports| seen.get(ports).copied().unwrap_or_default().checked_sub(recorded.get(ports).copied()?);
+    let wrong: Vec<_> = made.keys().filter(|it| lacking(it).is_none_or(|bytes| bytes > 3 * 64)).collect();
+    ensure!(wrong.is_empty(), "{:?}", wrong.iter().map(|it| (it, recorded.get(it), seen.get(it))).collect::<Vec<_>>());
+    Ok(CONNECTIONS - made.keys().filter(|it| lacking(it) != Some(0)).count())
 }
 
 /// What the controller's pods have written to their standard output.
@@ -184,25 +191,28 @@ fn each_of_ten_thousand_connections_is_found_once_with_its_pod_and_bytes_across_
 
     let flows =
         |more: &str| lines(&postern(&LAB, &format!("flows -n {} main -o json {more}", scene.name), "").unwrap());
-    let records = eventually("the records have the bytes that the outside saw", || {
+    let mut wanted = Ports::new();
+    made.into_iter().for_each(|ports| *wanted.entry(ports).or_default() += 1);
+    let counted = eventually("the records have the bytes that the outside saw", || {
         let records = flows("");
-        let outbound = differences(&by_ports(&records, |it| it.outbound.bytes), &metered("received"));
-        let inbound = differences(&by_ports(&records, |it| it.inbound.bytes), &metered("sent"));
-        ensure!(outbound.is_empty() && inbound.is_empty(), "outbound {outbound:?}, inbound {inbound:?}");
-        Ok(records)
+        let outbound = exact(&wanted, &by_ports(&records, |it| it.outbound.bytes), &metered("received"))?;
+        let inbound = exact(&wanted, &by_ports(&records, |it| it.inbound.bytes), &metered("sent"))?;
+        Ok((records, [outbound, inbound]))
     });
-    let records = records.unwrap();
-    let found = by_ports(&records, |_| 1);
-    let wanted = made.iter().fold(BTreeMap::<_, u64>::new(), |mut counts, ports| {
-        *counts.entry(*ports).or_default() += 1;
-        counts
-    });
-    assert_eq!(wanted.iter().find(|(ports, count)| found.get(ports) != Some(count)), None);
-    for Line { source, destination, incomplete, .. } in &records {
+    let (records, exact) = counted.unwrap();
+    println!("{} records, with exact counts outbound and inbound for {exact:?} of {CONNECTIONS}", records.len());
+    assert!(exact.iter().all(|count| *count >= CONNECTIONS / 100 * 99));
+    // The other records are of attempts that the kill broke, and of the connection that stayed open.
+    let (found, seen) = (by_ports(&records, |_| 1), metered("received"));
+    assert_eq!(seen.keys().find(|ports| found.get(ports) != wanted.get(ports).or(Some(&1))), None);
+    assert_eq!(found.len(), seen.len());
+    for record @ Line { source, egress, destination, .. } in &records {
         assert_eq!((source.namespace.as_ref(), source.pod.as_ref()), (Some(&scene.name), pods.get(&destination.port)));
-        assert!(!incomplete);
+        assert!(!record.incomplete || !wanted.contains_key(&(egress.port, destination.port)), "{record:?}");
     }
-    println!("{} records of {CONNECTIONS} connections, one more that stayed open, and retries", records.len());
+    let longest = records.iter().max_by_key(|record| record.outbound.bytes).unwrap();
+    assert_eq!(longest.source.port, long.local_addr().unwrap().port());
+    assert_eq!(longest.outbound.bytes, seen[&(longest.egress.port, longest.destination.port)]);
 
     let ended: BTreeSet<&String> = records.iter().filter(|it| it.end.is_some()).map(|it| &it.id).collect();
     let logged = logged(&format!("{}/main", scene.name));

@@ -87,7 +87,11 @@ fn a_network_policy_is_named_while_it_cuts_sources_off_and_readiness_goes_only_w
         assert_starts(&world.condition("Ready"), "True");
         world.delete_pod("other/client");
         assert_eq!(world.condition("SourcesAllowed"), all.0);
-        let partner = egress(json!([{"to": [{"ipBlock": {"cidr": "203.0.113.0/24"}}], "ports": [{"port": 443}]}]));
+        let mut partner = egress(json!([{"to": [{"ipBlock": {"cidr": "203.0.113.0/24"}}], "ports": [{"port": 443}]}]));
+        partner["podSelector"] = json!({"matchLabels": {"app": "nightly"}});
+        let some = format!("False SourcesBlocked: some sources are cut off: {named}");
+        assert_eq!(policy(&mut world, "shop/partner", partner.clone()), (some, true));
+        partner["podSelector"] = json!({});
         assert_starts(&policy(&mut world, "shop/partner", partner).0, "True");
 
         let from = |namespace: &str| {
@@ -112,6 +116,7 @@ fn an_acl_is_named_only_if_nothing_above_it_allows_any_of_the_traffic() {
         ("from-lport", 1001, "ip4.src == 10.16.0.5 && ip4.dst != 10.0.0.0/8", "drop", true),
         ("from-lport", 1002, "icmp4 || ip4.dst == 10.16.0.0/16", "allow", true),
         ("from-lport", 1003, "tcp.dst == 443", "allow-related", false),
+        ("to-lport", 1002, "ip4.dst == 203.0.113.0/24", "drop", true),
     ] {
         let row =
             json!({"direction": direction, "priority": priority, "match": expression, "action": action, "tier": 2});
@@ -122,6 +127,6 @@ fn an_acl_is_named_only_if_nothing_above_it_allows_any_of_the_traffic() {
         ]));
         let said = world.condition("SourcesAllowed");
         assert_eq!(said.contains(" of switch ovn-default ("), is_blocked, "{expression}: {said}");
-        assert_eq!(world.condition("Ready").starts_with("False"), is_blocked && direction == "from-lport");
+        assert_eq!(world.condition("Ready").starts_with("False"), is_blocked && !expression.contains("outport"));
     }
 }

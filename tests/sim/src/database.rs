@@ -292,7 +292,8 @@ impl Database {
                 });
             }
             let holders = REFERENCES.into_iter().filter(|(_, _, table, is_strong)| *table == children && *is_strong);
-            let columns = holders.flat_map(|(table, column, ..)| self.rows(table).filter_map(move |(_, row)| row.get(column)));
+            let columns =
+                holders.flat_map(|(table, column, ..)| self.rows(table).filter_map(move |(_, row)| row.get(column)));
             let held: BTreeSet<Scalar> = columns.flat_map(Column::keys).cloned().collect();
             for garbage in present.difference(&held).filter(|_| is_strong) {
                 let Scalar::Row(uuid) = garbage else { continue };

@@ -53,6 +53,8 @@ pub struct Batch {
     pub at: u64,
     /// The agent has started or missed events, and so cannot know which of these it has reported before.
     pub may_repeat: bool,
+    /// No event is left, so every connection that began before one which has been reported has been too.
+    pub has_all_events: bool,
     /// Every connection that it carried at this time has been reported since. The greatest time says that it has stopped
     /// recording.
     pub complete_as_of: Option<u64>,

@@ -12,4 +12,4 @@ mod tracker;
 
 pub use backlog::Backlog;
 pub use message::{Batch, Counts, Flow, Header, MOST_BYTES, Observation, Receipt, State, VERSION, decode, encode};
-pub use tracker::{Entry, Event, Tracker};
+pub use tracker::{Entry, Event, Role, Tracker};

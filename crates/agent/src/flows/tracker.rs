@@ -41,11 +41,24 @@ pub enum Event {
     Destroy,
 }
 
+/// Whether this replica's kernel forwards the connections that it has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    /// It holds the egress addresses, or the gateway has none.
+    Carrying,
+    /// It may just have lost them, and packets that are on their way still count here.
+    #[default]
+    Leaving,
+    Standby,
+}
+
 #[derive(Clone, Copy, Debug)]
 struct Known {
     is_copy: bool,
     /// The last listing that began before it was seen.
     listing: u32,
+    /// Whether the event of its closing has come.
+    has_closed: bool,
     is_finished: bool,
 }
 
@@ -56,8 +69,7 @@ pub struct Tracker {
     marked: HashMap<(u32, u16, u16), Flow>,
     observations: Vec<Observation>,
     listing: u32,
-    /// Whether this replica translates: it holds the egress addresses, or the gateway has none.
-    pub carries: bool,
+    pub role: Role,
     is_catching_up: bool,
     has_listed_copies: bool,
 }
@@ -73,7 +85,7 @@ impl Tracker {
             Event::New if entry.is_marked => {}
             // A copy may close before this replica has listed it as the holder.
             _ if event == Event::New || entry.is_closed && (is_known || entry.is_marked && self.is_unlisted(entry)) => {
-                self.know(entry);
+                self.know(entry).has_closed |= entry.is_closed;
                 self.marked.insert(entry.key(), entry.flow);
             }
             _ => {}
@@ -91,8 +103,9 @@ impl Tracker {
 
     pub fn found(&mut self, entry: &Entry) {
         // Its addresses may have passed to a newer connection, whose event is still to come.
-        if self.known.contains_key(&entry.key()) {
-            self.observe(entry, false);
+        if let Some(known) = self.known.get(&entry.key()) {
+            // One that has closed only this moment may have a last packet on its way, and will be looked up again.
+            self.observe(&Entry { is_closed: entry.is_closed && known.has_closed, ..*entry }, false);
         }
     }
 
@@ -109,7 +122,12 @@ impl Tracker {
     pub fn end_listing(&mut self) {
         self.known.retain(|_, known| known.listing == self.listing && !known.is_finished);
         self.known.shrink_to(self.known.len() * 2);
-        (self.is_catching_up, self.has_listed_copies) = (false, self.carries);
+        (self.is_catching_up, self.has_listed_copies) = (false, self.role == Role::Carrying);
+    }
+
+    /// Forgets what the last listing lacked, as the events of its end may be among those lost.
+    pub fn events_lost(&mut self) {
+        self.known.retain(|_, known| known.listing == self.listing);
     }
 
     pub fn pending(&self) -> usize {
@@ -121,23 +139,26 @@ impl Tracker {
     }
 
     fn know(&mut self, entry: &Entry) -> &mut Known {
-        let new = Known { is_copy: entry.is_marked, listing: self.listing, is_finished: false };
+        let new = Known { is_copy: entry.is_marked, listing: self.listing, has_closed: false, is_finished: false };
         let known = self.known.entry(entry.key()).or_insert(new);
         known.listing = self.listing;
         known
     }
 
     fn observe(&mut self, entry: &Entry, is_destroyed: bool) {
-        let state = match self.carries {
+        let state = match (self.role, is_destroyed) {
             _ if entry.is_closed => State::Ended,
-            true if is_destroyed => State::Ended,
-            true => State::Open,
-            false if entry.is_closing => State::HandedOverClosing,
-            false => State::HandedOver,
+            (Role::Carrying, true) => State::Ended,
+            (Role::Carrying | Role::Leaving, false) => State::Open,
+            _ if entry.is_closing => State::HandedOverClosing,
+            _ => State::HandedOver,
         };
-        let is_wanted = match self.known.get(&entry.key()) {
-            Some(known) => !known.is_finished,
-            None => state == State::Open || self.is_catching_up && entry.has_traffic(),
+        let is_wanted = match self.known.get_mut(&entry.key()) {
+            Some(known) => {
+                known.listing = self.listing;
+                !known.is_finished
+            }
+            None => state == State::Open && self.role == Role::Carrying || self.is_catching_up && entry.has_traffic(),
         };
         if !is_wanted {
             return;
@@ -176,7 +197,7 @@ mod tests {
 
     #[test]
     fn a_short_connection_is_reported_once_and_not_again_when_the_kernel_forgets_it() {
-        let (mut tracker, closed) = (Tracker { carries: true, ..Tracker::default() }, entry(false, true, 5));
+        let (mut tracker, closed) = (Tracker { role: Role::Carrying, ..Tracker::default() }, entry(false, true, 5));
         tracker.event(Event::New, &entry(false, false, 0));
         tracker.event(Event::Update, &closed);
         assert_eq!(tracker.take_marked().len(), 1);
@@ -189,13 +210,15 @@ mod tests {
 
     #[test]
     fn a_former_holder_hands_a_connection_over_once_even_if_the_replication_has_marked_it() {
-        let mut tracker = Tracker { carries: true, ..Tracker::default() };
+        let mut tracker = Tracker { role: Role::Carrying, ..Tracker::default() };
         list(&mut tracker, false, &entry(false, false, 5));
-        tracker.carries = false;
+        tracker.role = Role::Leaving;
+        list(&mut tracker, false, &entry(true, false, 6));
+        tracker.role = Role::Standby;
         list(&mut tracker, false, &entry(true, false, 6));
         list(&mut tracker, false, &entry(true, false, 6));
         tracker.event(Event::Destroy, &entry(true, false, 6));
-        assert_eq!(reported(&mut tracker), [(State::Open, false), (State::HandedOver, false)]);
+        assert_eq!(reported(&mut tracker), [(State::Open, false), (State::Open, false), (State::HandedOver, false)]);
     }
 
     #[test]
@@ -204,7 +227,7 @@ mod tests {
         tracker.event(Event::New, &entry(true, false, 0));
         list(&mut tracker, true, &entry(true, false, 0));
         assert_eq!((reported(&mut tracker), tracker.take_marked()), (vec![], vec![]));
-        tracker.carries = true;
+        tracker.role = Role::Carrying;
         list(&mut tracker, false, &entry(true, false, 0));
         tracker.event(Event::Destroy, &entry(true, false, 0));
         assert_eq!(reported(&mut tracker), [(State::Open, true), (State::Ended, true)]);

@@ -44,10 +44,13 @@ pub fn now() -> Nanoseconds {
 }
 
 impl Collector {
-    pub fn follow_ports(&self) {
+    /// Returns whether they have ever been read.
+    pub fn follow_ports(&self) -> bool {
+        let mut owners = self.owners.lock();
         if matches!(self.ovn.link(), Link::Up { .. }) {
-            self.owners.lock().follow(&self.ovn.read(), &self.runtime.store.cluster.read(), now());
+            owners.follow(&self.ovn.read(), &self.runtime.store.cluster.read(), now());
         }
+        owners.is_loaded()
     }
 
     pub fn take(&self, agent: &Agent, header: Header, batch: Option<&Batch>) {

@@ -45,11 +45,26 @@ pub struct Exporter {
     pub store: Arc<Mutex<Store>>,
 }
 
+struct Unsent {
+    queue: Receiver<Arc<Record>>,
+    records: Vec<Arc<Record>>,
+}
+
+/// No scrape would see a counter any more.
+impl Drop for Unsent {
+    fn drop(&mut self) {
+        let lost = self.queue.len() + self.records.len();
+        if lost > 0 {
+            tracing::warn!(lost, "stopping with flow records that the collector has not taken");
+        }
+    }
+}
+
 impl Exporter {
-    pub async fn run(self, mut queue: Receiver<Arc<Record>>) {
-        let (mut records, mut client) = (Vec::new(), None);
-        while queue.recv_many(&mut records, RECORDS_AT_ONCE).await > 0 {
-            let (body, mut pause) = (Bytes::from(request(&records).encode_to_vec()), GATHERING);
+    pub async fn run(self, queue: Receiver<Arc<Record>>) {
+        let (Unsent { queue, records }, mut client) = (&mut Unsent { queue, records: Vec::new() }, None);
+        while queue.recv_many(records, RECORDS_AT_ONCE).await > 0 {
+            let (body, mut pause) = (Bytes::from(request(records).encode_to_vec()), GATHERING);
             let refused = loop {
                 let posted = tokio::time::timeout(TIMEOUT, self.post(&mut client, body.clone())).await;
                 match posted.context("it did not answer").flatten() {
@@ -65,7 +80,7 @@ impl Exporter {
             };
             // The collector does not say which.
             self.store.lock().lose(records.iter().take(refused), Loss::Otlp);
-            if std::mem::take(&mut records).len() < RECORDS_AT_ONCE {
+            if std::mem::take(records).len() < RECORDS_AT_ONCE {
                 tokio::time::sleep(GATHERING).await;
             }
         }

@@ -25,13 +25,21 @@ pub struct FlowQueries {
     store: Arc<Mutex<Store>>,
     grants: Arc<Grants>,
     replica: String,
+    /// A query locks the store, so many at once would keep the agents from being read.
+    turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl FlowQueries {
     pub const ROUTE: &str = "egress_flows";
 
     pub fn new(runtime: Runtime, store: Arc<Mutex<Store>>) -> Self {
-        Self { runtime, store, grants: Arc::default(), replica: format!("{:016x}", fastrand::u64(..)) }
+        Self {
+            runtime,
+            store,
+            grants: Arc::default(),
+            turn: Arc::default(),
+            replica: format!("{:016x}", fastrand::u64(..)),
+        }
     }
 
     async fn answer(&self, request: &Request) -> Result<Status, String> {
@@ -42,7 +50,9 @@ impl FlowQueries {
         let created = self.runtime.store.cluster.read().namespaces.named(&request.namespace).and_then(|it| it.created);
         let namespace_created = created.and_then(|time| time.as_nanosecond().try_into().ok()).unwrap_or(u64::MAX);
         let (store, namespace, replica) = (self.store.clone(), request.namespace.clone(), self.replica.clone());
+        let turn = self.turn.clone().lock_owned().await;
         let answer = move || {
+            let _turn = turn;
             let reader = Reader { namespace: &namespace, namespace_created, sees_all };
             store.lock().answer(&spec.unwrap_or_default(), &reader, &replica)
         };

@@ -38,10 +38,12 @@ pub async fn follow_pods(collector: &Collector) {
         }
         count = count.wrapping_add(1);
         if count.is_multiple_of(TICKS_IN_A_SEARCH) {
+            let found = new_agents(collector, &collector.runtime.store.cluster.read(), &followed);
+            // Records that are taken before the ports are known would name no pod.
+            let are_ports_known = !found.is_empty() && collector.follow_ports();
             let mut store = collector.store.lock();
-            let cluster = collector.runtime.store.cluster.read();
-            store.prune(|name| cluster.namespaces.named(name).is_some(), now());
-            for (agent, replica) in new_agents(collector, &cluster, &followed).into_iter().zip(replicas.by_ref()) {
+            store.prune(|name| collector.runtime.store.cluster.read().namespaces.named(name).is_some(), now());
+            for (agent, replica) in found.into_iter().filter(|_| are_ports_known).zip(replicas.by_ref()) {
                 followed.insert(agent.uid.clone());
                 store.add_replica(&agent.gateway, replica, now());
                 readers.push(follow(collector, Agent { replica, ..agent }));
@@ -60,7 +62,6 @@ fn records(pod: &GatewayPod) -> bool {
 }
 
 fn new_agents(collector: &Collector, cluster: &Cluster, followed: &BTreeSet<String>) -> Vec<Agent> {
-    // Records that are taken before the pods are known would name none.
     let is_synced = cluster.pods.synced && cluster.subnets.synced;
     let pods = cluster.pods.in_namespace(&collector.namespace).take_while(|_| is_synced).filter_map(|(key, pod)| {
         let own = pod.gateway.as_deref().filter(|it| records(it) && it.running && !followed.contains(&it.uid))?;
@@ -107,7 +108,10 @@ async fn read(collector: &Collector, agent: &Agent, receipt: &mut Receipt) -> an
         let (header, rest) = decode::<Header>(&message)?;
         let batch = header.number.map(|_| decode::<Batch>(rest)).transpose()?.map(|(batch, _)| batch);
         collector.take(agent, header, batch.as_ref());
-        if let Some(number) = header.number {
+        if let Some((number, batch)) = header.number.zip(batch) {
+            if number > if header.run == receipt.run { receipt.next } else { 0 } {
+                collector.store.lock().note_gap(&agent.gateway, batch.at);
+            }
             *receipt = Receipt { run: header.run, next: number.saturating_add(1), is_written: false };
         }
     }

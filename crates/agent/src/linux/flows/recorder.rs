@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::entries;
 use crate::dataplane::firewall::TRANSLATED;
-use crate::flows::{Backlog, Batch, Entry, Event, Tracker};
+use crate::flows::{Backlog, Batch, Entry, Event, Role, Tracker};
 use crate::linux::conntrack;
 use crate::linux::counters::Counters;
 use crate::linux::netfilter::Netfilter;
@@ -17,6 +17,10 @@ use crate::protocol::election::Outcome;
 
 /// Events gather for this long, so that a short connection is looked up once. A node that dies takes those with it.
 const ROUND: Duration = Duration::from_millis(100);
+/// The part of a round between the events and the look-ups, in which reordered packets of closed connections arrive.
+const STRAGGLERS: Duration = Duration::from_millis(40);
+/// For so long after the loss of the addresses, packets may still pass.
+const LEAVING: Duration = Duration::from_millis(500);
 /// Open connections are reported this often.
 const LISTING_INTERVAL: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(1);
@@ -58,12 +62,22 @@ impl Recorder {
 
     fn record(&self) -> io::Result<()> {
         let mut session = Session::new(self.backlog.clone())?;
-        let mut listed_at = None;
+        // An earlier run of the agent may have held the addresses until now.
+        let (mut listed_at, mut carried_at) = (None, Instant::now());
         loop {
             let order = self.order.borrow().clone();
             let is_last = !order.is_on || order.is_stopping || self.order.has_changed().is_err();
-            let carries = !is_last && self.election.as_ref().is_none_or(|election| election.borrow().holds);
-            let has_moved = std::mem::replace(&mut session.tracker.carries, carries) != carries;
+            let role = if is_last {
+                Role::Standby
+            } else if self.election.as_ref().is_none_or(|election| election.borrow().holds) {
+                carried_at = Instant::now();
+                Role::Carrying
+            } else if carried_at.elapsed() < LEAVING {
+                Role::Leaving
+            } else {
+                Role::Standby
+            };
+            let has_moved = std::mem::replace(&mut session.tracker.role, role) != role && role != Role::Leaving;
             let is_due = listed_at.is_none_or(|at: Instant| at.elapsed() >= LISTING_INTERVAL);
             let lists = has_moved || session.is_catching_up || is_due && !self.backlog.borrow().is_backed_up();
             listed_at = if lists { Some(Instant::now()) } else { listed_at };
@@ -73,11 +87,11 @@ impl Recorder {
                 round => round?,
             }
             if is_last {
-                session.flush(Some(u64::MAX), 0);
+                session.flush(Batch { complete_as_of: Some(u64::MAX), ..Batch::default() }, 0);
                 return Ok(());
             }
             self.state.send_if_modified(|state| state.replace(Ok(())) != Some(Ok(())));
-            std::thread::sleep(ROUND);
+            std::thread::sleep(ROUND.saturating_sub(STRAGGLERS));
         }
     }
 }
@@ -116,7 +130,8 @@ impl Session {
 
     fn events_lost(&mut self) -> io::Result<()> {
         tracing::warn!("missed some of the kernel's events; reading the connection table again");
-        self.flush(None, 0);
+        self.flush(Batch::default(), 0);
+        self.tracker.events_lost();
         (self.events, self.is_catching_up) = (entries::events()?, true);
         Ok(())
     }
@@ -127,6 +142,7 @@ impl Session {
             self.list(began)?;
         }
         let has_all_events = self.read_events()?;
+        std::thread::sleep(STRAGGLERS);
         for flows in self.tracker.take_marked().chunks(Netfilter::MOST_REQUESTS) {
             let requests = flows.iter().copied().filter_map(entries::request).collect();
             let tracker = &mut self.tracker;
@@ -136,7 +152,10 @@ impl Session {
         }
         let missed =
             self.whole.filter(|_| self.is_catching_up).map_or(0, |(_, before)| translated.saturating_sub(before));
-        self.flush(lists.then_some(began), missed.saturating_sub(self.recovered));
+        self.flush(
+            Batch { has_all_events, complete_as_of: lists.then_some(began), ..Batch::default() },
+            missed.saturating_sub(self.recovered),
+        );
         if lists {
             self.tracker.end_listing();
         }
@@ -194,14 +213,14 @@ impl Session {
 
     fn flush_if_full(&mut self) {
         if self.tracker.pending() >= MOST_OBSERVATIONS {
-            self.flush(None, 0);
+            self.flush(Batch::default(), 0);
         }
     }
 
-    fn flush(&mut self, complete_as_of: Option<u64>, lost: u64) {
+    fn flush(&mut self, batch: Batch, lost: u64) {
         let observations = self.tracker.take_observations();
-        if !observations.is_empty() || complete_as_of.is_some() {
-            let batch = Batch { at: now(), may_repeat: self.is_catching_up, complete_as_of, observations };
+        if !observations.is_empty() || batch.complete_as_of.is_some() {
+            let batch = Batch { at: now(), may_repeat: self.is_catching_up, observations, ..batch };
             self.backlog.send_modify(|backlog| backlog.push(&batch, lost));
         }
     }
