@@ -39,6 +39,7 @@ const LEDGER: &[(&str, &str, Use)] = &[
     ("docs/cloud-routes.md", "kubectl patch node", Use::Modules),
     ("docs/exports.md", "hubEndpoint", Use::Values),
     ("docs/failover.md", "bfd:", Use::Spec),
+    ("docs/flow-logs.md", "flowLogs:", Use::Spec),
     ("docs/gateway-node.md", "modules.gatewayNode", Use::Modules),
     ("docs/install.md", "buildah build", Use::Never("it needs base images, and a registry to push to")),
     ("docs/install.md", "# values.yaml", Use::Release),
@@ -60,6 +61,7 @@ const LEDGER: &[(&str, &str, Use)] = &[
     ("docs/operations.md", "kubectl describe", Use::Operations),
     ("docs/operations.md", "postern.dev/paused", Use::Operations),
     ("docs/operations.md", "postern cleanup", Use::Operations),
+    ("docs/probes.md", "probe:", Use::Spec),
 ];
 
 /// Blocks in these languages are drawings, messages or code, and nobody types them.

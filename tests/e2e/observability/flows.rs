@@ -125,11 +125,13 @@ fn by_ports(records: &[Line], bytes: impl Fn(&Line) -> u64) -> Ports {
 }
 
 /// How many of the connections' counts are exact. The others may lack only a few packets without data, which came after the
-/// close or went to a replica that no longer had the connection.
-fn exact(made: &Ports, recorded: &Ports, seen: &Ports) -> Result<usize> {
-    let lacking = |ports| seen.get(ports).copied().unwrap_or_default().checked_sub(recorded.get(ports).copied()?);
-    let wrong: Vec<_> = made.keys().filter(|it| lacking(it).is_none_or(|bytes| bytes > 3 * 64)).collect();
-    ensure!(wrong.is_empty(), "{:?}", wrong.iter().map(|it| (it, recorded.get(it), seen.get(it))).collect::<Vec<_>>());
+/// close. One that is `cut` may lack all that the outside sent again in vain.
+fn exact(made: &Ports, cut: &Ports, recorded: &Ports, seen: &Ports) -> Result<usize> {
+    let lacking =
+        |ports: &(u16, u16)| seen.get(ports).copied().unwrap_or_default().checked_sub(recorded.get(ports).copied()?);
+    let is_wrong = |ports: &&(u16, u16)| lacking(ports).is_none_or(|bytes| bytes > 3 * 64 && !cut.contains_key(ports));
+    let wrong: Vec<_> = made.keys().filter(is_wrong).map(|it| (it, recorded.get(it), seen.get(it))).collect();
+    ensure!(wrong.is_empty(), "{wrong:?}");
     Ok(CONNECTIONS - made.keys().filter(|it| lacking(it) != Some(0)).count())
 }
 
@@ -183,7 +185,7 @@ fn each_of_ten_thousand_connections_is_found_once_with_its_pod_and_bytes_across_
     }));
     gateway.until("the pod is replaced", |status| status.members.iter().all(|member| member.pod != first.pod));
     long.write_all(&[0; 1000]).unwrap();
-    let agent = holder().net.agent();
+    let (agent, killed_at) = (holder().net.agent(), jiff::Timestamp::now());
     made.extend(round(&callers, || kill(agent, Signal::SIGKILL).unwrap()));
     long.write_all(&[0; 1000]).and_then(|()| long.shutdown(Shutdown::Write)).unwrap();
     assert_eq!(io::copy(&mut long, &mut io::sink()).unwrap(), 1502);
@@ -192,11 +194,16 @@ fn each_of_ten_thousand_connections_is_found_once_with_its_pod_and_bytes_across_
     let flows =
         |more: &str| lines(&postern(&LAB, &format!("flows -n {} main -o json {more}", scene.name), "").unwrap());
     let mut wanted = Ports::new();
-    made.into_iter().for_each(|ports| *wanted.entry(ports).or_default() += 1);
+    for ports in made {
+        *wanted.entry(ports).or_default() += 1;
+    }
     let counted = eventually("the records have the bytes that the outside saw", || {
         let records = flows("");
-        let outbound = exact(&wanted, &by_ports(&records, |it| it.outbound.bytes), &metered("received"))?;
-        let inbound = exact(&wanted, &by_ports(&records, |it| it.inbound.bytes), &metered("sent"))?;
+        let cut = by_ports(&records, |it| it.incomplete.into());
+        let outbound =
+            exact(&wanted, &Ports::new(), &by_ports(&records, |it| it.outbound.bytes), &metered("received"))?;
+        let inbound = exact(&wanted, &cut, &by_ports(&records, |it| it.inbound.bytes), &metered("sent"))?;
+        ensure!(records.iter().all(|it| it.end.is_some() || !it.incomplete), "a replica has yet to be heard");
         Ok((records, [outbound, inbound]))
     });
     let (records, exact) = counted.unwrap();
@@ -206,10 +213,11 @@ fn each_of_ten_thousand_connections_is_found_once_with_its_pod_and_bytes_across_
     let (found, seen) = (by_ports(&records, |_| 1), metered("received"));
     assert_eq!(seen.keys().find(|ports| found.get(ports) != wanted.get(ports).or(Some(&1))), None);
     assert_eq!(found.len(), seen.len());
-    for record @ Line { source, egress, destination, .. } in &records {
+    for record @ Line { source, destination, .. } in &records {
         assert_eq!((source.namespace.as_ref(), source.pod.as_ref()), (Some(&scene.name), pods.get(&destination.port)));
-        assert!(!record.incomplete || !wanted.contains_key(&(egress.port, destination.port)), "{record:?}");
+        assert!(!record.incomplete || record.end.is_some_and(|end| end > killed_at), "{record:?}");
     }
+    assert!(records.iter().filter(|record| record.incomplete).count() <= 2 * PODS);
     let longest = records.iter().max_by_key(|record| record.outbound.bytes).unwrap();
     assert_eq!(longest.source.port, long.local_addr().unwrap().port());
     assert_eq!(longest.outbound.bytes, seen[&(longest.egress.port, longest.destination.port)]);

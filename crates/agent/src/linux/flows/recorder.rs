@@ -87,7 +87,7 @@ impl Recorder {
                 round => round?,
             }
             if is_last {
-                session.flush(Batch { complete_as_of: Some(u64::MAX), ..Batch::default() }, 0);
+                session.flush(&Batch { complete_as_of: Some(u64::MAX), ..Batch::default() }, 0);
                 return Ok(());
             }
             self.state.send_if_modified(|state| state.replace(Ok(())) != Some(Ok(())));
@@ -130,7 +130,7 @@ impl Session {
 
     fn events_lost(&mut self) -> io::Result<()> {
         tracing::warn!("missed some of the kernel's events; reading the connection table again");
-        self.flush(Batch::default(), 0);
+        self.flush(&Batch::default(), 0);
         self.tracker.events_lost();
         (self.events, self.is_catching_up) = (entries::events()?, true);
         Ok(())
@@ -153,7 +153,7 @@ impl Session {
         let missed =
             self.whole.filter(|_| self.is_catching_up).map_or(0, |(_, before)| translated.saturating_sub(before));
         self.flush(
-            Batch { has_all_events, complete_as_of: lists.then_some(began), ..Batch::default() },
+            &Batch { has_all_events, complete_as_of: lists.then_some(began), ..Batch::default() },
             missed.saturating_sub(self.recovered),
         );
         if lists {
@@ -213,14 +213,14 @@ impl Session {
 
     fn flush_if_full(&mut self) {
         if self.tracker.pending() >= MOST_OBSERVATIONS {
-            self.flush(Batch::default(), 0);
+            self.flush(&Batch::default(), 0);
         }
     }
 
-    fn flush(&mut self, batch: Batch, lost: u64) {
+    fn flush(&mut self, batch: &Batch, lost: u64) {
         let observations = self.tracker.take_observations();
         if !observations.is_empty() || batch.complete_as_of.is_some() {
-            let batch = Batch { at: now(), may_repeat: self.is_catching_up, observations, ..batch };
+            let batch = Batch { at: now(), may_repeat: self.is_catching_up, observations, ..*batch };
             self.backlog.send_modify(|backlog| backlog.push(&batch, lost));
         }
     }
