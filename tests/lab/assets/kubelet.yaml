@@ -17,6 +17,8 @@ resolvConf: ""
 # Nothing answers there, but without an address every pod gets a warning.
 clusterDNS: [10.96.0.10]
 maxPods: 250
+# `kubectl logs` reads only the latest file, and tests look for every flow record.
+containerLogMaxSize: 1Gi
 # Renewed every 4 s; the controller manager waits 16 s before it calls the node NotReady.
 nodeLeaseDurationSeconds: 16
 nodeStatusUpdateFrequency: 4s

@@ -62,6 +62,14 @@ struct Known {
     is_finished: bool,
 }
 
+impl Known {
+    /// An entry that takes another's place often gets its id too. The event of the earlier one's end is then still to be read.
+    fn is_replaced_by(self, entry: &Entry) -> bool {
+        let is_new_copy = entry.is_marked && entry.began != 0 && !entry.has_traffic();
+        self.has_closed && !entry.is_closed || !self.is_copy && is_new_copy
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Tracker {
     /// Those whose end has not been reported and, while catching up, those whose end just has.
@@ -156,7 +164,7 @@ impl Tracker {
         let is_wanted = match self.known.get_mut(&entry.key()) {
             Some(known) => {
                 known.listing = self.listing;
-                !known.is_finished
+                !known.is_finished && (is_destroyed || !known.is_replaced_by(entry))
             }
             None => state == State::Open && self.role == Role::Carrying || self.is_catching_up && entry.has_traffic(),
         };
@@ -219,6 +227,23 @@ mod tests {
         list(&mut tracker, false, &entry(true, false, 6));
         tracker.event(Event::Destroy, &entry(true, false, 6));
         assert_eq!(reported(&mut tracker), [(State::Open, false), (State::Open, false), (State::HandedOver, false)]);
+    }
+
+    #[test]
+    fn an_entry_that_has_the_id_of_the_one_it_replaced_is_not_taken_for_it() {
+        for (last, successor) in
+            [(entry(false, false, 5), entry(true, false, 0)), (entry(false, true, 5), entry(false, false, 1))]
+        {
+            let mut tracker = Tracker { role: Role::Carrying, ..Tracker::default() };
+            tracker.event(Event::New, &entry(false, false, 0));
+            tracker.event(Event::Update, &last);
+            tracker.found(&successor);
+            list(&mut tracker, false, &successor);
+            tracker.event(Event::Destroy, &last);
+            let observed: Vec<_> =
+                tracker.take_observations().iter().map(|it| (it.state, it.outbound.packets)).collect();
+            assert_eq!(observed, [(State::Ended, 5)]);
+        }
     }
 
     #[test]
