@@ -43,13 +43,25 @@ pub struct Host<'a> {
     pub stopping: CancellationToken,
     /// More routes of the plain HTTP port.
     pub operations: Router,
+    /// Whether the webhooks answer only the API server. Otherwise any caller may claim to be any user.
+    pub requires_token: bool,
     rules: Vec<(&'static str, Arc<dyn Admission>)>,
 }
 
 impl<'a> Host<'a> {
-    pub fn new(runtime: &'a Runtime, registry: &'a mut Registry) -> Self {
+    pub fn new(runtime: &'a Runtime, registry: &'a mut Registry, requires_token: bool) -> Self {
         let (health, stopping, operations) = Default::default();
-        Self { runtime, registry, health, tasks: Vec::new(), controls: false, stopping, operations, rules: Vec::new() }
+        Self {
+            runtime,
+            registry,
+            health,
+            tasks: Vec::new(),
+            controls: false,
+            stopping,
+            operations,
+            requires_token,
+            rules: Vec::new(),
+        }
     }
 
     /// Adds the modules' webhooks to `routes`.

@@ -1,10 +1,10 @@
-//! What the chart grants with nothing on, and the one mode that no end-to-end suite runs under its own rights.
+//! What the chart grants with nothing on, and the settings that no end-to-end suite runs under their own rights.
 
 use anyhow::{Context, Result, ensure};
-use lab::{Json, Kind, Run, Sandbox, eventually};
+use lab::{Json, Kind, RELEASE_NAMESPACE, Run, Sandbox, eventually, free_ports};
 use serde_json::{Value, json};
 
-use crate::tools::render;
+use crate::{release::SERVER_NAME, tools::render};
 
 /// The resources that the chart's roles name.
 async fn granted(values: &str) -> Vec<String> {
@@ -68,4 +68,34 @@ fn egress_can_admit_with_the_rights_of_that_mode() -> Result<()> {
     ensure!(refusal.to_string().contains("2 replicas need 2 addresses"), "{refusal}");
     ensure!(!postern.log().contains("forbidden"), "a watch lacks a right");
     Ok(())
+}
+
+#[test]
+fn flows_are_shown_to_nobody_where_any_pod_could_pose_as_the_api_server() -> Result<()> {
+    let sandbox = Sandbox::start()?;
+    sandbox.server.apply(&lab::kube_ovn_definitions())?;
+    let issued = rcgen::generate_simple_self_signed([SERVER_NAME.to_owned()])?;
+    let secret = json!({
+        "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "own"},
+        "stringData": {"tls.crt": issued.cert.pem(), "tls.key": issued.signing_key.serialize_pem()},
+    });
+    sandbox.api.create(Kind::SECRET, RELEASE_NAMESPACE, &secret)?;
+    let [closed] = free_ports()?;
+    let _postern = sandbox.serve(&[
+        "modules.egress.mode=manage,agent.image=localhost/none",
+        "certificates.source=secret,certificates.secret.name=own,certificates.injectCABundle=false",
+        &format!("certificates.secret.caBundle={}", issued.cert.pem()),
+        &format!("ovn.northbound=tcp:127.0.0.1:{closed}"),
+    ])?;
+    eventually("the query is refused", || {
+        let refusal = sandbox
+            .server
+            .command(&std::path::absolute(lab::Lab::postern())?.to_string_lossy())
+            .arg("flows")
+            .run()
+            .err()
+            .context("it was answered")?;
+        ensure!(refusal.to_string().contains("cannot tell the API server from other callers"), "{refusal}");
+        Ok(())
+    })
 }

@@ -86,8 +86,8 @@ pub async fn run(Args { process, tls, modules, kube }: Args) -> anyhow::Result<(
     };
     tokio::spawn(published.publish(client.clone(), process.namespace.clone(), process.name.clone()));
     // Conversion is served in every mode, because stored gateways must stay readable.
-    let routes = Routes::new(&mut registry).conversion(Arc::new(Converter)).with_token(required_token);
-    let mut host = Host::new(&runtime, &mut registry);
+    let routes = Routes::new(&mut registry).conversion(Arc::new(Converter)).with_token(required_token.clone());
+    let mut host = Host::new(&runtime, &mut registry, required_token.is_some());
     for module in modules {
         module.start(&mut host);
     }

@@ -23,7 +23,7 @@ use crate::{
 pub fn start(config: FlowLogs, (namespace, default_vpc): (String, String), ovn: Ovn, host: &mut Host) {
     let (runtime, store) = (host.runtime.clone(), Arc::new(Mutex::new(Store::new(config.retained))));
     metrics::register(host.registry, runtime.clone(), store.clone());
-    host.admit(FlowQueries::ROUTE, FlowQueries::new(runtime.clone(), store.clone()));
+    host.admit(FlowQueries::ROUTE, FlowQueries::new(runtime.clone(), store.clone(), host.requires_token));
     let outputs = Outputs::start(config, &store, host);
     let (stopping, owners) = (host.stopping.clone(), Mutex::default());
     let collector = Collector { runtime, ovn, namespace, default_vpc, store, owners, outputs, stopping };

@@ -23,6 +23,7 @@ use crate::{
 pub struct FlowQueries {
     runtime: Runtime,
     store: Arc<Mutex<Store>>,
+    knows_caller: bool,
     grants: Arc<Grants>,
     replica: String,
     /// A query locks the store, so many at once would keep the agents from being read.
@@ -32,10 +33,11 @@ pub struct FlowQueries {
 impl FlowQueries {
     pub const ROUTE: &str = "egress_flows";
 
-    pub fn new(runtime: Runtime, store: Arc<Mutex<Store>>) -> Self {
+    pub fn new(runtime: Runtime, store: Arc<Mutex<Store>>, knows_caller: bool) -> Self {
         Self {
             runtime,
             store,
+            knows_caller,
             grants: Arc::default(),
             turn: Arc::default(),
             replica: format!("{:016x}", fastrand::u64(..)),
@@ -43,6 +45,11 @@ impl FlowQueries {
     }
 
     async fn answer(&self, request: &Request) -> Result<Status, String> {
+        if !self.knows_caller {
+            return Err("with certificates.injectCABundle=false Postern cannot tell the API server from other callers, so it shows \
+                        flows to nobody; read them from its log or from a collector"
+                .into());
+        }
         let spec = Option::<Spec>::deserialize(&request.object["spec"]).map_err(|error| format!("spec: {error}"))?;
         let requester = Requester { client: &self.runtime.client, grants: &self.grants, request };
         let sees_all =
