@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::{
     failover::{
         cluster::LAB,
-        gateway::{Replica, exits},
+        gateway::{Gateway, Replica, exits},
         net::Net,
         scene::Scene,
         wait::throughout,
@@ -38,6 +38,13 @@ fn reason(status: &Status) -> &str {
     status.conditions.iter().find(|it| it.kind == "Ready").map_or("", |it| &it.reason)
 }
 
+/// While rows or addresses move, `Ready` may first give that as its reason.
+fn until_ready_says(gateway: &Gateway, reason: &str, cause: &str) -> Status {
+    gateway.until(&format!("Ready says {reason} and {cause:?}"), |status| {
+        status.conditions.iter().any(|it| it.kind == "Ready" && it.reason == reason && it.message.contains(cause))
+    })
+}
+
 fn serving(status: &Status) -> Vec<&str> {
     status.members.iter().filter(|member| member.serving).map(|member| member.pod.as_str()).collect()
 }
@@ -53,8 +60,8 @@ fn a_replica_that_alone_fails_gives_way_and_a_missing_route_back_fails_them_all(
     let [own, other] = [true, false].map(|is_own| replicas.iter().find(|it| (it.exit() == used) == is_own).unwrap());
 
     let first = block(own, port);
-    let status = gateway.until_blamed_on(&format!("pod {} has given way, as it alone cannot reach", own.pod));
-    assert_eq!((reason(&status), serving(&status)), ("ReplicaFailedProbe", vec![other.pod.as_str()]));
+    let cause = format!("pod {} has given way, as it alone cannot reach", own.pod);
+    assert_eq!(serving(&until_ready_says(&gateway, "ReplicaFailedProbe", &cause)), [&other.pod]);
     client.until_exit_in(&other.exits);
     assert_eq!(client[0].connect().exit, other.exit());
 
@@ -65,8 +72,8 @@ fn a_replica_that_alone_fails_gives_way_and_a_missing_route_back_fails_them_all(
 
     let network = "10.149.0.0/22";
     gateway.edit(&json!({"sources": [{"cidrs": [network], "snat": false}]}));
-    let status = gateway.until_blamed_on("(from 10.149.0.1: no answer), so none gives way");
-    assert_eq!((reason(&status), serving(&status).len()), ("ProbeFailed", 2));
+    let status = until_ready_says(&gateway, "ProbeFailed", "(from 10.149.0.1: no answer), so none gives way");
+    assert_eq!(serving(&status).len(), 2);
     // One replica gets the answers of both.
     let _route = LAB.route_back(network, own.exit()).unwrap();
     gateway.ready(2);
@@ -89,9 +96,8 @@ fn a_holder_that_fails_hands_its_connections_over_and_the_addresses_stay_if_its_
     let holds = |at: usize| replicas[at].metric("holder") == Some(1);
 
     let _first = block(&replicas[0], port);
-    let status =
-        gateway.until_blamed_on(&format!("pod {} cannot reach {OUTSIDE_V4}:{port} (from {egress}", replicas[0].pod));
-    assert_eq!(reason(&status), "ReplicaFailedProbe");
+    let cause = format!("pod {} cannot reach {OUTSIDE_V4}:{port} (from {egress}", replicas[0].pod);
+    until_ready_says(&gateway, "ReplicaFailedProbe", &cause);
     gateway.ready(2);
     assert_eq!((holds(1), open.seen_as().unwrap(), client[0].connect().exit), (true, egress, egress));
 
