@@ -64,7 +64,7 @@ pub struct Args {
     /// Only those of this namespace's pods
     #[arg(long, value_name = "NAMESPACE")]
     source_namespace: Option<String>,
-    /// Only those to an address or a network, and maybe a port
+    /// Only those to an address, an address and a port, a network, or a port
     #[arg(long, visible_alias = "destination", value_parser = destination, value_name = "ADDRESS[:PORT]|CIDR|:PORT")]
     to: Option<(Option<IpNet>, Option<u16>)>,
     /// Only those that the outside saw from this address
@@ -151,11 +151,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut pages = Pages::new(runtime::api(&client, KIND, Some(&namespace)), spec);
     let mut lines = pages.rest().await?;
     if lines.is_empty() {
-        if let Some(name) = gateway {
-            check_gateway(&client, &namespace, &name).await?;
+        if let Some(name) = &gateway {
+            check_gateway(&client, &namespace, name).await?;
         }
         if !args.follow {
-            eprintln!("No connection matches. Only gateways with spec.flowLogs.enabled record them.");
+            let hint = if gateway.is_none() { " Only gateways with spec.flowLogs.enabled record them." } else { "" };
+            eprintln!("No connection matches.{hint}");
         }
     }
     let (mut has_heading, mut failures) = (false, 0);

@@ -35,6 +35,11 @@ pub(super) fn parse(subject: &Subject, report: &mut FindingsBuilder) -> Spec {
         let target = probe::target(&probe.tcp, &traffic.destinations, &egress_ips);
         Some(Probe { target: target.map_err(|fault| report.error("spec.probe.tcp", fault)).ok()?, period_seconds })
     });
+    // Not an error, as a subnet that is added later must not make a stored spec invalid.
+    if let Some(address) = probe.map(|it| it.target.ip()).filter(|it| probe::is_in_vpc(subject, *it)) {
+        let fix = "the gateway will not be Ready until it probes an address outside the cluster";
+        report.warn("spec.probe.tcp", format_args!("{address} is in a subnet of the gateway's VPC; {fix}"));
+    }
     if spec.has_flow_logs() && !traffic.untranslated.is_empty() {
         let field = if report.is_v1() { "spec.observability" } else { "spec.flowLogs" };
         report.warn(field, "sources with snat: false get no records, as their connections are not tracked");

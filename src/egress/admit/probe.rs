@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::report::Quoted;
+use super::{Subject, report::Quoted};
 use crate::api::net::{Family, NetSet};
 
 /// A probe must reach nothing that the gateway's sources could not.
@@ -24,4 +24,14 @@ pub(super) fn target(text: &str, destinations: &NetSet, egress_ips: &[IpAddr]) -
     } else {
         Ok(target)
     }
+}
+
+/// Whether a routed subnet of the gateway's VPC has this address. No gateway carries traffic to those.
+pub(super) fn is_in_vpc(subject: &Subject, address: IpAddr) -> bool {
+    let mut subnets = subject.cluster.subnets.iter().map(|(_, subnet)| subnet);
+    subnets.any(|subnet| {
+        subnet.routed
+            && subnet.vpc_or(&subject.config.cluster_router) == subject.vpc()
+            && subnet.blocks.iter().any(|block| block.network.contains(&address))
+    })
 }

@@ -335,6 +335,10 @@
   in: [v1]
   v1: {observability: {interfaceMetrics: {enabled: true}, conntrack: {log: {enabled: true, rateLimit: {burst: 5}}}}}
   warnings: [[spec.observability.conntrack.log.rateLimit, "has no effect: every connection gets one record"]]
+- name: a probe of a pod
+  in: [v2]
+  spec: {probe: {tcp: "10.16.0.36:80"}}
+  warnings: [[spec.probe.tcp, is in a subnet of the gateway's VPC]]
 - name: a probe of a name
   in: [v2]
   spec: {probe: {tcp: "bank.example:443", periodSeconds: 0}}

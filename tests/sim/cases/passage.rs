@@ -28,7 +28,7 @@ fn a_replica_gives_way_only_while_it_alone_fails_the_probe() {
     let mut spec = api_pods();
     json_patch::merge(&mut spec, &json!({"balancing": "ECMP", "probe": {"tcp": TARGET}}));
     let mut world = serving(&spec);
-    assert!(world.condition("Ready").contains("waiting for the first probe of 203.0.113.7:443"));
+    assert!(world.condition("Ready").contains("waiting for a probe of 203.0.113.7:443 to pass, or for 3 to fail"));
     for (states, hosts, ready) in [
         (["Passing", "Passing"], &[10, 11][..], "True"),
         // The target goes down and comes back, and one replica notices first.
@@ -50,6 +50,8 @@ fn a_replica_gives_way_only_while_it_alone_fails_the_probe() {
         [10, 11].into_iter().zip(states).for_each(|(host, state)| verdict(&mut world, host, state));
         assert_eq!(world.fate(SOURCE), via(hosts), "{states:?}");
         assert_starts(&world.condition("Ready"), ready);
+        let blames_node = world.condition("Probed").contains("check the external network of node");
+        assert_eq!(blames_node, states == ["Failed", "Passing"], "{states:?}");
     }
 }
 

@@ -13,3 +13,8 @@ mod tracker;
 pub use backlog::Backlog;
 pub use message::{Batch, Counts, Flow, Header, MOST_BYTES, Observation, Receipt, State, VERSION, decode, encode};
 pub use tracker::{Entry, Event, Role, Tracker};
+
+/// In nanoseconds since 1970, as the times of all messages are.
+pub fn now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos().try_into().unwrap_or(u64::MAX)
+}

@@ -1,18 +1,15 @@
 //! Passes agents' messages to the store, with the pods' names, and the store's records to the outputs.
 
-use std::{
-    sync::Arc,
-    time::{SystemTime, UNIX_EPOCH},
-};
+use std::sync::Arc;
 
-use agent::flows::{Batch, Header};
+use agent::flows::{Batch, Header, now};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::outputs::Outputs;
 use crate::{
     api::Key,
-    egress::flows::{Nanoseconds, Owners, Store},
+    egress::flows::{Owners, Store},
     ovn::{Link, Ovn},
     runtime::Runtime,
 };
@@ -37,10 +34,6 @@ pub struct Collector {
     pub owners: Mutex<Owners>,
     pub outputs: Outputs,
     pub stopping: CancellationToken,
-}
-
-pub fn now() -> Nanoseconds {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos().try_into().unwrap_or(Nanoseconds::MAX)
 }
 
 impl Collector {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
 use agent::{
-    flows::{Batch, Header, MOST_BYTES, Receipt, VERSION, decode, encode},
+    flows::{Batch, Header, MOST_BYTES, Receipt, VERSION, decode, encode, now},
     settings::FLOWS_PORT,
 };
 use anyhow::{Context, ensure};
@@ -13,7 +13,7 @@ use tokio::{
     time::MissedTickBehavior,
 };
 
-use super::collector::{Agent, Collector, now};
+use super::collector::{Agent, Collector};
 use crate::{
     api::{Cluster, Key, gateway::NAMESPACE_LABEL, views::GatewayPod},
     egress::{module::agent_port, names},

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use agent::protocol::probe::State;
+use agent::protocol::probe::{State, THRESHOLD};
 
 use super::StatusBuilder;
 use crate::{
@@ -72,13 +72,17 @@ impl StatusBuilder<'_> {
                      the route back"
                 )))
             }
-            Some(replica) => Err(Reason::ReplicaFailedProbe.because(format!(
-                "pod {} cannot reach {target} ({causes}); check the external network of node {}",
-                replica.key.name, replica.pod.node
-            ))),
-            None if tested.is_empty() || tested.iter().any(|it| it.probe.is_none()) => {
-                Err(Reason::Processing.because(format!("waiting for the first probe of {target}; {OLD_AGENT}")))
+            Some(replica) => {
+                let next = if tested.iter().any(|it| state(it) == Some(State::Passing)) {
+                    format!("another can, so check the external network of node {}", replica.pod.node)
+                } else {
+                    "it is not yet known whether another can".into()
+                };
+                let message = format!("pod {} cannot reach {target} ({causes}); {next}", replica.key.name);
+                Err(Reason::ReplicaFailedProbe.because(message))
             }
+            None if tested.is_empty() || tested.iter().any(|it| it.probe.is_none()) => Err(Reason::Processing
+                .because(format!("waiting for a probe of {target} to pass, or for {THRESHOLD} to fail; {OLD_AGENT}"))),
             None => Ok(format!("{target} answers")),
         })
     }

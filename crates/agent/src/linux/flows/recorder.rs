@@ -2,14 +2,14 @@
 
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use nix::libc::ENOBUFS;
 use tokio::sync::watch;
 
 use super::entries;
 use crate::dataplane::firewall::TRANSLATED;
-use crate::flows::{Backlog, Batch, Entry, Event, Role, Tracker};
+use crate::flows::{Backlog, Batch, Entry, Event, Role, Tracker, now};
 use crate::linux::conntrack;
 use crate::linux::counters::Counters;
 use crate::linux::netfilter::Netfilter;
@@ -107,10 +107,6 @@ struct Session {
     whole: Option<(u64, u64)>,
     /// While catching up: the connections found that began after that.
     recovered: u64,
-}
-
-fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
 impl Session {
