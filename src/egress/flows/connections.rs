@@ -187,10 +187,10 @@ impl Connections {
             |_: &Flow, it: &mut Connection| it.heard < listed && !is_awaited(it) || it.is_whole(&self.replicas);
         let mut records: Vec<Record> =
             self.open.extract_if(is_over).filter_map(|(flow, it)| it.finish(&self.gateway, flow)).collect();
-        for (flow, closed) in
-            self.open.iter_mut().filter(|(_, it)| it.is_closing && !it.is_recorded && it.active < listed)
-        {
-            records.push(Record { end: Some(closed.active), ..closed.record(&self.gateway, *flow) });
+        // The next holder may keep a copy for days of one that closed during the takeover.
+        let is_closed = |it: &Connection| (it.is_closing || it.end.is_some()) && it.active < listed;
+        for (flow, closed) in self.open.iter_mut().filter(|(_, it)| is_closed(it) && !it.is_recorded) {
+            records.push(Record { end: closed.end.or(Some(closed.active)), ..closed.record(&self.gateway, *flow) });
             closed.is_recorded = true;
         }
         self.open.shrink_to(self.open.len() * 2);

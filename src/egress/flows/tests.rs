@@ -141,6 +141,21 @@ fn a_connection_whose_last_packet_reaches_the_next_holder_ends_though_that_kerne
 }
 
 #[test]
+fn a_connection_that_closes_at_the_last_holder_ends_though_the_next_one_keeps_its_copy() {
+    let mut world = World::new(100);
+    world.tell(0, 9, &[seen(1, 9, State::Open, 60)]);
+    world.list(1, 10, false, &[copy(1, 9, State::Open, 0)]);
+    world.tell(0, 10, &[seen(1, 9, State::Ended, 100)]);
+    for at in [11, 41] {
+        world.list(0, at, false, &[]);
+        world.list(1, at, false, &[copy(1, 9, State::Open, 0)]);
+    }
+    assert_eq!(world.written(), [(1, 9, 100, false)]);
+    world.tell(1, 500_000, &[copy(1, 9, State::Ended, 0)]);
+    assert_eq!(world.written(), []);
+}
+
+#[test]
 fn a_holder_that_cannot_be_read_for_an_hour_or_misses_events_loses_no_record_and_doubles_none() {
     let mut world = World::new(100);
     world.tell(0, 10, &[seen(1, 9, State::Open, 100)]);

@@ -203,7 +203,9 @@ fn each_of_ten_thousand_connections_is_found_once_with_its_pod_and_bytes_across_
         let outbound =
             exact(&wanted, &Ports::new(), &by_ports(&records, |it| it.outbound.bytes), &metered("received"))?;
         let inbound = exact(&wanted, &cut, &by_ports(&records, |it| it.inbound.bytes), &metered("sent"))?;
-        ensure!(records.iter().all(|it| it.end.is_some() || !it.incomplete), "a replica has yet to be heard");
+        // Only the kill may lose a part. Any other comes once its replica has been heard.
+        let lacking = records.iter().find(|it| it.incomplete && it.end.unwrap_or(it.start) < killed_at);
+        ensure!(lacking.is_none(), "{lacking:?}");
         Ok((records, [outbound, inbound]))
     });
     let (records, exact) = counted.unwrap();
@@ -215,17 +217,23 @@ fn each_of_ten_thousand_connections_is_found_once_with_its_pod_and_bytes_across_
     assert_eq!(found.len(), seen.len());
     for record @ Line { source, destination, .. } in &records {
         assert_eq!((source.namespace.as_ref(), source.pod.as_ref()), (Some(&scene.name), pods.get(&destination.port)));
-        assert!(!record.incomplete || record.end.is_some_and(|end| end > killed_at), "{record:?}");
     }
     assert!(records.iter().filter(|record| record.incomplete).count() <= 2 * PODS);
     let longest = records.iter().max_by_key(|record| record.outbound.bytes).unwrap();
     assert_eq!(longest.source.port, long.local_addr().unwrap().port());
     assert_eq!(longest.outbound.bytes, seen[&(longest.egress.port, longest.destination.port)]);
 
-    let ended: BTreeSet<&String> = records.iter().filter(|it| it.end.is_some()).map(|it| &it.id).collect();
-    let logged = logged(&format!("{}/main", scene.name));
-    let ids: BTreeSet<&String> = logged.iter().map(|it| &it.id).collect();
-    assert_eq!((ids.len(), ended.difference(&ids).count()), (logged.len(), 0));
+    // A record whose end is known may still wait for a replica's next listing before it is written.
+    let ended: Vec<&Line> = records.iter().filter(|it| it.end.is_some()).collect();
+    let written = eventually("each record that has ended is in the log", || {
+        let logged = logged(&format!("{}/main", scene.name));
+        let ids: BTreeSet<&String> = logged.iter().map(|it| &it.id).collect();
+        let missing: Vec<_> = ended.iter().filter(|it| !ids.contains(&it.id)).take(5).collect();
+        ensure!(missing.is_empty(), "{missing:?}");
+        Ok((ids.len(), logged.len()))
+    });
+    let (distinct, all) = written.unwrap();
+    assert_eq!(distinct, all);
     assert!(ended.len() > CONNECTIONS - 2 * PODS, "{}", ended.len());
 
     let one = &records[5000];
