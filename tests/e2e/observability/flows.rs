@@ -215,7 +215,7 @@ fn each_of_ten_thousand_connections_is_found_once_with_its_pod_and_bytes_across_
     let (found, seen) = (by_ports(&records, |_| 1), metered("received"));
     assert_eq!(seen.keys().find(|ports| found.get(ports) != wanted.get(ports).or(Some(&1))), None);
     assert_eq!(found.len(), seen.len());
-    for record @ Line { source, destination, .. } in &records {
+    for Line { source, destination, .. } in &records {
         assert_eq!((source.namespace.as_ref(), source.pod.as_ref()), (Some(&scene.name), pods.get(&destination.port)));
     }
     assert!(records.iter().filter(|record| record.incomplete).count() <= 2 * PODS);
