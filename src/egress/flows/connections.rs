@@ -15,6 +15,7 @@ use crate::api::Key;
 const MARGIN: Nanoseconds = 5 * SECOND;
 /// A replica that is this far behind the others is waited for no longer.
 const PATIENCE: Nanoseconds = 300 * SECOND;
+const MOST_LATE_PACKETS: u64 = 3;
 
 #[derive(Debug, Default)]
 struct Replica {
@@ -60,6 +61,8 @@ pub struct Growth<'a> {
 /// What the connections of all gateways share.
 pub struct Context<'a> {
     pub pod_at: &'a dyn Fn(IpAddr, Nanoseconds) -> Option<Arc<Key>>,
+    /// Whether one of the latest records is of this flow, and ended at or after this time.
+    pub has_record: &'a dyn Fn(Flow, Nanoseconds) -> bool,
     pub grown: &'a mut dyn FnMut(Growth),
     pub next_number: &'a mut u64,
     /// How many connections may be kept open. A further one is heard of again at its end.
@@ -135,7 +138,7 @@ impl Connections {
             if known.is_none() && (is_unused || is_repeat || state == State::Open && self.open.len() >= context.most) {
                 return;
             }
-            if !is_copy && known.is_some_and(|it| it.start.is_some()) {
+            if !is_copy && known.is_some_and(|it| it.start.is_some() || it.is_recorded) {
                 if is_repeat {
                     return;
                 }
@@ -144,7 +147,10 @@ impl Connections {
         }
         let connection = self.open.entry(flow).or_insert_with(|| {
             *context.next_number += 1;
-            Connection { number: *context.next_number, active: at, ..Connection::default() }
+            // A packet that is repeated after the close may find the next holder's copy still there.
+            let is_late = is_copy && outbound.packets <= MOST_LATE_PACKETS;
+            let is_recorded = is_late && (context.has_record)(flow, began.saturating_sub(MARGIN));
+            Connection { number: *context.next_number, active: at, is_recorded, ..Connection::default() }
         });
         let at_part = connection.parts.iter().position(is_own);
         let is_new = at_part.is_none() && !is_copy;

@@ -22,6 +22,8 @@ const OTHERS: &str = "(other)";
 const NO_POD: &str = "(none)";
 /// However many the other gateways have, one may keep so many connections open.
 const LEAST_OPEN: usize = 1000;
+/// So many records are searched for the connection of a late packet.
+const LATEST: usize = 5000;
 /// By then the Lease has found a new holder, so what no acknowledgement covers was written by a leader that lived on.
 const LONGEST_DOUBT: Nanoseconds = 60 * SECOND;
 
@@ -120,13 +122,18 @@ impl Store {
         let Some((number, batch)) = header.number.zip(batch) else { return };
         let open: usize = self.gateways.values().map(|flows| flows.connections.len()).sum();
         let (room, mut next_number) = (self.size.1.saturating_sub(open), self.last_number);
-        let GatewayFlows { connections, by_namespace, lost, .. } = self.of(gateway);
+        let GatewayFlows { connections, by_namespace, lost, records, .. } = self.of(gateway);
         let is_written = number < header.acknowledged;
         lost[Loss::Agent as usize] += if is_written { 0 } else { header.lost };
         let most = LEAST_OPEN.max(connections.len() + room);
         let grown = &mut |growth: Growth| count(by_namespace, &growth);
-        let records =
-            connections.take(replica, batch, &mut Context { pod_at, grown, next_number: &mut next_number, most });
+        let has_record =
+            &|flow, since| records.iter().rev().take(LATEST).any(|(_, it)| it.flow == flow && it.end >= Some(since));
+        let records = connections.take(
+            replica,
+            batch,
+            &mut Context { pod_at, has_record, grown, next_number: &mut next_number, most },
+        );
         self.last_number = next_number;
         self.keep(gateway, records, (!is_written).then_some((Some((header.run, number)), now)));
     }

@@ -156,6 +156,17 @@ fn a_connection_that_closes_at_the_last_holder_ends_though_the_next_one_keeps_it
 }
 
 #[test]
+fn a_late_packet_through_the_next_holders_copy_makes_no_second_record() {
+    for state in [State::Open, State::Ended] {
+        let mut world = World::new(100);
+        world.tell(0, 10, &[seen(1, 9, State::Ended, 100)]);
+        world.list(1, 11, false, &[copy(1, 9, state, 52)]);
+        (0..2).for_each(|replica| world.list(replica, 100, false, &[]));
+        assert_eq!(world.written(), [(1, 9, 100, false)]);
+    }
+}
+
+#[test]
 fn a_holder_that_cannot_be_read_for_an_hour_or_misses_events_loses_no_record_and_doubles_none() {
     let mut world = World::new(100);
     world.tell(0, 10, &[seen(1, 9, State::Open, 100)]);
