@@ -1,4 +1,4 @@
-//! What an agent with egress addresses, flow logs or a probe tells the controller, as a line of its log.
+//! What an agent that does more than translate tells the controller, as a line of its log.
 //!
 //! A custom VPC has no path to the API server, but the kubelet serves any pod's log.
 
@@ -27,6 +27,25 @@ pub struct Report {
     /// Absent until there is one, and on a standby that has not just given way.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probe: Option<Verdict>,
+    /// The [digest](crate::settings::Filter::digest) of the filter that is in force.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filter: Option<u32>,
+    /// Those whose queries it passes on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resolvers: Vec<IpAddr>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub bgp: Vec<BgpSession>,
+    /// Why no router learns what it has to announce.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unannounced: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BgpSession {
+    pub peer: IpAddr,
+    /// Why it is not established.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fault: Option<String>,
 }
 
 impl Report {

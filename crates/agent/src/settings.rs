@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::Family;
+use crate::{Family, NamePattern, Ports};
 
 /// Where the agent reads its settings.
 pub const FILE: &str = "/etc/postern/settings.json";
@@ -19,6 +19,14 @@ pub const METRICS_PORT: u16 = 9445;
 pub const PEER_PORT: u16 = 9446;
 /// The TCP port on loopback from which the controller reads [flows](crate::flows).
 pub const FLOWS_PORT: u16 = 9447;
+/// The TCP port on which replicas tell each other the addresses of listed names.
+pub const NAMES_PORT: u16 = 9448;
+pub const DNS_PORT: u16 = 53;
+/// Agents ask a resolver in the cluster from ports below this one, and OVN sends them only queries from the others.
+pub const FIRST_CLIENT_PORT: u16 = 1024;
+pub const MOST_RESOLVERS: usize = 4;
+/// Where the agent reads the files that [`Password::File`] names.
+pub const PASSWORDS_DIR: &str = "/etc/postern-bgp";
 
 /// Everything that one gateway pod needs to know.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +51,88 @@ pub struct Settings {
     pub flow_logs: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub probe: Option<Probe>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filter: Option<Filter>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dns: Option<Dns>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bgp: Option<Bgp>,
+}
+
+/// What the agent forwards of all that OVN sends it. It drops the rest.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Filter {
+    pub include: Vec<IpNet>,
+    /// These are dropped even if a name leads there.
+    pub exclude: Vec<IpNet>,
+    pub names: Vec<NamePattern>,
+    pub ports: Ports,
+}
+
+impl Filter {
+    /// Tells one filter from another in a report.
+    pub fn digest(&self) -> u32 {
+        let digest = ring::digest::digest(&ring::digest::SHA256, serde_json::json!(self).to_string().as_bytes());
+        digest.as_ref().first_chunk().copied().map_or(0, u32::from_be_bytes)
+    }
+}
+
+/// How the agent learns the addresses of the filter's names.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Dns {
+    /// The gateway's UID, which keeps its replicas' messages apart from those of other gateways.
+    pub gateway: String,
+    pub resolvers: Vec<Resolver>,
+    /// The other replicas' internal addresses.
+    pub peers: Vec<IpAddr>,
+}
+
+/// A name server whose answers are believed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Resolver {
+    pub address: IpAddr,
+    /// Whether it is reached through the external network.
+    pub is_outside: bool,
+}
+
+/// Times are in seconds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Bgp {
+    pub local_asn: u32,
+    pub router_id: Option<std::net::Ipv4Addr>,
+    pub peers: Vec<BgpPeer>,
+    pub hold_time: u16,
+    pub keepalive_time: u16,
+    pub connect_retry_time: u16,
+    /// What every replica that can forward announces. The holder adds the egress addresses.
+    pub prefixes: Vec<IpNet>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BgpPeer {
+    pub address: IpAddr,
+    pub asn: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub password: Option<Password>,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Password {
+    /// The name of a file, which holds a key of a Secret.
+    File(String),
+    /// As kube-ovn's `BgpConf` has it.
+    Text(String),
+}
+
+impl std::fmt::Debug for Password {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Password")
+    }
 }
 
 /// A TCP connection that tests the way out and back.
@@ -61,7 +151,7 @@ pub struct Probe {
 impl Settings {
     /// Whether the agent writes [reports](crate::report).
     pub fn has_reports(&self) -> bool {
-        self.egress.is_some() || self.flow_logs || self.probe.is_some()
+        self.egress.is_some() || self.flow_logs || self.probe.is_some() || self.filter.is_some() || self.bgp.is_some()
     }
 
     pub fn egress_addresses(&self, family: Family) -> impl Iterator<Item = IpAddr> {
@@ -77,7 +167,7 @@ pub struct Egress {
     pub gateway: String,
     /// This pod's name.
     pub pod: String,
-    /// Those that kube-ovn has reserved.
+    /// Those that kube-ovn has reserved, and those outside the external subnet.
     pub addresses: Vec<IpAddr>,
     /// The other replicas.
     pub peers: Vec<Peer>,

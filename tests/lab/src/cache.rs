@@ -15,12 +15,17 @@ use crate::state::{replace, require_root, setting, sha256};
 const KUBERNETES: &str = "kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm";
 const CHECKS: &str = "cargo-deny=0.19";
 const DEBIAN: &str = "ovn-central,ovn-host,openvswitch-switch,etcd-server,containerd,runc,containernetworking-plugins,\
-                      busybox-static,nftables,ethtool,iproute2,bird2,conntrack,tcpdump,iptables,ipset,promtool";
+                      busybox-static,nftables,ethtool,iproute2,bird2,conntrack,tcpdump,iptables,ipset,promtool,\
+                      libcares2,libjson-c5,liblua5.3-0,libprotobuf-c1,libunwind8,libyang3";
+/// FRR is only unpacked: it asks for cron, and that for systemd, which debootstrap cannot install. The last line of
+/// [`DEBIAN`] has its libraries.
+const FRR: &str = "cd /tmp && apt-get download frr && dpkg-deb -x frr_*.deb / && groupadd -U root frrvty";
 const KUBERNETES_TOOLS: &str = "helm kube-apiserver kube-controller-manager kubectl";
 const DEBIAN_TOOLS: &str = "bird birdc conntrack etcd ethtool ip nft ovn-appctl ovn-nbctl ovn-northd ovn-sbctl ovn-trace \
                             ovs-appctl ovsdb-client ovsdb-server ovsdb-tool promtool ss tc tcpdump";
 
 const OPENSTACK: &str = include_str!("../assets/openstack/requirements.txt");
+const COREDNS: &str = "coredns=1.8";
 const JQ: &str = "jq=1";
 /// The second is an OpenTelemetry Collector with a screen, and the only build of that which conda-forge or Debian has.
 const MONITORING: &str = "prometheus=2.34 otel-tui=0.7";
@@ -65,6 +70,13 @@ pub fn jq() -> Result<PathBuf> {
     Ok(cache.join("jq/bin"))
 }
 
+/// The program.
+pub fn coredns() -> Result<PathBuf> {
+    let (cache, _lock) = locked("coredns.lock")?;
+    install(&cache, "coredns", COREDNS, |folder| conda(folder, COREDNS))?;
+    Ok(cache.join("coredns/bin/coredns"))
+}
+
 /// The folder that holds `prometheus` and `otel-tui`.
 pub fn monitoring() -> Result<PathBuf> {
     let (cache, _lock) = locked("monitoring.lock")?;
@@ -73,7 +85,7 @@ pub fn monitoring() -> Result<PathBuf> {
 }
 
 pub fn everything() -> Result<()> {
-    [ensure, python_linters, openstack, jq, monitoring].into_iter().try_for_each(|install| install().map(drop))
+    [ensure, python_linters, openstack, jq, monitoring, coredns].into_iter().try_for_each(|install| install().map(drop))
 }
 
 /// The cache's folder, and the lock `name` in it.
@@ -126,8 +138,8 @@ fn debian(folder: &Path) -> Result<Command> {
     let mirror = env::var("POSTERN_LAB_MIRROR").unwrap_or_else(|_| "http://deb.debian.org/debian".into());
     // In a mount namespace of its own, so that an interrupted run leaves nothing mounted.
     let mut command = Command::new("unshare");
-    command.arg("--mount").arg(program).args(["--variant=minbase", &format!("--include={DEBIAN}"), "trixie"]);
-    command.arg(folder).arg(mirror);
+    command.args(["--mount", "sh", "-ec", r#"last=$1; shift; "$@"; chroot "$0" sh -c "$last""#]).arg(folder).arg(FRR);
+    command.arg(program).args(["--variant=minbase", &format!("--include={DEBIAN}"), "trixie"]).arg(folder).arg(mirror);
     Ok(command)
 }
 

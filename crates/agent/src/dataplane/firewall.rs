@@ -8,22 +8,22 @@
 
 use std::net::IpAddr;
 
-use ipnet::IpNet;
-
 use super::interfaces::Interfaces;
 use super::marks::{
     FROM_INSIDE, FROM_OUTSIDE, LEASE, OPEN_ONLY, OPEN_ONLY_FROM_INSIDE, PLAIN_FROM_INSIDE, PLAIN_FROM_OUTSIDE,
     RELAYED_FROM_INSIDE,
 };
-use super::probe;
+use super::nft_text::{header, joined, networks};
 use super::source_limits::{Destination, Limit};
+use super::{bgp, dns, filter, probe};
 use crate::Family;
 use crate::buckets::winner;
 use crate::protocol::bfd;
 use crate::settings::{PEER_PORT, Settings};
 
 pub const TABLE: &str = "postern";
-const SCRIPTED_CHAINS: [&str; 7] = ["classify", OPEN_ONLY, "input", "forward", "output", "translate", "verify"];
+const SCRIPTED_CHAINS: [&str; 9] =
+    ["classify", OPEN_ONLY, "intercept", "input", "forward", "answer", "output", "translate", "verify"];
 
 /// Counts connections.
 pub const TRANSLATED: &str = "translated";
@@ -55,8 +55,10 @@ pub fn closed() -> String {
             chain classify {{ type filter hook prerouting priority raw; }}
             chain {LEASE} {{ }}
             chain {OPEN_ONLY} {{ }}
+            chain intercept {{ type filter hook prerouting priority raw + 10; }}
             chain input {{ type filter hook input priority filter; }}
             chain forward {{ type filter hook forward priority filter; policy drop; }}
+            chain answer {{ type filter hook output priority raw; }}
             chain output {{ type filter hook output priority filter; }}
             chain translate {{ type nat hook postrouting priority srcnat; }}
             chain verify {{ type filter hook postrouting priority srcnat + 10; }}
@@ -69,9 +71,11 @@ pub fn closed() -> String {
 /// Replaces every rule, and keeps counters and connections.
 pub fn script(families: &[Interfaces], settings: &Settings, limits: &[Limit]) -> String {
     let counters = Family::ALL.into_iter().flat_map(|family| [outbound(family), inbound(family)]);
-    let counters = counters.chain([UNTRANSLATABLE, LIMITED, REFUSED, RELAYED, TRANSLATED].map(String::from));
-    let rules = families.iter().flat_map(|it| [family_rules(it, settings), probe::rules(it, settings)].concat());
-    let rules = rules.chain(common_rules(families));
+    let others = [UNTRANSLATABLE, LIMITED, REFUSED, RELAYED, TRANSLATED, filter::DENIED, filter::UNRECORDED];
+    let counters = counters.chain(others.map(String::from));
+    let parts = [family_rules, probe::rules, dns::rules, bgp::rules];
+    let rules = families.iter().flat_map(|it| parts.into_iter().flat_map(|rules| rules(it, settings)));
+    let rules = rules.chain(common_rules(families)).chain(filter::rules(settings));
     let handover = settings.egress.iter().flat_map(|_| handover_rules());
     let rules = limits.iter().map(limit_rule).chain(handover).chain(rules);
 
@@ -82,14 +86,18 @@ pub fn script(families: &[Interfaces], settings: &Settings, limits: &[Limit]) ->
         lines.push(format!("table inet {TABLE}_modules {{ chain load {{ ct bytes > 0; }}; }}"));
         lines.push(format!("delete table inet {TABLE}_modules"));
     }
-    lines.extend(SCRIPTED_CHAINS.map(|chain| format!("flush chain inet {TABLE} {chain}")));
+    lines.extend(filter::CHAINS.map(|chain| format!("add chain inet {TABLE} {chain}")));
+    lines
+        .extend(SCRIPTED_CHAINS.iter().chain(&filter::CHAINS).map(|chain| format!("flush chain inet {TABLE} {chain}")));
+    let sets = Family::ALL.into_iter().filter(|_| settings.filter.is_some()).flat_map(filter::sets);
+    lines.extend(sets.map(|set| format!("add set inet {TABLE} {set}")));
     lines.extend(counters.map(|name| format!("add counter inet {TABLE} {name}")));
     lines.extend(rules.map(|rule| format!("add rule inet {TABLE} {rule}")));
     lines.join("\n") + "\n"
 }
 
 fn limit_rule(Limit { source, destination }: &Limit) -> String {
-    let ip = if source.is_ipv4() { "ip" } else { "ip6" };
+    let ip = header(Family::of(*source));
     let to = destination.map_or_else(String::new, |Destination { address, protocol, port, .. }| {
         format!("{ip} daddr {address} meta l4proto {protocol} th dport {port}")
     });
@@ -104,10 +112,6 @@ fn handover_rules() -> [String; 3] {
         format!("forward meta mark {OPEN_ONLY_FROM_INSIDE} ct status & confirmed == 0 drop"),
         format!("forward meta mark {OPEN_ONLY_FROM_INSIDE} meta mark set {FROM_INSIDE}"),
     ]
-}
-
-fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
 }
 
 /// The operand of `snat to`, which gives each source one of `addresses` by its last byte.
@@ -133,16 +137,13 @@ fn family_rules(interfaces: &Interfaces, settings: &Settings) -> Vec<String> {
         format!("classify {only} iif {inside} meta mark set {FROM_INSIDE}"),
         format!("classify {only} iif {outside} meta mark set {FROM_OUTSIDE}"),
     ];
-    let plain = settings.untranslated.iter().filter(|network| Family::of(network.addr()) == family).copied().collect();
-    // nft refuses a set whose elements overlap.
-    let plain = joined(IpNet::aggregate(&plain));
     let own: Vec<IpAddr> = [address].into_iter().chain(settings.egress_addresses(family)).collect();
     let exits = if settings.egress.is_some() { &own[1..] } else { &own };
-    if !plain.is_empty() {
+    if let Some(plain) = networks(&settings.untranslated, family) {
         rules.extend([
-            format!("classify iif {inside} {ip} saddr {{ {plain} }} meta mark set {PLAIN_FROM_INSIDE} notrack"),
+            format!("classify iif {inside} {ip} saddr {plain} meta mark set {PLAIN_FROM_INSIDE} notrack"),
             format!(
-                "classify iif {outside} {ip} daddr != {{ {} }} {ip} daddr {{ {plain} }} \
+                "classify iif {outside} {ip} daddr != {{ {} }} {ip} daddr {plain} \
                  meta mark set {PLAIN_FROM_OUTSIDE} notrack",
                 joined(&own)
             ),
@@ -169,11 +170,15 @@ fn family_rules(interfaces: &Interfaces, settings: &Settings) -> Vec<String> {
         // RFC 5881 asks for 255, but kube-ovn's BFD port is one router away.
         format!("input udp dport {} {ip} {ttl} < 254 drop", bfd::PORT),
         format!("input iif {outside} {ip} daddr {address} {icmp} type echo-request accept"),
-        format!("forward {leaving} meta mark {PLAIN_FROM_INSIDE} counter name {outbound} accept"),
-        format!("forward {entering} meta mark {PLAIN_FROM_OUTSIDE} counter name {inbound} accept"),
         format!(
             "forward {leaving} meta mark {FROM_INSIDE} ct state invalid,untracked counter name {UNTRANSLATABLE} drop"
         ),
+    ]);
+    let sent = format!("{leaving} meta mark {{ {FROM_INSIDE}, {PLAIN_FROM_INSIDE} }}");
+    rules.extend(settings.filter.as_ref().map(|_| format!("forward {sent} jump {}", filter::CHAINS[0])));
+    rules.extend([
+        format!("forward {leaving} meta mark {PLAIN_FROM_INSIDE} counter name {outbound} accept"),
+        format!("forward {entering} meta mark {PLAIN_FROM_OUTSIDE} counter name {inbound} accept"),
         format!("forward {leaving} meta mark {FROM_INSIDE} counter name {outbound} accept"),
         format!(
             "forward {entering} meta mark {FROM_OUTSIDE} ct state established,related ct direction reply \

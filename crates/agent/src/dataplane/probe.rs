@@ -8,6 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::interfaces::Interfaces;
 use super::marks::{FROM_OUTSIDE, LEASE, PROBE_MASK};
+use super::nft_text::header;
 use crate::Family;
 use crate::settings::{Probe, Settings};
 
@@ -76,7 +77,7 @@ fn borrowed(probe: &Probe, settings: &Settings) -> Vec<Origin> {
 
 pub fn rules(interfaces: &Interfaces, settings: &Settings) -> Vec<String> {
     let Some(probe) = of_family(interfaces, settings) else { return Vec::new() };
-    let (ip, outside) = (if probe.target.is_ipv4() { "ip" } else { "ip6" }, interfaces.external.link().index);
+    let (ip, outside) = (header(interfaces.family()), interfaces.external.link().index);
     let (target, port) = (probe.target.ip(), probe.target.port());
     let sent = format!("oif {outside} {ip} daddr {target} tcp dport {port}");
     let answer = format!("iif {outside} {ip} saddr {target} tcp sport {port} tcp flags & (syn | ack) != syn");

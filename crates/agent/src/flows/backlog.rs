@@ -41,7 +41,8 @@ impl Backlog {
 
     /// `lost` records could not be observed.
     pub fn push(&mut self, batch: &Batch, lost: u64) {
-        let records = batch.observations.iter().filter(|it| it.state == State::Ended).count() as u64;
+        let records =
+            batch.observations.iter().filter(|it| matches!(it.state, State::Ended | State::Denied)).count() as u64;
         let stored = Stored { bytes: encode(batch).into(), records, lost };
         (self.bytes, self.lost) = (self.bytes + stored.size(), self.lost + lost);
         self.batches.push_back(stored);

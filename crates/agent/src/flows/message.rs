@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// Messages have no field names, so any change to them needs a new version.
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 /// No message is longer.
 pub const MOST_BYTES: usize = 1 << 20;
 
@@ -34,6 +34,8 @@ pub enum State {
     /// The same after both of TCP's FINs. The next replica has seen neither, and would never call it ended.
     HandedOverClosing,
     Ended,
+    /// Its destination is not listed, so its first packet was dropped. It has no egress address, and repeats its source there.
+    Denied,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::Context;
 use tokio::runtime::{Builder, Runtime};
 
-use super::{daemon, init, readiness};
+use super::duties::Threads;
+use super::{daemon, init, readiness, stream};
 use crate::settings;
 
 /// Forward and translate traffic in a gateway pod.
@@ -22,6 +23,9 @@ pub struct Args {
     /// The secret with which the replicas of a gateway with egressIPs sign their messages
     #[arg(long, global = true, env = "POSTERN_AGENT_KEY_FILE", value_name = "FILE")]
     key_file: Option<PathBuf>,
+    /// The same for a gateway with destinations.names and no egressIPs
+    #[arg(long, global = true, conflicts_with = "key_file", value_name = "FILE")]
+    names_key_file: Option<PathBuf>,
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -34,7 +38,7 @@ enum Step {
 
 /// Runs `postern agent`.
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let Args { step, settings, run_dir, key_file } = args;
+    let Args { step, settings, run_dir, key_file, names_key_file } = args;
     let runtime = || Builder::new_current_thread().enable_all().build().context("cannot start a runtime");
     match step {
         Some(Step::Ready) => readiness::ask(&run_dir),
@@ -47,8 +51,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             // Neither a scrape nor a change of rules may delay a BFD packet or a heartbeat, and nor may a large table.
             let bfd = thread("bfd")?;
             let replication = key_file.as_ref().map(|_| thread("replication")).transpose()?;
-            let egress = key_file.as_deref().zip(replication.as_ref().map(Runtime::handle));
-            runtime()?.block_on(daemon::run(settings, &run_dir, bfd.handle(), egress))
+            let (dns, secret) =
+                (thread("dns")?, key_file.or(names_key_file).as_deref().map(stream::secret).transpose()?);
+            let threads = Threads {
+                bfd: bfd.handle(),
+                dns: dns.handle(),
+                replication: replication.as_ref().map(Runtime::handle),
+            };
+            runtime()?.block_on(daemon::run(settings, &run_dir, threads, secret))
         }
     }
 }

@@ -1,20 +1,19 @@
 //! The long-running agent: keeps the kernel in step with the settings and the links, until it has drained.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::counters::Counters;
+use super::duties::{Duties, Threads};
 use super::egress::EgressAddresses;
-use super::flows::FlowLogs;
 use super::health_monitor::HealthMonitor;
 use super::netlink::Changes;
-use super::path_probe::PathProbe;
 use super::pod::Pod;
 use super::readiness::{self, Readiness};
 use super::reporter::Reporter;
@@ -22,8 +21,6 @@ use super::settings_file::SettingsFile;
 use super::{connections, metrics};
 use crate::Family;
 use crate::dataplane::drain::Drain;
-use crate::protocol::election::Fitness;
-use crate::report::Report;
 use crate::settings::Settings;
 
 /// How often the settings file is read.
@@ -31,26 +28,22 @@ const TICK: Duration = Duration::from_millis(100);
 /// Netlink drops events when it is overrun, and reports some losses of carrier up to a second late.
 const RESYNC: Duration = Duration::from_secs(1);
 
-/// A gateway with egress addresses gives `egress`: the file with the key, and a thread for the replication.
+/// Replicas sign their messages to each other with `secret`.
 pub async fn run(
     settings: PathBuf,
     run_dir: &Path,
-    bfd_thread: &Handle,
-    egress: Option<(&Path, &Handle)>,
+    threads: Threads<'_>,
+    secret: Option<Arc<[u8]>>,
 ) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
     let mut file = SettingsFile::new(settings);
     let mut tasks = JoinSet::new();
     let readiness = watch::Sender::new(Readiness::Err("the agent is starting".to_owned()));
     tasks.spawn(readiness::answer(readiness::listen(run_dir)?, readiness.subscribe()));
-    let monitors = Family::ALL.map(|family| HealthMonitor::start(family, &mut tasks, bfd_thread));
+    let monitors = Family::ALL.map(|family| HealthMonitor::start(family, &mut tasks, threads.bfd));
     let sessions: Vec<_> = monitors.iter().map(|monitor| (monitor.family, monitor.report.clone())).collect();
-    let start = |(key, thread)| EgressAddresses::start(key, sessions.clone(), &mut tasks, (bfd_thread, thread));
-    let egress = egress.map(start).transpose()?;
-    let outcome = egress.as_ref().map(|egress| egress.outcome.clone());
-    let (flows, probe) = (FlowLogs::start(outcome.clone(), &mut tasks), PathProbe::start(&mut tasks));
-    let (backlog, verdict) = (flows.backlog.subscribe(), probe.verdict.clone());
-    let mut metrics = Some(metrics::Sources { readiness: readiness.subscribe(), sessions, outcome, backlog, verdict });
+    let mut duties = Duties::start(run_dir, threads, secret, sessions, &mut tasks)?;
+    let mut metrics = Some(duties.metrics(readiness.subscribe()));
     let (followed, (found_limits, limits)) = (watch::Sender::new(Settings::default()), watch::channel(Vec::new()));
     tasks.spawn(connections::maintain(followed.subscribe(), found_limits));
     let (mut changes, mut pod, mut reporter) = (Changes::connect()?, Pod::new(monitors)?, Reporter::default());
@@ -60,7 +53,7 @@ pub async fn run(
     let mut next_sync = Instant::now();
     loop {
         let is_changed = file.refresh();
-        let settings = file.current().and_then(|settings| match (&settings.egress, &egress) {
+        let settings = file.current().and_then(|settings| match (&settings.egress, &duties.egress) {
             (Some(_), None) => Err("the settings have egress addresses, and the agent has no --key-file"),
             (None, Some(_)) => Err("the settings have no egress addresses, and the agent has a --key-file"),
             _ => Ok(settings),
@@ -79,24 +72,19 @@ pub async fn run(
         let mut fault = settings.map_or_else(|cause| Some(cause.to_owned()), |_| pod.fault());
         has_forwarded |= fault.is_none();
         if let Ok(settings) = settings {
-            let mut report = Report { fault: fault.clone(), ..Report::default() };
-            if let Some(egress) = &egress {
-                egress.configure(settings, &pod.families, fitness(fault.is_some(), drain.is_some(), &probe));
-                (report, fault) = egress.report(settings, fault);
-            }
-            if pod.has_firewall() && !pod.is_failing() {
-                flows.configure(settings, &pod.families);
-                probe.configure(settings, &pod.families, egress.as_ref().map(|it| it.outcome.borrow()).as_deref());
-            }
+            let report;
+            (report, fault) = duties.follow(settings, &pod, fault, drain.is_some());
             if settings.has_reports() {
-                reporter.write(&with_checks(report, &flows, &probe));
+                reporter.write(&report);
             } else {
                 reporter.withdraw();
             }
         }
         publish(&readiness, fault);
 
-        if let Some(drain) = drain.as_mut().filter(|_| egress.as_ref().is_some_and(EgressAddresses::has_successor)) {
+        if let Some(drain) =
+            drain.as_mut().filter(|_| duties.egress.as_ref().is_some_and(EgressAddresses::has_successor))
+        {
             Drain::prolong(drain, Instant::now());
         }
         let forwarded = || Counters::read().ok().map(|counters| counters.outbound_packets());
@@ -118,24 +106,8 @@ pub async fn run(
             }
         }
     }
-    flows.stop().await;
+    duties.flows.stop().await;
     Ok(())
-}
-
-fn fitness(is_faulty: bool, is_terminating: bool, probe: &PathProbe) -> Fitness {
-    match (is_faulty, is_terminating, probe.has_failed()) {
-        (true, ..) => Fitness::Faulty,
-        (_, true, _) => Fitness::Terminating,
-        (.., true) => Fitness::ProbeFailed,
-        _ => Fitness::Fit,
-    }
-}
-
-fn with_checks(report: Report, flows: &FlowLogs, probe: &PathProbe) -> Report {
-    let recording = flows.state.borrow().clone();
-    let cause = recording.clone().and_then(Result::err).map(|cause| format!("it cannot record flows; {cause}"));
-    let (flow_logs, probe) = (recording == Some(Ok(())), probe.verdict.borrow().clone());
-    Report { flow_logs, probe, fault: report.fault.or(cause), ..report }
 }
 
 fn publish(readiness: &watch::Sender<Readiness>, fault: Option<String>) {

@@ -13,6 +13,8 @@ const NET: &str = "/proc/sys/net";
 const GLOBAL: &[(&str, &str)] = &[
     // An ICMP error inherits the offending packet's mark, which routes it back to the side that the packet came from.
     ("ipv4/fwmark_reflect", "1"),
+    // BGP listens on a low port, and resolvers are asked from low ones.
+    ("ipv4/ip_unprivileged_port_start", "0"),
     // A router sees neither every segment nor finished checksums, and inherits connections from other replicas.
     ("netfilter/nf_conntrack_tcp_be_liberal", "1"),
     ("netfilter/nf_conntrack_tcp_loose", "1"),

@@ -13,14 +13,16 @@ use tokio::sync::{Mutex, watch};
 
 use super::conntrack;
 use super::counters::{Counters, TrackingFailures};
+use super::names::Admitter;
 use super::readiness::Readiness;
 use super::sockets;
 use super::speaker::SessionReport;
 use crate::Family;
-use crate::dataplane::{firewall, source_limits};
+use crate::dataplane::{filter, firewall, source_limits};
 use crate::flows::Backlog;
 use crate::protocol::election::{Fault, Outcome};
 use crate::protocol::probe::{self, Verdict};
+use crate::report::BgpSession;
 use crate::settings::METRICS_PORT;
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -34,6 +36,8 @@ pub struct Sources {
     pub outcome: Option<watch::Receiver<Outcome>>,
     pub backlog: watch::Receiver<Backlog>,
     pub verdict: watch::Receiver<Option<Verdict>>,
+    pub admitter: Arc<Admitter>,
+    pub bgp: watch::Receiver<Vec<BgpSession>>,
 }
 
 pub async fn serve(sources: Sources) -> anyhow::Result<()> {
@@ -84,6 +88,13 @@ fn render(sources: &Sources, ports_used: Option<usize>) -> anyhow::Result<String
             .inc_by(outcome.takeovers);
     }
 
+    add::<Gauge>(&mut registry, "learnt_addresses", "Addresses that listed names have led to, and that are admitted")
+        .set(sources.admitter.count().try_into()?);
+    let up: Labelled<Vec<(&str, String)>, Gauge> =
+        add(&mut registry, "bgp_session_up", "1 while the session is established");
+    for BgpSession { peer, fault } in &*sources.bgp.borrow() {
+        up.get_or_create(&vec![("peer", peer.to_string())]).set(fault.is_none().into());
+    }
     let state: Series<Gauge> = add(&mut registry, "bfd_state", "The session's state: 1 down, 2 init, 3 up");
     let flaps: Series<Counter> = add(&mut registry, "bfd_flaps", "Times that the session left the state up");
     for (family, report) in &sources.sessions {
@@ -112,6 +123,8 @@ fn traffic(registry: &mut Registry) -> anyhow::Result<()> {
     }
     add::<Counter>(registry, "refused_packets", "Packets dropped as unsolicited, or of a family that is not carried")
         .inc_by(counters.get(firewall::REFUSED).packets);
+    add::<Counter>(registry, "denied_packets", "Packets dropped because their destination is not listed")
+        .inc_by(counters.get(filter::DENIED).packets);
     add::<Counter>(registry, "relayed_packets", "Packets passed on to the holder of the egress addresses")
         .inc_by(counters.get(firewall::RELAYED).packets);
 

@@ -2,7 +2,9 @@
 
 mod authentication;
 pub mod bfd;
+pub mod dns;
 pub mod election;
+pub mod learnt;
 #[cfg(target_os = "linux")]
 pub(crate) mod neighbour;
 pub mod probe;

@@ -204,8 +204,9 @@ impl Links {
         }
     }
 
+    /// An address outside the external network is announced by BGP alone.
     pub fn announce(&self, address: IpAddr) {
-        for own in &self.families {
+        for own in self.families.iter().filter(|own| own.interfaces.external.side.network.contains(&address)) {
             own.send_frame(address, address, Neighbours::announcement);
         }
     }

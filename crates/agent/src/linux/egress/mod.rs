@@ -8,11 +8,9 @@ mod links;
 mod receiving;
 mod sending;
 mod shared;
-mod stream;
 
-use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Context, ensure};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -20,13 +18,12 @@ use tokio::task::JoinSet;
 use self::elector::Elector;
 use self::shared::{Setup, Shared};
 use super::speaker::SessionReport;
+use super::stream;
 use crate::Family;
 use crate::dataplane::interfaces::Interfaces;
 use crate::protocol::election::{Addresses, Config, Fault, Fitness, Outcome, Timers};
 use crate::report::Report;
 use crate::settings::Settings;
-
-const LEAST_KEY_BYTES: usize = 32;
 
 pub struct EgressAddresses {
     pub outcome: watch::Receiver<Outcome>,
@@ -35,18 +32,15 @@ pub struct EgressAddresses {
 
 impl EgressAddresses {
     pub fn start(
-        key_file: &Path,
+        secret: Arc<[u8]>,
         sessions: Vec<(Family, watch::Receiver<SessionReport>)>,
         tasks: &mut JoinSet<anyhow::Result<()>>,
         (election_thread, replication_thread): (&Handle, &Handle),
     ) -> anyhow::Result<Self> {
-        let name = key_file.display();
-        let secret = std::fs::read(key_file).with_context(|| format!("cannot read the key {name}"))?;
-        ensure!(secret.len() >= LEAST_KEY_BYTES, "the key {name} is shorter than {LEAST_KEY_BYTES} bytes");
         let (setup, progress) = (watch::Sender::default(), watch::Sender::default());
         let (outcomes, outcome) = watch::channel(Outcome { fault: Some(Fault::NoHolder), ..Outcome::default() });
         let run = u64::from_ne_bytes(stream::random()?);
-        let shared = Shared { secret: secret.into(), run, setup: setup.subscribe(), outcome: outcome.clone() };
+        let shared = Shared { secret, run, setup: setup.subscribe(), outcome: outcome.clone() };
         let sessions = sessions.into_iter().map(|(_, report)| report).collect();
         let elector = Elector { shared: shared.clone(), sessions, progress: progress.subscribe(), outcomes };
         tasks.spawn_on(elector.run(), election_thread);

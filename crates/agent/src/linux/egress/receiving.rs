@@ -8,8 +8,8 @@ use tokio::task::JoinSet;
 
 use super::copies::Copies;
 use super::shared::Shared;
-use super::stream::{Stream, random};
 use crate::linux::sockets;
+use crate::linux::stream::{Stream, random};
 use crate::protocol::Key;
 use crate::protocol::replication::{Frame, Receiver, Side};
 use crate::settings::PEER_PORT;

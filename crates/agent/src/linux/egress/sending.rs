@@ -10,19 +10,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use nix::libc::ENOBUFS;
-use socket2::Type;
-use tokio::net::TcpSocket;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::entries;
 use super::shared::Shared;
-use super::stream::{Stream, in_time};
+use crate::linux::conntrack;
 use crate::linux::netfilter::Netfilter;
-use crate::linux::{conntrack, sockets};
+use crate::linux::stream::Stream;
 use crate::protocol::Key;
 use crate::protocol::election::Member;
-use crate::protocol::replication::{Change, Progress, Sender, Side};
+use crate::protocol::replication::{Change, Progress, Sender};
 use crate::settings::PEER_PORT;
 
 /// Events gather for this long, so that a short connection's cancel out.
@@ -76,8 +74,7 @@ async fn connect(standby: &Member, key: &Key, shared: &Shared) -> anyhow::Result
     let own = shared.setup.borrow().as_ref().map(|setup| setup.config.own.internal.clone()).unwrap_or_default();
     let pair = |from: &IpAddr| Some((*from, *standby.internal.iter().find(|to| to.is_ipv4() == from.is_ipv4())?));
     let (from, to) = own.iter().find_map(pair).context("the two replicas share no address family")?;
-    let socket = TcpSocket::from_std_stream(sockets::bound(SocketAddr::new(from, 0), Type::STREAM, None)?.into());
-    Stream::open(in_time(socket.connect(SocketAddr::new(to, PEER_PORT))).await?, key, Side::Holder).await
+    Stream::connect(from, SocketAddr::new(to, PEER_PORT), key).await
 }
 
 async fn copy(

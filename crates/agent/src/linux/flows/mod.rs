@@ -1,5 +1,6 @@
 //! Records the connections that the pod translates, and serves them to the controller.
 
+mod denials;
 mod entries;
 mod recorder;
 mod server;
@@ -40,7 +41,8 @@ impl FlowLogs {
     pub fn configure(&self, settings: &Settings, families: &[Interfaces]) {
         let peers = settings.egress.iter().flat_map(|egress| &egress.peers).flat_map(|peer| &peer.external).copied();
         let replicas: Vec<IpAddr> = families.iter().map(|it| it.external.ip()).chain(peers).collect();
-        let order = Order { is_on: settings.flow_logs, is_stopping: false, replicas };
+        let order =
+            Order { is_on: settings.flow_logs, is_stopping: false, has_filter: settings.filter.is_some(), replicas };
         self.order.send_if_modified(|previous| std::mem::replace(previous, order) != *previous);
     }
 

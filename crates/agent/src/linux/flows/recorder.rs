@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use nix::libc::ENOBUFS;
 use tokio::sync::watch;
 
+use super::denials::Denials;
 use super::entries;
+use crate::dataplane::filter::UNRECORDED;
 use crate::dataplane::firewall::TRANSLATED;
 use crate::flows::{Backlog, Batch, Entry, Event, Role, Tracker, now};
 use crate::linux::conntrack;
@@ -32,6 +34,7 @@ const MOST_EVENTS: usize = 100_000;
 pub struct Order {
     pub is_on: bool,
     pub is_stopping: bool,
+    pub has_filter: bool,
     /// The replicas' own external addresses, from which only probes come.
     pub replicas: Vec<IpAddr>,
 }
@@ -50,7 +53,11 @@ impl Recorder {
             // On a thread of its own, as a large table takes a while to read.
             let recorded;
             (recorded, self) = tokio::task::spawn_blocking(move || (self.record(), self)).await?;
-            let fault = recorded.err().map(|error| format!("the node's kernel needs nf_conntrack_netlink: {error}"));
+            let fault = recorded.err().map(|error| {
+                format!(
+                    "the node's kernel needs nf_conntrack_netlink, and nfnetlink_log to record what is denied: {error}"
+                )
+            });
             if self.state.send_replace(fault.clone().map(Err)) != fault.clone().map(Err) {
                 tracing::info!(cause = fault, "stopped recording flows");
             }
@@ -82,6 +89,9 @@ impl Recorder {
             let lists = has_moved || session.is_catching_up || is_due && !self.backlog.borrow().is_backed_up();
             listed_at = if lists { Some(Instant::now()) } else { listed_at };
             session.replicas = order.replicas;
+            if order.has_filter {
+                session.record_denials()?;
+            }
             match session.round(lists) {
                 Err(error) if error.raw_os_error() == Some(ENOBUFS) => session.events_lost()?,
                 round => round?,
@@ -107,6 +117,8 @@ struct Session {
     whole: Option<(u64, u64)>,
     /// While catching up: the connections found that began after that.
     recovered: u64,
+    /// With the count of those that the firewall has not logged.
+    denials: Option<(Denials, u64)>,
 }
 
 impl Session {
@@ -121,7 +133,22 @@ impl Session {
             is_catching_up: true,
             whole: None,
             recovered: 0,
+            denials: None,
         })
+    }
+
+    fn record_denials(&mut self) -> io::Result<()> {
+        let unrecorded = Counters::read()?.get(UNRECORDED).packets;
+        let (denials, before) = match &mut self.denials {
+            Some(known) => known,
+            None => self.denials.insert((Denials::subscribe()?, unrecorded)),
+        };
+        let (observations, lost) = (denials.take()?, unrecorded.saturating_sub(std::mem::replace(before, unrecorded)));
+        if !observations.is_empty() || lost > 0 {
+            let batch = Batch { at: now(), observations, ..Batch::default() };
+            self.backlog.send_modify(|backlog| backlog.push(&batch, lost));
+        }
+        Ok(())
     }
 
     fn events_lost(&mut self) -> io::Result<()> {

@@ -87,6 +87,8 @@ pub enum Fitness {
     /// It cannot forward.
     Faulty,
     Terminating,
+    /// It has no BGP session, or lacks the addresses of listed names.
+    Unprepared,
     /// It failed `spec.probe`, which a standby did when it last held.
     ProbeFailed,
     /// Its BFD session is down, so OVN sends it nothing but what other replicas relay.
