@@ -1,4 +1,4 @@
-# Any images will do that have, in turn, Rust with a C compiler, and a glibc as new with nft or apt-get.
+# Any images will do that have, in turn, Rust with a C compiler, and a glibc as new with nft and BIRD 2, or apt-get.
 ARG BUILD_IMAGE=docker.io/library/rust:1.95-trixie
 ARG RUNTIME_IMAGE=docker.io/library/debian:trixie-slim
 
@@ -12,10 +12,10 @@ RUN cargo build --locked --profile "$PROFILE" --bin postern \
     && install -D "target/$folder/postern" /out/postern
 
 FROM ${RUNTIME_IMAGE}
-# The agent loads its firewall through nft, and a cloud's API may have a certificate of a public CA.
-RUN { command -v nft && test -e /etc/ssl/certs; } || { \
+# The agent loads its firewall through nft and speaks BGP through BIRD. A cloud's API may have a certificate of a public CA.
+RUN { command -v nft && command -v bird && test -e /etc/ssl/certs; } || { \
         apt-get update \
-        && apt-get install --yes --no-install-recommends ca-certificates nftables \
+        && apt-get install --yes --no-install-recommends bird2 ca-certificates nftables \
         && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb; \
     }
 COPY --from=build /out/postern /usr/local/bin/postern

@@ -1,7 +1,7 @@
 //! `make bench`. `docs/performance.md` gives the method of each measure.
 //!
 //! ```text
-//! traffic   on the lab, which is then taken down ──> holding, egress_ips, flow_logs
+//! traffic   on the lab, which is then taken down ──> holding, egress_ips, flow_logs, lookups
 //! convert   in this process
 //! growth    the step in this process, with a Raft cluster
 //! stage     an API server, an OVN database and Postern ──> routed, apply, admission, replan, start
@@ -18,6 +18,7 @@ mod flow_logs;
 mod growth;
 mod holding;
 mod host;
+mod lookups;
 mod northbound;
 mod objects;
 mod rates;
@@ -52,7 +53,8 @@ fn main() -> Result<ExitCode> {
     ensure!([1, 2, 5, 10].contains(&shrink), "SHRINK must be 1, 2, 5 or 10");
     let mut figures = Figures::new(&env::var("KEYS").unwrap_or_default())?;
     figures.attempt(
-        &[traffic::SUITE_KEYS, traffic::LAB_KEYS, holding::KEYS, egress_ips::KEYS, flow_logs::KEYS].concat(),
+        &[traffic::SUITE_KEYS, traffic::LAB_KEYS, holding::KEYS, egress_ips::KEYS, flow_logs::KEYS, lookups::KEYS]
+            .concat(),
         |it| traffic::measure(it, shrink),
     );
     figures.attempt(&["convert_ratio"], convert::measure);

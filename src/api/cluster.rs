@@ -61,6 +61,7 @@ tables! {
     subnets: views::Subnet = "kubeovn.io", "v1", "Subnet", "subnets", false;
     pools: views::Pool = "kubeovn.io", "v1", "IPPool", "ippools", false;
     vips: views::Vip = "kubeovn.io", "v1", "Vip", "vips", false;
+    bgp_confs: views::BgpConf = "kubeovn.io", "v1", "BgpConf", "bgp-confs", false;
     attachments: views::Attachment = "k8s.cni.cncf.io", "v1", "NetworkAttachmentDefinition", "network-attachment-definitions", true;
     networks: views::Network = "k8s.plugin.opnfv.org", "v1alpha1", "Network", "networks", true;
     namespaces: views::Namespace = "", "v1", "Namespace", "namespaces", false;

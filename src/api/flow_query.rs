@@ -36,6 +36,8 @@ pub struct Spec {
     pub until: Option<i64>,
     /// Whether connections that have not ended are wanted too.
     pub open: bool,
+    /// Whether only denied connections are wanted.
+    pub denied: bool,
     /// For each replica of the controller that has answered, its last `next`.
     pub cursors: BTreeMap<String, u64>,
 }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-pub use agent::Family;
+pub use agent::{Family, NamePattern, PortRange, Ports, Protocol};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 

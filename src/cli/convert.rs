@@ -125,7 +125,7 @@ fn migrate(mut old: Value, findings: &mut Findings) -> Value {
     let mut spec = old.get_mut("spec").map_or_else(|| json!({}), Value::take);
     if let Value::Object(spec) = &mut spec {
         let mut take = |field: &str| spec.remove(field).filter(|value| *value != "" && *value != json!({}));
-        for (field, feature) in v1::UNSUPPORTED.into_iter().zip(["BGP", "EVPN"]) {
+        for (field, feature) in v1::UNSUPPORTED.into_iter().zip(["EVPN"]) {
             if take(field).is_some() {
                 let fix = "keep this gateway on kube-ovn if you need it";
                 findings.warn(format!("spec.{field}"), format!("left out, because Postern has no {feature}; {fix}"));

@@ -15,6 +15,9 @@ use crate::{
 /// The role of the port group of the pods in a CIDR source that is only a part of a subnet.
 pub const IN_CIDRS: &str = "in_cidrs";
 
+/// The namespace and name of the Service that pods ask by default. Its pods have the name as their label `k8s-app`.
+pub const CLUSTER_DNS: (&str, &str) = ("kube-system", "kube-dns");
+
 /// The label on a gateway's Deployment and budget by which they are known as Postern's.
 pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "postern");
 
@@ -133,6 +136,12 @@ pub fn pods_of_port(port: &str) -> impl Iterator<Item = Key> {
     let attached = port.strip_suffix(".ovn").and_then(|rest| rest.rsplitn(3, '.').nth(2));
     let key = |port: &str| port.rsplit_once('.').map(|(name, namespace)| Key::new(namespace, name));
     [Some(port), attached].into_iter().flatten().filter_map(key)
+}
+
+/// kube-ovn's name for the port group of the pods that a NetworkPolicy selects.
+pub fn network_policy_group(Key { namespace, name }: &Key) -> String {
+    let prefix = if name.starts_with(|first: char| first.is_ascii_alphabetic()) { "" } else { "np" };
+    format!("{prefix}{name}.{namespace}").replace('-', ".")
 }
 
 #[cfg(test)]

@@ -2,10 +2,11 @@
 
 use std::{
     cmp::{Ordering, Reverse},
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
 };
 
+use agent::settings::{self, Filter};
 use k8s_openapi::{
     api::core::v1::{NodeSelectorTerm, ResourceRequirements, Toleration},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -15,7 +16,7 @@ use k8s_openapi::{
 use crate::api::{
     Key, Labels, NAMESPACE_NAME, Operator, Selector,
     gateway::v2::{AntiAffinity, Balancing, TrafficPolicy, WhenUnavailable},
-    net::NetSet,
+    net::{Family, NamePattern, NetSet, Ports},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -32,8 +33,16 @@ pub struct Spec {
     pub ranges: Ranges,
     /// Those of `ranges` that have `snat: false`.
     pub untranslated: Ranges,
-    /// `include`, or everything, without `exclude`.
+    /// What OVN sends the gateway. With `otherwise: Drop` that is everything, and `filter` says what goes on.
     pub destinations: NetSet,
+    pub ports: Ports,
+    /// `None` if the agents forward all that they get.
+    pub filter: Option<Filter>,
+    /// The addresses that the gateway may forward to.
+    pub listed: NetSet,
+    /// Empty for the default ones.
+    pub resolvers: Vec<IpAddr>,
+    pub bgp: Option<Bgp>,
     pub precedence: i32,
     pub balancing: Balancing,
     pub traffic_policy: TrafficPolicy,
@@ -42,6 +51,26 @@ pub struct Spec {
     pub flow_logs: bool,
     pub probe: Option<Probe>,
     pub workload: Workload,
+}
+
+impl Spec {
+    pub fn names(&self) -> &[NamePattern] {
+        self.filter.as_ref().map_or(&[], |filter| &filter.names)
+    }
+
+    /// Whether both can take one connection of a source that they share.
+    pub fn shares_destinations(&self, other: &Self) -> bool {
+        self.ports.intersects(&other.ports)
+            && Family::ALL.into_iter().any(|family| self.destinations.intersects(&other.destinations, family))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Bgp {
+    /// With the name and the key of the Secret behind each password's file.
+    Own(settings::Bgp, BTreeMap<String, (String, String)>),
+    /// The name of a `BgpConf`.
+    Conf(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Addresses, Rows, Term};
-use crate::api::net::NetSet;
+use crate::api::net::{NetSet, Ports};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Footprint {
@@ -14,6 +14,7 @@ pub struct Footprint {
     /// The switch ports whose addresses are sources.
     pub ports: BTreeSet<String>,
     pub destinations: NetSet,
+    pub destination_ports: Ports,
 }
 
 impl Rows {
@@ -40,6 +41,7 @@ impl Rows {
             ranges: union(ranges),
             ports: groups.into_iter().filter_map(|name| self.port_groups.get(name)).flatten().cloned().collect(),
             destinations: union(destinations),
+            destination_ports: policies().find_map(|policy| policy.expression.ports()).cloned().unwrap_or_default(),
         })
     }
 }

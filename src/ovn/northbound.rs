@@ -158,7 +158,7 @@ impl Northbound {
                     .find(|it| it.as_str() == rule.direction)?,
                 priority: rule.priority,
                 expression: rule.expression.clone(),
-                verdict: [Verdict::Pass, Verdict::Drop, Verdict::AllowRelated]
+                verdict: [Verdict::Pass, Verdict::Drop, Verdict::AllowRelated, Verdict::AllowStateless]
                     .into_iter()
                     .find(|it| it.as_str() == rule.action)?,
                 label: rule.label.try_into().ok()?,

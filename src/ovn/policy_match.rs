@@ -1,10 +1,15 @@
 //! What a router policy of ours matches. It becomes text only when it is written.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, net::IpAddr, str::FromStr};
 
 use serde::{Serialize, Serializer};
 
-use crate::api::net::Family;
+use crate::api::net::{Family, PortRange, Ports, Protocol};
+
+/// Agents ask from lower ports, and must reach the resolver itself.
+const FROM_CLIENT: &str = "(udp.src >= 1024 || tcp.src >= 1024)";
+const _: () = assert!(agent::settings::FIRST_CLIENT_PORT == 1024);
+const TO_DNS: &str = "(udp.dst == 53 || tcp.dst == 53)";
 
 /// Terms that must all hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,6 +27,14 @@ pub enum Term {
     SourceByte(Family, Vec<u8>),
     /// Its destination is in the address set of this name.
     Destination(Family, String),
+    /// It is for one of these ports, or may belong to a connection that is: a fragment, or an ICMP error.
+    Ports(Family, Ports),
+    /// Its destination is one of these.
+    DestinationIn(Family, Vec<IpAddr>),
+    /// It is for the port of DNS.
+    ToDns,
+    /// It comes from a port that agents do not ask from.
+    FromClient,
     /// This bit of its `pkt.mark` is clear.
     Unmarked(u32),
 }
@@ -69,6 +82,33 @@ fn list(values: impl Iterator<Item = String>) -> String {
     }
 }
 
+/// Where Open vSwitch does not join fragments, it gives them the port 0, and later ones of IPv6 the protocol 44.
+fn alternatives(family: Family, ports: &Ports) -> Vec<String> {
+    let listed = ports.ranges().map(|PortRange { protocol, first, last }| {
+        let field = format!("{}.dst", protocol.label());
+        if first == last { format!("{field} == {first}") } else { format!("{first} <= {field} <= {last}") }
+    });
+    let protocols: Vec<Protocol> = Protocol::ALL.into_iter().filter(|it| !ports.of(*it).is_empty()).collect();
+    let fragments = protocols.iter().map(|protocol| format!("{}.dst == 0", protocol.label()));
+    let others: &[&str] = match family {
+        Family::V4 => &["icmp4.type == {3, 11, 12}"],
+        // TCP keeps to the path's size, and taking these would break others' UDP.
+        Family::V6 if protocols == [Protocol::Tcp] => &["icmp6.type == {1, 2, 3, 4}"],
+        Family::V6 => &["ip.proto == 44", "icmp6.type == {1, 2, 3, 4}"],
+    };
+    listed.chain(fragments).chain(others.iter().map(ToString::to_string)).collect()
+}
+
+fn port_range(alternative: &str) -> Option<PortRange> {
+    let (first, field, last) = match alternative.split(' ').collect::<Vec<_>>()[..] {
+        [field, "==", port] => (port, field, port),
+        [first, "<=", field, "<=", last] => (first, field, last),
+        _ => return None,
+    };
+    let protocol = Protocol::ALL.into_iter().find(|it| field.strip_suffix(".dst") == Some(it.label()))?;
+    Some(PortRange { protocol, first: first.parse().ok().filter(|port| *port != 0)?, last: last.parse().ok()? })
+}
+
 impl fmt::Display for Term {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let quoted = |name: &String| serde_json::Value::from(name.as_str()).to_string();
@@ -80,6 +120,12 @@ impl fmt::Display for Term {
                 write!(f, "{}.src[0..7] == {}", protocol(*family), list(bytes.iter().map(u8::to_string)))
             }
             Self::Destination(family, set) => write!(f, "{}.dst == ${set}", protocol(*family)),
+            Self::Ports(family, ports) => write!(f, "({})", alternatives(*family, ports).join(" || ")),
+            Self::DestinationIn(family, all) => {
+                write!(f, "{}.dst == {}", protocol(*family), list(all.iter().map(IpAddr::to_string)))
+            }
+            Self::ToDns => f.write_str(TO_DNS),
+            Self::FromClient => f.write_str(FROM_CLIENT),
             Self::Unmarked(bit) => write!(f, "pkt.mark[{bit}] == 0"),
         }
     }
@@ -87,6 +133,12 @@ impl fmt::Display for Term {
 
 impl Term {
     fn parse(text: &str) -> Option<Self> {
+        if text.starts_with('(') {
+            let ports =
+                Ports::from(text.trim_matches(['(', ')']).split(" || ").filter_map(port_range).collect::<Vec<_>>());
+            let terms = Family::ALL.map(|family| Self::Ports(family, ports.clone()));
+            return terms.into_iter().chain([Self::ToDns, Self::FromClient]).find(|term| term.to_string() == text);
+        }
         let Some((field, values)) = text.split_once(" == ") else { return (text == "0").then_some(Self::Never) };
         let each = || values.trim_matches(['{', '}']).split(',').map(str::trim);
         if field == "inport" {
@@ -100,9 +152,19 @@ impl Term {
         Some(match part {
             "src" => Self::Source(family, each().map(|it| Addresses::parse(it, family)).collect::<Option<_>>()?),
             "src[0..7]" => Self::SourceByte(family, each().map(|byte| byte.parse().ok()).collect::<Option<_>>()?),
-            "dst" => Self::Destination(family, values.strip_prefix('$')?.into()),
+            "dst" => match values.strip_prefix('$') {
+                Some(set) => Self::Destination(family, set.into()),
+                None => Self::DestinationIn(family, each().map(|it| it.parse().ok()).collect::<Option<_>>()?),
+            },
             _ => return None,
         })
+    }
+}
+
+impl Match {
+    /// `None` if it holds at any port.
+    pub fn ports(&self) -> Option<&Ports> {
+        self.0.iter().find_map(|term| if let Term::Ports(_, ports) = term { Some(ports) } else { None })
     }
 }
 

@@ -147,6 +147,8 @@ pub enum Verdict {
     Drop,
     /// Also makes the switch track connections.
     AllowRelated,
+    /// Also keeps the switch's load balancers from the packet, even where another ACL decides.
+    AllowStateless,
 }
 
 impl Verdict {
@@ -155,6 +157,7 @@ impl Verdict {
             Self::Pass => "pass",
             Self::Drop => "drop",
             Self::AllowRelated => "allow-related",
+            Self::AllowStateless => "allow-stateless",
         }
     }
 }

@@ -5,9 +5,12 @@ use std::{cmp::Reverse, collections::BTreeSet, net::IpAddr};
 use ipnet::IpNet;
 
 use super::{Action, Addresses, Policy, Rows, Term};
-use crate::api::{Key, net::Family};
+use crate::api::{
+    Key,
+    net::{Family, Ports},
+};
 
-/// A packet without a mark, to any destination of its family.
+/// A packet without a mark, to any destination of its family that is outside the cluster.
 #[derive(Clone, Copy, Debug)]
 pub struct Packet<'a> {
     pub source: IpAddr,
@@ -29,6 +32,11 @@ pub struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
+    /// Those that it matches at the destinations.
+    pub fn ports(&self) -> Ports {
+        self.policy.expression.ports().cloned().unwrap_or_default()
+    }
+
     /// The next hops that OVN chooses among, or none for a drop. `None` if OVN skips the policy.
     pub fn usable_hops(&self, is_session_up: impl Fn(IpAddr) -> bool) -> Option<Vec<IpAddr>> {
         let Action::Reroute { next_hops, bfd } = &self.policy.action else { return Some(Vec::new()) };
@@ -57,12 +65,12 @@ impl Packet<'_> {
     fn meets(&self, term: &Term, rows: &Rows) -> bool {
         let is_own = |family: &Family| Family::of(self.source) == *family;
         match term {
-            Term::Never => false,
+            Term::Never | Term::DestinationIn(..) | Term::ToDns => false,
             Term::InPort(ports) => ports.iter().any(|port| port == self.inport),
             Term::Source(family, sets) => is_own(family) && sets.iter().any(|set| self.is_in(set, rows)),
             Term::SourceByte(family, bytes) => is_own(family) && bytes.contains(&last_byte(self.source)),
-            Term::Destination(family, _) => is_own(family),
-            Term::Unmarked(_) => true,
+            Term::Destination(family, _) | Term::Ports(family, _) => is_own(family),
+            Term::Unmarked(_) | Term::FromClient => true,
         }
     }
 

@@ -2,9 +2,11 @@
 #![cfg(target_os = "linux")]
 
 mod admission;
+mod bgp;
 mod cli;
 mod cloud_routes;
 mod conformance;
+mod destinations;
 mod egress;
 mod egress_ips;
 mod exports;

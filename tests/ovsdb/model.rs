@@ -1,6 +1,6 @@
 //! The simulation's model of OVN against the real programs, on the transactions of some seeds.
 
-use std::{collections::HashSet, mem::discriminant, net::IpAddr};
+use std::{collections::HashSet, mem::discriminant, net::SocketAddr};
 
 use postern::ovn::{Ovn, OvnView, last_byte};
 use serde_json::{Value, json};
@@ -51,8 +51,9 @@ fn ovn_trace_sends_each_packet_where_the_model_does() {
                 server.transact(&operations.clone().into());
             }
             let clients = CLIENTS.into_iter().filter(|client| model.northbound.port(&client.port()).is_some());
-            let flows: Vec<_> = clients.flat_map(|client| DESTINATIONS.map(|it| (client, IpAddr::from(it)))).collect();
-            let kind = |(client, destination): &(Client, IpAddr)| {
+            let flows: Vec<_> =
+                clients.flat_map(|client| DESTINATIONS.map(|it| (client, SocketAddr::from(it)))).collect();
+            let kind = |(client, destination): &(Client, SocketAddr)| {
                 discriminant(&model.fate(&client.matching(*destination, &model)).0)
             };
             // A state is traced if it is the seed's first in which a packet is dropped, or is rerouted.
@@ -91,11 +92,11 @@ fn with_kube_ovns_rows(server: &Server) -> Server {
     copy
 }
 
-fn compare(client: Client, destination: IpAddr, model: &sim::Ovn, northd: &Northd, seed: u64) -> Fate {
+fn compare(client: Client, destination: SocketAddr, model: &sim::Ovn, northd: &Northd, seed: u64) -> Fate {
     let (port, source) = (client.port(), client.address());
     let ethernet = "eth.src == 02:00:00:00:00:03 && eth.dst == 02:00:00:00:00:01";
-    let packet =
-        format!("inport == {port:?} && {ethernet} && ip4.src == {source} && ip4.dst == {destination} && ip.ttl == 64");
+    let to = format!("ip4.dst == {} && tcp && tcp.dst == {}", destination.ip(), destination.port());
+    let packet = format!("inport == {port:?} && {ethernet} && ip4.src == {source} && {to} && ip.ttl == 64");
     let trace = northd.trace(client.subnet(), &packet);
     let (_, policy) = trace
         .split_once(". lr_in_policy (")

@@ -119,30 +119,149 @@ spec:
                     minimum: 1.0
                     type: integer
                 type: object
+              bgp:
+                description: "Routers that learn egressIPs from their holder, and sources with snat: false from every replica. No route is taken from them."
+                properties:
+                  holdTimeSeconds:
+                    default: 9
+                    description: The silence after which a session ends.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 3.0
+                    type: integer
+                  localASN:
+                    description: The replicas' autonomous system.
+                    format: int64
+                    maximum: 4294967294.0
+                    minimum: 1.0
+                    type: integer
+                  peers:
+                    description: Every replica connects to each of them.
+                    items:
+                      properties:
+                        address:
+                          description: Its address. A session carries the routes of that family.
+                          maxLength: 100
+                          type: string
+                        asn:
+                          description: Its autonomous system.
+                          format: int64
+                          maximum: 4294967294.0
+                          minimum: 1.0
+                          type: integer
+                        passwordSecretRef:
+                          description: The password for TCP MD5.
+                          properties:
+                            key:
+                              default: password
+                              description: The key that has the password.
+                              maxLength: 253
+                              type: string
+                            name:
+                              description: A Secret in the namespace of the gateway pods, which is Postern's.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          type: object
+                      required:
+                      - address
+                      - asn
+                      type: object
+                    maxItems: 8
+                    minItems: 1
+                    type: array
+                required:
+                - localASN
+                - peers
+                type: object
+              bgpConf:
+                description: A kube-ovn BgpConf that names the BGP peers, in place of v2's bgp.
+                maxLength: 253
+                type: string
               destinations:
                 description: Which destinations it serves. Cluster traffic is never taken.
                 properties:
                   exclude:
-                    description: Networks or addresses to leave out of include.
+                    description: Networks or addresses to leave out of include and names.
                     items:
                       pattern: ^[0-9A-Fa-f:.]+(/[0-9]{1,3})?$
                       type: string
                     maxItems: 1000
                     type: array
                   include:
-                    description: Networks or addresses. If empty, everything.
+                    description: Networks or addresses. If this and names are empty, everything.
                     items:
                       pattern: ^[0-9A-Fa-f:.]+(/[0-9]{1,3})?$
                       type: string
                     maxItems: 1000
                     type: array
+                  names:
+                    description: "Host names, as api.bank.example, or *.pay.example for every name below one. An address is let through once a source's lookup of one has led to it. Needs otherwise: Drop."
+                    items:
+                      maxLength: 256
+                      type: string
+                    maxItems: 128
+                    type: array
+                  otherwise:
+                    description: >-
+                      What happens to the sources' other traffic to the outside. Bypass, the default,
+                      leaves it to the next gateway, or the usual way out. Drop drops it, and flow
+                      logs record that.
+                    enum:
+                    - Bypass
+                    - Drop
+                    type: string
+                  ports:
+                    description: The ports of include and names. If empty, every port and protocol.
+                    items:
+                      properties:
+                        endPort:
+                          description: The last port of a range.
+                          format: int32
+                          maximum: 65535.0
+                          minimum: 1.0
+                          type: integer
+                        port:
+                          description: The port, or the first of a range.
+                          format: int32
+                          maximum: 65535.0
+                          minimum: 1.0
+                          type: integer
+                        protocol:
+                          default: TCP
+                          description: The transport protocol.
+                          enum:
+                          - TCP
+                          - UDP
+                          - SCTP
+                          type: string
+                      required:
+                      - port
+                      type: object
+                    maxItems: 64
+                    type: array
+                  resolvers:
+                    description: >-
+                      The name servers that the sources ask, and whose answers count for names.
+                      Defaults to the addresses of the Service kube-system/kube-dns, in the default VPC.
+                    items:
+                      maxLength: 100
+                      type: string
+                    maxItems: 4
+                    type: array
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .otherwise
+                  message: must be Drop with names
+                  rule: "!has(self.names) || size(self.names) == 0 || has(self.otherwise) && self.otherwise == 'Drop'"
               egressIPs:
                 description: >-
-                  Addresses in the external subnet that belong to the gateway, and that sources
-                  leave with in place of a replica's own. One replica holds them, and the others
-                  keep a copy of its connections, so that these outlive it. A family that has no
-                  address here is not carried.
+                  Addresses that belong to the gateway, and that sources leave with in place of a
+                  replica's own. They are in the external subnet, unless BGP announces them. One
+                  replica holds them, and the others keep a copy of its connections, so that these
+                  outlive it. A family that has no address here is not carried.
                 items:
                   maxLength: 100
                   type: string
@@ -623,6 +742,9 @@ spec:
               rule: >-
                 size(self.?external.?ips.orValue([])) == 0 ||
                 size(self.?external.?ips.orValue([])) >= self.replicas
+            - fieldPath: .bgpConf
+              message: cannot be set together with bgp
+              rule: "!has(self.bgp) || !has(self.bgpConf) || size(self.bgpConf) == 0"
           status:
             description: What Postern last observed.
             properties:
@@ -736,6 +858,21 @@ spec:
                       - Up
                       - Down
                       type: string
+                    bgp:
+                      description: Its session with each BGP peer.
+                      items:
+                        properties:
+                          message:
+                            description: Why it is down.
+                            type: string
+                          peer:
+                            description: The peer's address.
+                            type: string
+                          state:
+                            description: "`Established` or `Down`."
+                            type: string
+                        type: object
+                      type: array
                     egressIPs:
                       description: The gateway's egress addresses, if it is the one that holds them.
                       items:
@@ -932,7 +1069,8 @@ spec:
                     type: integer
                 type: object
               bgpConf:
-                description: A field of kube-ovn's that Postern does not support. Setting it is refused.
+                description: A kube-ovn BgpConf that names the BGP peers, in place of v2's bgp.
+                maxLength: 253
                 type: string
               evpnConf:
                 description: A field of kube-ovn's that Postern does not support. Setting it is refused.
@@ -1274,9 +1412,6 @@ spec:
             - fieldPath: .externalIPPool
               message: cannot be set together with externalIPs
               rule: "!has(self.externalIPs) || size(self.externalIPs) == 0 || !has(self.externalIPPool) || size(self.externalIPPool) == 0"
-            - fieldPath: .bgpConf
-              message: is not supported by Postern
-              rule: "!has(self.bgpConf) || size(self.bgpConf) == 0"
             - fieldPath: .evpnConf
               message: is not supported by Postern
               rule: "!has(self.evpnConf) || size(self.evpnConf) == 0"
@@ -1393,6 +1528,21 @@ spec:
                       - Up
                       - Down
                       type: string
+                    bgp:
+                      description: Its session with each BGP peer.
+                      items:
+                        properties:
+                          message:
+                            description: Why it is down.
+                            type: string
+                          peer:
+                            description: The peer's address.
+                            type: string
+                          state:
+                            description: "`Established` or `Down`."
+                            type: string
+                        type: object
+                      type: array
                     egressIPs:
                       description: The gateway's egress addresses, if it is the one that holds them.
                       items:

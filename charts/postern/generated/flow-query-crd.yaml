@@ -30,6 +30,9 @@ spec:
                   type: integer
                 description: For each replica of the controller that has answered, its last `next`.
                 type: object
+              denied:
+                description: Whether only denied connections are wanted.
+                type: boolean
               destination:
                 nullable: true
                 type: string

@@ -135,6 +135,13 @@ egress.admit:
     - list
     - watch
   - apiGroups:
+    - kubeovn.io
+    resources:
+    - bgp-confs
+    verbs:
+    - list
+    - watch
+  - apiGroups:
     - k8s.cni.cncf.io
     resources:
     - network-attachment-definitions
@@ -221,6 +228,13 @@ egress.manage:
     - kubeovn.io
     resources:
     - ippools
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - bgp-confs
     verbs:
     - list
     - watch
@@ -501,6 +515,13 @@ egress.observe:
     - kubeovn.io
     resources:
     - ippools
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - bgp-confs
     verbs:
     - list
     - watch

@@ -15,6 +15,11 @@ pub const RANGES: usize = 20_000;
 pub const UNTRANSLATED: usize = 4_000;
 /// Entries in each list of destinations, which v1 carries in an annotation.
 pub const DESTINATIONS: usize = 1_000;
+/// Host names among the destinations, which reach the agent in a pod annotation.
+pub const NAMES: usize = 128;
+/// Entries in the destinations' ports. Each adds to the flows of every policy.
+pub const PORTS: usize = 64;
+pub const BGP_PEERS: usize = 8;
 /// Entries in the addresses of an `EgressPool`.
 pub const POOL_ENTRIES: usize = 1_000;
 pub const BFD_INTERVAL_MS: u32 = 3_600_000;

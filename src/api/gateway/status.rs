@@ -117,6 +117,21 @@ pub struct Member {
     pub bfd: BfdState,
     /// Whether OVN sends it traffic.
     pub serving: bool,
+    /// Its session with each BGP peer.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub bgp: Vec<BgpSession>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct BgpSession {
+    /// The peer's address.
+    pub peer: String,
+    /// `Established` or `Down`.
+    pub state: String,
+    /// Why it is down.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

@@ -9,7 +9,7 @@ use super::observability;
 pub type Object = Map<String, Value>;
 
 /// Fields that have one name in both versions.
-const SHARED: [&str; 4] = ["vpc", "replicas", "trafficPolicy", "bfd"];
+const SHARED: [&str; 5] = ["vpc", "replicas", "trafficPolicy", "bfd", "bgpConf"];
 
 /// A field's name in v1, and its parent and name in v2.
 pub const MOVED: [(&str, &str, &str); 13] = [
@@ -29,10 +29,11 @@ pub const MOVED: [(&str, &str, &str); 13] = [
 ];
 
 /// kube-ovn's fields that Postern declares only to refuse them by name.
-pub const UNSUPPORTED: [&str; 2] = ["bgpConf", "evpnConf"];
+pub const UNSUPPORTED: [&str; 1] = ["evpnConf"];
 
 /// Fields that only v2 has.
-pub const ADDED: [&str; 6] = ["egressIPs", "destinations", "precedence", "balancing", "whenUnavailable", "probe"];
+pub const ADDED: [&str; 7] =
+    ["egressIPs", "destinations", "precedence", "balancing", "whenUnavailable", "probe", "bgp"];
 
 /// In a note: one item for each source entry, in v2's order. It is null for a policy, and for a selector holds what
 /// stands beside `pods`.

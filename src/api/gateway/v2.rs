@@ -77,6 +77,10 @@ pub struct Spec {
     pub flow_logs: Option<FlowLogs>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probe: Option<Probe>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bgp: Option<Bgp>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub bgp_conf: String,
     pub workload: Workload,
 }
 
@@ -93,7 +97,35 @@ pub struct Probe {
     pub period_seconds: Option<i32>,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Bgp {
+    #[serde(rename = "localASN")]
+    pub local_asn: i64,
+    pub peers: Vec<BgpPeer>,
+    pub hold_time_seconds: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BgpPeer {
+    pub address: String,
+    pub asn: i64,
+    pub password_secret_ref: Option<SecretKey>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct SecretKey {
+    pub name: String,
+    pub key: String,
+}
+
 impl Spec {
+    pub fn has_bgp(&self) -> bool {
+        self.bgp.is_some() || !self.bgp_conf.is_empty()
+    }
+
     pub fn has_flow_logs(&self) -> bool {
         self.flow_logs.is_some_and(|logs| logs.enabled)
     }
@@ -137,6 +169,29 @@ pub struct Pods {
 pub struct Destinations {
     pub include: Vec<String>,
     pub exclude: Vec<String>,
+    // These are left out when empty, so that the hash of a stored spec stays as it is.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub names: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resolvers: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<Port>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub otherwise: Option<Otherwise>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Port {
+    pub protocol: agent::Protocol,
+    pub port: i32,
+    pub end_port: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum Otherwise {
+    Bypass,
+    Drop,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]

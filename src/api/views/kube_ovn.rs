@@ -132,6 +132,15 @@ pub struct Block {
 }
 
 impl Subnet {
+    pub fn has(&self, address: IpAddr) -> bool {
+        self.blocks.iter().any(|block| block.network.contains(&address))
+    }
+
+    /// Whether it is known to be elsewhere, so that only BGP can lead to it.
+    pub fn lacks(&self, address: IpAddr) -> bool {
+        !self.blocks.is_empty() && !self.has(address)
+    }
+
     pub fn block(&self, family: Family) -> Option<Block> {
         self.blocks.iter().copied().find(|block| Family::of(block.gateway) == family)
     }

@@ -2,6 +2,7 @@
 //! anything else compares equal and wakes nobody.
 
 mod antrea;
+mod bgp_conf;
 mod core;
 mod decode;
 mod istio;
@@ -20,6 +21,7 @@ mod workload;
 pub use core::{Namespace, Node, ServiceCidr};
 
 pub use antrea::{AntreaGateway, Candidacy};
+pub use bgp_conf::{BgpConf, BgpConfSpec};
 pub use decode::Condition;
 pub(crate) use decode::comma_list;
 use decode::{condition, nullable};
@@ -33,7 +35,7 @@ pub use network_policy::{NetworkPolicy, PolicyRule};
 pub use ovn4nfv::Network;
 pub use pod::{AttachedPod, GatewayPod, HeldPod, Pod, SERVING};
 pub use pod_annotations::{NETWORKS, OWN_ROUTES};
-pub use service::{EndpointSlice, Protocol, Service, ServicePort};
+pub use service::{EndpointSlice, Service, ServicePort};
 pub use signing_key::{KeySecret, SigningKey};
 pub use vip::Vip;
 pub use webhooks::MutatingWebhooks;

@@ -31,6 +31,8 @@ pub struct PolicyRule {
     /// `None` unless it lists single ports. A named one is left out, as it is some pod's.
     pub ports: Option<Vec<i32>>,
     has_ports: bool,
+    /// Whether port 53 is among its ports, by number or by the names that DNS pods give it.
+    pub allows_dns: bool,
 }
 
 impl PolicyRule {
@@ -50,7 +52,13 @@ impl PolicyRule {
         let is_list = !ports.is_empty() && ports.iter().all(|it| it.port.is_some() && it.end_port.is_none());
         let numbers =
             ports.iter().filter_map(|it| if let Some(IntOrString::Int(port)) = it.port { Some(port) } else { None });
+        let is_dns = |it: &NetworkPolicyPort| match &it.port {
+            Some(IntOrString::Int(first)) => (*first..=it.end_port.unwrap_or(*first)).contains(&53),
+            Some(IntOrString::String(name)) => ["dns", "dns-tcp"].contains(&name.as_str()),
+            None => true,
+        };
         Self {
+            allows_dns: ports.is_empty() || ports.iter().any(is_dns),
             networks: if peers.is_empty() { NetSet::everything() } else { blocks.collect() },
             pods: pods.collect(),
             ports: is_list.then(|| numbers.collect()),

@@ -2,7 +2,8 @@
 
 use std::net::IpAddr;
 
-use serde::{Deserialize, de::IgnoredAny};
+use agent::{Protocol, settings::DNS_PORT};
+use serde::Deserialize;
 
 use super::nullable;
 use crate::api::{Labels, Meta};
@@ -13,6 +14,8 @@ pub struct Service {
     pub cluster_ips: Vec<IpAddr>,
     /// Where a node's proxy takes traffic for it, besides its cluster addresses.
     pub external: Vec<ServicePort>,
+    /// The labels that it selects by, if it serves DNS.
+    pub dns_pods: Option<Box<Labels>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,26 +23,6 @@ pub struct ServicePort {
     pub protocol: Protocol,
     pub port: u16,
     pub address: IpAddr,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum Protocol {
-    #[default]
-    Tcp,
-    Udp,
-    Sctp,
-}
-
-impl Protocol {
-    /// The name in an OVN match.
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Tcp => "tcp",
-            Self::Udp => "udp",
-            Self::Sctp => "sctp",
-        }
-    }
 }
 
 #[derive(Default, Deserialize)]
@@ -57,7 +40,7 @@ struct RawSpec {
     #[serde(rename = "externalIPs")]
     external_ips: Vec<String>,
     ports: Vec<RawPort>,
-    selector: Option<IgnoredAny>,
+    selector: Option<Labels>,
 }
 
 #[derive(Default, Deserialize)]
@@ -101,7 +84,8 @@ impl From<RawService> for Service {
         outward.retain(|address| has_family(address) && spec.selector.is_some());
         let at =
             |&RawPort { protocol, port }| outward.iter().map(move |&address| ServicePort { protocol, port, address });
-        Self { external: spec.ports.iter().flat_map(at).collect(), cluster_ips }
+        let dns_pods = spec.selector.clone().filter(|_| spec.ports.iter().any(|it| it.port == DNS_PORT)).map(Box::new);
+        Self { external: spec.ports.iter().flat_map(at).collect(), cluster_ips, dns_pods }
     }
 }
 

@@ -9,9 +9,9 @@ use serde::Serialize;
 
 use super::foreign::Shadow;
 use crate::{
-    api::{Key, net::NetSet},
+    api::{Key, net::Protocol},
     cli::output::some_of,
-    egress::explain::{Carrier, Trace},
+    egress::explain::{Carrier, Region, Trace},
 };
 
 /// Gateways that do not select the pod, of which the drawing names no more.
@@ -39,7 +39,7 @@ impl Answer {
         &mut self,
         from: IpAddr,
         trace: Trace,
-        describe: impl Fn(&NetSet) -> String,
+        describe: impl Fn(&Region) -> String,
         rest: (Option<IpAddr>, String),
     ) {
         for share in trace.shares {
@@ -51,14 +51,15 @@ impl Answer {
                 gateway: Some(share.gateway.to_string()),
                 replicas: share.carriers,
                 example: example(&share.destinations),
+                is_denied: share.is_denied,
                 ..Path::plain(from, describe(&share.destinations), exit, seen_as, share.choice)
             });
         }
-        if !trace.rest.is_empty() {
-            let (exit, (seen_as, reason)) =
-                trace.rest_blocked.map_or((Exit::Normal, rest), |it| (Exit::Dropped, (None, it)));
-            let path = Path::plain(from, describe(&trace.rest), exit, Vec::from_iter(seen_as), reason);
-            self.paths.push(Path { example: example(&trace.rest), ..path });
+        let (exit, (seen_as, reason)) =
+            trace.rest_blocked.map_or((Exit::Normal, rest), |it| (Exit::Dropped, (None, it)));
+        for region in &trace.rest {
+            let path = Path::plain(from, describe(region), exit, Vec::from_iter(seen_as), reason.clone());
+            self.paths.push(Path { example: example(region), ..path });
         }
         for (found, list) in [(trace.losers, &mut self.lost), (trace.unmatched, &mut self.not_matching)] {
             for reason in found.into_iter().map(|(gateway, reason)| Reason { gateway: gateway.to_string(), reason }) {
@@ -117,13 +118,17 @@ pub struct Path {
     pub live: Option<Traced>,
     /// One of the destinations, if they are outside.
     #[serde(skip)]
-    pub example: Option<IpAddr>,
+    pub example: Option<(Protocol, SocketAddr)>,
+    /// Whether it reaches a replica, and is dropped there.
+    #[serde(skip)]
+    pub is_denied: bool,
 }
 
 /// What `ovn-trace` did with one packet of a path.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Traced {
+    pub protocol: Protocol,
     pub to: SocketAddr,
     /// The switch port that got it. None if it was dropped.
     pub output: Option<String>,
@@ -131,10 +136,14 @@ pub struct Traced {
 }
 
 /// Addresses for documentation are the least likely to have a rule of their own.
-fn example(destinations: &NetSet) -> Option<IpAddr> {
+fn example(Region { addresses: destinations, ports, .. }: &Region) -> Option<(Protocol, SocketAddr)> {
     let usual = [IpAddr::from([203, 0, 113, 1]), IpAddr::from([0x2001, 0xdb8, 0xffff, 0, 0, 0, 0, 1])];
     let hosts = destinations.networks().iter().filter_map(|network| network.hosts().next());
-    usual.into_iter().find(|it| destinations.contains(*it)).or_else(|| hosts.min_by_key(IpAddr::is_multicast))
+    let address =
+        usual.into_iter().find(|it| destinations.contains(*it)).or_else(|| hosts.min_by_key(IpAddr::is_multicast))?;
+    let lasts = ports.ranges().map(|range| (range.protocol, range.last)).filter(|(_, port)| *port != 0);
+    let (protocol, port) = [(Protocol::Tcp, 443)].into_iter().chain(lasts).find(|it| ports.contains(it.0, it.1))?;
+    Some((protocol, SocketAddr::new(address, port)))
 }
 
 impl Path {
@@ -150,6 +159,7 @@ impl Path {
             reason,
             live: None,
             example: None,
+            is_denied: false,
         }
     }
 
@@ -168,13 +178,14 @@ impl Path {
         steps.push((label, self.reason.clone()));
         let any = if self.seen_as.len() > 1 { "one of " } else { "" };
         steps.extend((!self.seen_as.is_empty()).then(|| ("seen as", format!("{any}{}", some_of(&self.seen_as)))));
-        steps.extend(self.live.as_ref().map(|Traced { to, output, confirms }| {
+        steps.extend(self.live.as_ref().map(|Traced { protocol, to, output, confirms }| {
             let fate = output.as_ref().map_or("is dropped".into(), |port| format!("reaches port {port}"));
             (
                 "live",
                 format!(
-                    "{}: in OVN a TCP packet to {to} {fate}",
-                    if *confirms { "confirmed" } else { "NOT confirmed" }
+                    "{}: in OVN a {} packet to {to} {fate}",
+                    if *confirms { "confirmed" } else { "NOT confirmed" },
+                    protocol.label().to_uppercase()
                 ),
             )
         }));

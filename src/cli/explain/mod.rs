@@ -6,6 +6,7 @@ mod ovn_trace;
 mod own_namespace;
 mod path_query;
 mod services;
+mod target;
 
 use std::net::IpAddr;
 
@@ -15,6 +16,7 @@ use serde_json::{Value, json};
 use self::{
     ovn_trace::{Live, Origin},
     path_query::PathQuery,
+    target::TargetArgs,
 };
 use super::{
     live::{self, Failure},
@@ -27,7 +29,7 @@ use crate::{
         Cluster, Filter, KindLoader, View,
         egress_pool::EgressPool,
         gateway::LABEL,
-        views::{Budget, EndpointSlice, NetworkPolicy, Pod, Service},
+        views::{BgpConf, Budget, EndpointSlice, NetworkPolicy, Pod, Service},
     },
     egress::{ADMISSION_INPUTS, PLANNING_INPUTS, explain::InferredOvn, names},
     input,
@@ -44,14 +46,14 @@ use crate::{
 #[command(after_help = "Examples:
   postern explain shop/api-0
   postern explain -n shop api-0 --to 203.0.113.7 -o json
+  postern explain shop/api-0 --to api.bank.example:443
   postern explain shop/api-0 --to 203.0.113.7 --live")]
 pub struct Args {
     /// The pod
     #[arg(value_name = "[NAMESPACE/]POD")]
     pod: String,
-    /// One destination [default: every one outside the cluster]
-    #[arg(long, value_name = "ADDRESS")]
-    to: Option<IpAddr>,
+    #[command(flatten)]
+    target: TargetArgs,
     /// The pod's namespace, if its name has none
     #[arg(long, short)]
     namespace: Option<String>,
@@ -69,7 +71,7 @@ pub struct Args {
 
 /// Returns whether all of the traffic gets out.
 pub async fn run(args: Args) -> anyhow::Result<bool> {
-    let client = args.kube.client().await?;
+    let (target, client) = (args.target.resolve()?, args.kube.client().await?);
     // kubectl prints pod/NAME, and with -n that cannot mean a namespace.
     let name = args.pod.strip_prefix("pod/").filter(|_| args.namespace.is_some()).unwrap_or(&args.pod);
     let fallback = args.namespace.as_deref().unwrap_or(client.default_namespace());
@@ -100,12 +102,12 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
             Err(Failure::Forbidden(kind)) if loader.kind == NetworkPolicy::KIND => {
                 unread.push(format!("you may not list {kind}, so one of them may drop this traffic"));
             }
-            // The statuses tell what the pools would.
-            Err(Failure::Forbidden(_)) if loader.kind == EgressPool::KIND => {}
+            // The statuses tell what these would.
+            Err(Failure::Forbidden(_)) if [EgressPool::KIND, BgpConf::KIND].contains(&loader.kind) => {}
             Err(Failure::Forbidden(kind)) => {
                 ensure!(!args.live.is_on, "--live needs an administrator's rights, and you may not list {kind}");
                 let (cluster, config) = (own_namespace::read(&client, &pod).await?, args.settings.resolve(None));
-                let answer = own_namespace::answer(&pod, args.to, &cluster, &config.admit)?;
+                let answer = own_namespace::answer(&pod, &target, &cluster, &config.admit)?;
                 return args.output.print(&answer, || answer.to_string()).map(|()| answer.passes());
             }
             result => result?,
@@ -121,7 +123,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     let northbound = ovn.as_ref().map(Ovn::read);
     let query = PathQuery {
         pod: &pod,
-        to: args.to,
+        to: &target,
         cluster: &cluster,
         nodes: &nodes,
         subnets: &subnets,

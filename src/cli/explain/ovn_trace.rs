@@ -30,9 +30,6 @@ pub struct Live {
     /// Check each path with ovn-trace, which is run in kube-ovn's pod ovn-central
     #[arg(long = "live")]
     pub is_on: bool,
-    /// The TCP port that the traced packet is for
-    #[arg(long, default_value_t = 443, requires = "is_on")]
-    port: u16,
     /// Where that pod is
     #[arg(long, default_value = "kube-system", value_name = "NAMESPACE")]
     kube_ovn_namespace: String,
@@ -77,12 +74,12 @@ impl Live {
         let own =
             annotation(origin.pod, "mac_address").and_then(mac).context("kube-ovn has given the pod no MAC address")?;
         for path in &mut answer.paths {
-            let Some(to) = path.example.map(|address| SocketAddr::new(address, self.port)) else { continue };
-            let packet = packet(origin.port, (own, router), path.from, to);
+            let Some((protocol, to)) = path.example else { continue };
+            let packet = packet(origin.port, (own, router), path.from, (protocol.label(), to));
             // Every lookup of the connection finds it new, as its first packet does.
             let arguments = [&["--minimal", "--no-friendly-names"][..], &["--ct=new"; 16], &["--", &packet]].concat();
             let output = last_output(&tools.run("ovn-trace", &arguments).await?);
-            path.live = Some(Traced { to, confirms: confirms(path, output.as_deref(), cluster), output });
+            path.live = Some(Traced { protocol, to, confirms: confirms(path, output.as_deref(), cluster), output });
         }
         Ok(())
     }
@@ -93,11 +90,11 @@ fn mac(text: &str) -> Option<&str> {
     (text.len() == 17 && text.chars().all(|it| it == ':' || it.is_ascii_hexdigit())).then_some(text)
 }
 
-fn packet(port: &str, (own, router): (&str, &str), from: IpAddr, to: SocketAddr) -> String {
+fn packet(port: &str, (own, router): (&str, &str), from: IpAddr, (l4, to): (&str, SocketAddr)) -> String {
     let ip = protocol(Family::of(from));
     format!(
         "inport == {} && eth.src == {own} && eth.dst == {router} && {ip}.src == {from} && {ip}.dst == {} && \
-         ip.ttl == 64 && tcp.src == {SOURCE_PORT} && tcp.dst == {}",
+         ip.ttl == 64 && {l4}.src == {SOURCE_PORT} && {l4}.dst == {}",
         json!(port),
         to.ip(),
         to.port()
@@ -118,6 +115,7 @@ fn confirms(path: &Path, output: Option<&str>, cluster: &Cluster) -> bool {
     };
     let replica = cluster.pods.iter().find(|(key, pod)| pod.gateway.is_some() && is_of(key));
     match (path.exit, replica) {
+        (Exit::Dropped, _) if path.is_denied => replica.is_some(),
         (Exit::Dropped, _) => output.is_none(),
         (Exit::Gateway, Some((key, pod))) => {
             let named = || path.replicas.iter().map(|it| Key::new(&key.namespace, &it.pod));

@@ -1,13 +1,14 @@
 //! `explain` for a tenant, who may read only the pod's own namespace.
 
-use std::net::IpAddr;
-
 use anyhow::{Context, ensure};
 use ipnet::IpNet;
 use kube::Client;
 use serde_json::{Value, json};
 
-use super::answer::{Answer, Exit, Path};
+use super::{
+    answer::{Answer, Exit, Path},
+    target::Target,
+};
 use crate::{
     api::{
         Cluster, Key, View,
@@ -15,7 +16,7 @@ use crate::{
         net::{Family, NetSet},
         views::{Namespace, NetworkPolicy, comma_list},
     },
-    cli::{destinations, live},
+    cli::live,
     egress::{
         admit::Config,
         explain::{InferredOvn, Sender, annotation, trace_from_statuses},
@@ -39,7 +40,8 @@ pub async fn read(client: &Client, pod: &Value) -> anyhow::Result<Cluster> {
     Ok(cluster)
 }
 
-pub fn answer(pod: &Value, to: Option<IpAddr>, cluster: &Cluster, config: &Config) -> anyhow::Result<Answer> {
+pub fn answer(pod: &Value, target: &Target, cluster: &Cluster, config: &Config) -> anyhow::Result<Answer> {
+    let to = target.address;
     let (key, node) = (input::key(pod), pod["spec"]["nodeName"].as_str().unwrap_or("(none yet)"));
     let mut answer = Answer { pod: key.to_string(), node: node.into(), ..Answer::default() };
     ensure!(pod["spec"]["hostNetwork"] != true, "{key} has hostNetwork, which no gateway can select");
@@ -59,7 +61,6 @@ pub fn answer(pod: &Value, to: Option<IpAddr>, cluster: &Cluster, config: &Confi
     let own_subnet = NetSet::from(comma_list::<IpNet>(annotation(pod, "cidr").unwrap_or_default()));
     for address in port.addresses.iter().copied().filter(|it| to.is_none_or(|to| to.is_ipv4() == it.is_ipv4())) {
         let outside = NetSet::from_iter([Family::of(address).everything()]);
-        let describe = |part: &NetSet| to.map_or_else(|| destinations::describe(part, &outside), |to| to.to_string());
         if let Some(to) = to.filter(|to| own_subnet.contains(*to)) {
             let reason =
                 format!("{to} is in Subnet {}, and no gateway captures traffic within the cluster", port.switch);
@@ -68,10 +69,9 @@ pub fn answer(pod: &Value, to: Option<IpAddr>, cluster: &Cluster, config: &Confi
         }
         let vpc = annotation(pod, "logical_router").unwrap_or_default();
         let sender = Sender { pod: &key, address, port: port_name, subnet: &port.switch, node, vpc };
-        let asked = to.map_or_else(|| outside.clone(), |to| NetSet::from_iter([IpNet::from(to)]));
-        let trace = trace_from_statuses(&sender, &asked, cluster, config);
+        let trace = trace_from_statuses(&sender, &target.question(&outside), cluster, config);
         let reason = "by the normal exit or a gateway of another namespace, because none of this one takes it";
-        answer.add(address, trace, describe, (None, reason.into()));
+        answer.add(address, trace, |part| target.describe(part, &outside), (None, reason.into()));
     }
     ensure!(!answer.paths.is_empty(), "{key} has no address of the family of the destination");
     let involved = cluster.gateways.iter().filter(|(key, _)| answer.involves(key));

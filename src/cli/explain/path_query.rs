@@ -3,23 +3,20 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, ensure};
-use ipnet::IpNet;
 use serde_json::Value;
 
 use super::{
     answer::{Answer, Exit, Path},
     foreign::{self, Shadow},
     services,
+    target::Target,
 };
 use crate::{
-    api::{
-        Cluster, Key,
-        net::{Family, NetSet},
-    },
+    api::{Cluster, Key, net::Family},
     cli::{destinations, output::some_of},
     egress::{
         Config,
-        explain::{ClusterPlan, InferredOvn, Sender, annotation},
+        explain::{ClusterPlan, InferredOvn, Region, Sender, annotation},
     },
     input,
     ovn::{Northbound, OvnView},
@@ -28,7 +25,7 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct PathQuery<'a> {
     pub pod: &'a Value,
-    pub to: Option<IpAddr>,
+    pub to: &'a Target,
     pub cluster: &'a Cluster,
     /// Each node's name with each of its addresses, in the order that it lists them.
     pub nodes: &'a [(String, IpAddr)],
@@ -43,8 +40,8 @@ impl PathQuery<'_> {
     pub fn answer(&self) -> anyhow::Result<Answer> {
         let (key, node) = (input::key(self.pod), self.pod["spec"]["nodeName"].as_str().unwrap_or("(none yet)"));
         let mut answer = Answer { pod: key.to_string(), node: node.into(), ..Answer::default() };
-        let wanted = |address: &IpAddr| self.to.is_none_or(|to| to.is_ipv4() == address.is_ipv4());
-        let target = self.to.map_or("anywhere outside".into(), |to| to.to_string());
+        let wanted = |address: &IpAddr| self.to.address.is_none_or(|to| to.is_ipv4() == address.is_ipv4());
+        let target = self.to.address.map_or("anywhere outside".into(), |to| to.to_string());
         if self.pod["spec"]["hostNetwork"] == true {
             let own = self.nodes.iter().find(|(name, address)| name == node && wanted(address));
             let (_, address) =
@@ -72,7 +69,7 @@ impl PathQuery<'_> {
             let endpoints = self.outside_endpoints(&plan, vpc);
             if let Some((service, endpoints)) = endpoints.filter(|_| plan.replica(&key).is_none()) {
                 self.follow_service(&plan, &sender, (service, &endpoints), &mut answer);
-            } else if let Some((exit, reason)) = self.to.and_then(|to| self.uncaptured(to, &plan, vpc)) {
+            } else if let Some((exit, reason)) = self.to.address.and_then(|to| self.uncaptured(to, &plan, vpc)) {
                 answer.paths.push(Path::plain(address, target.clone(), exit, Vec::new(), reason));
             } else if let Some((gateway, external)) = plan.replica(&key) {
                 let own = external.iter().copied().filter(|it| it.is_ipv4() == address.is_ipv4()).collect();
@@ -104,7 +101,7 @@ impl PathQuery<'_> {
 
     /// The Service that is asked about, if it has endpoints which a gateway could capture, and those endpoints.
     fn outside_endpoints(&self, plan: &ClusterPlan, vpc: &str) -> Option<(&Key, Vec<IpAddr>)> {
-        let (service, mut endpoints) = services::behind(self.to?, self.cluster)?;
+        let (service, mut endpoints) = services::behind(self.to.address?, self.cluster)?;
         endpoints.retain(|endpoint| self.uncaptured(*endpoint, plan, vpc).is_none());
         (!endpoints.is_empty()).then_some((service, endpoints))
     }
@@ -121,7 +118,8 @@ impl PathQuery<'_> {
         for endpoint in endpoints {
             let first = answer.paths.len();
             if rewritten_by_ovn {
-                Self { to: Some(*endpoint), ..*self }.follow(plan, sender, answer);
+                PathQuery { to: &Target { address: Some(*endpoint), ..Target::default() }, ..*self }
+                    .follow(plan, sender, answer);
             } else {
                 let reason =
                     format!("by a node, whose proxy rewrites the address, as Subnet {subnet} has enableLb off");
@@ -137,22 +135,20 @@ impl PathQuery<'_> {
         let from = sender.address;
         let in_default_vpc = sender.vpc == self.config.admit.cluster_router;
         let outside = destinations::outside(Family::of(from), plan.topology(), in_default_vpc);
-        for to in self.to.into_iter().filter(|_| in_default_vpc) {
+        for to in self.to.address.into_iter().filter(|_| in_default_vpc) {
             for (service, ports) in services::at(to, self.cluster) {
                 let reason = format!("that is Service {service}, and no gateway captures traffic within the cluster");
                 answer.paths.push(Path::plain(from, format!("{to} at {ports}"), Exit::Cluster, Vec::new(), reason));
             }
         }
-        let asked = self.to.map_or_else(|| outside.clone(), |to| NetSet::from_iter([IpNet::from(to)]));
-        let describe =
-            |part: &NetSet| self.to.map_or_else(|| destinations::describe(part, &outside), |to| to.to_string());
+        let (asked, describe) = (self.to.question(&outside), |part: &Region| self.to.describe(part, &outside));
         let mut trace = plan.trace(sender, &asked, self.cluster, self.view());
         let shadows = self.shadows(sender);
         if let Some(Shadow { by, .. }) = shadows.iter().find(|shadow| shadow.certain) {
             let reason = format!("by {by}, which outranks Postern's gateways");
-            answer.paths.push(Path::plain(from, describe(&asked), Exit::Shadowed, Vec::new(), reason));
+            answer.paths.push(Path::plain(from, describe(&asked.region), Exit::Shadowed, Vec::new(), reason));
             trace.losers.extend(trace.shares.drain(..).map(|share| (share.gateway, format!("shadowed by {by}"))));
-            trace.rest = NetSet::default();
+            trace.rest.clear();
         }
         answer.shadows.extend(shadows);
         let (seen_as, way) = self.normal_exit(sender);
@@ -207,7 +203,7 @@ impl PathQuery<'_> {
         let mut shadows = Vec::new();
         if let Some((ovn, vpc)) = self.ovn.zip(self.cluster.vpcs.named(sender.vpc)) {
             let known = |name: &str| self.cluster.kube_ovn_gateways.iter().any(|(key, _)| key.to_string() == name);
-            shadows = foreign::policies(&ovn.foreign_policies(&vpc.router), sender.address, self.to, known);
+            shadows = foreign::policies(&ovn.foreign_policies(&vpc.router), sender.address, self.to.address, known);
         }
         let north = annotation(self.pod, "north_gateway").map(|hop| format!("the pod's north_gateway, {hop}"));
         let named = north.into_iter().chain(theirs.iter().map(|key| format!("kube-ovn's gateway {key}")));

@@ -73,6 +73,9 @@ pub struct Args {
     /// Only those that the outside saw from this port
     #[arg(long, value_name = "PORT")]
     egress_port: Option<u16>,
+    /// Only those that a gateway dropped, as their destination is not listed
+    #[arg(long, conflicts_with_all = ["egress_ip", "egress_port"])]
+    denied: bool,
     /// Only those that were open at a time, such as 14:02 by the local clock, which is that whole minute
     #[arg(long, value_parser = moment, value_name = "TIME", conflicts_with_all = ["since", "until"])]
     at: Option<Range<Timestamp>>,
@@ -132,6 +135,7 @@ impl Args {
             egress_ip: self.egress_ip,
             egress_port: self.egress_port,
             open: !self.follow,
+            denied: self.denied,
             gateway,
             source_namespace,
             pod,
@@ -212,7 +216,9 @@ fn row(line: &Line, zone: &TimeZone) -> Vec<String> {
     let Line { protocol, source, egress, destination, start, end, outbound, inbound, incomplete, .. } = line;
     let at_least = if *incomplete { "+" } else { "" };
     let pod = source.namespace.as_ref().zip(source.pod.as_ref()).map(|(namespace, pod)| format!("{namespace}/{pod}"));
-    let ends = [(source.ip, source.port), (egress.ip, egress.port), (destination.ip, destination.port)];
+    let ends =
+        [Some((source.ip, source.port)), egress.map(|it| (it.ip, it.port)), Some((destination.ip, destination.port))];
+    let ends = ends.map(|end| end.map_or("denied".into(), |end| SocketAddr::from(end).to_string()));
     let first = [
         start.to_zoned(zone.clone()).strftime("%FT%T%:z").to_string(),
         end.map_or("open".into(), |end| format!("{:.1}", end.duration_since(*start).as_secs_f64().max(0.0))),
@@ -220,5 +226,5 @@ fn row(line: &Line, zone: &TimeZone) -> Vec<String> {
         pod.unwrap_or_else(|| "-".into()),
     ];
     let volumes = [outbound, inbound].map(|volume| format!("{}{at_least}", volume.bytes));
-    first.into_iter().chain(ends.map(|end| SocketAddr::from(end).to_string())).chain(volumes).collect()
+    first.into_iter().chain(ends).chain(volumes).collect()
 }

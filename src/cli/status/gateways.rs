@@ -62,7 +62,10 @@ pub fn read(object: &Value) -> (Row, Vec<Problem>) {
     let shadowed = shadowed.map(|it| (format!("is shadowed: {}", it.message), fix.to_owned()));
     let refused = unmet("AgentCurrent")
         .map(|it| (format!("keeps its pods: {}", it.message), "correct the chart's agent values".into()));
-    let problems = [problem, shadowed, refused].into_iter().flatten();
+    // With no other session, `Ready` says so.
+    let down = unmet("BgpEstablished").filter(|_| status.ready);
+    let down = down.map(|it| (format!("has lost a BGP peer: {}", it.message), "check that router".into()));
+    let problems = [problem, shadowed, refused, down].into_iter().flatten();
     let problems = problems.map(|(what, fix)| Problem::new(format!("{namespace}/{name} {what}"), fix)).collect();
     let (ready, selected_pods, members) = (status.ready, status.selected_pods, status.members);
     (Row { namespace, name, ready, replicas, selected_pods, members }, problems)

@@ -26,5 +26,5 @@ pub(super) fn could_carry(family: Family, subject: &Subject, spec: &Spec) -> boo
     is_sent
         && has_it(&spec.internal.subnet)
         && has_it(&spec.external.subnet)
-        && !spec.destinations.of_family(family).is_empty()
+        && !spec.listed.of_family(family).is_empty()
 }

@@ -7,7 +7,9 @@
 
 pub(super) mod approval;
 mod balancing;
+mod bgp;
 mod defaults;
+mod destinations;
 mod egress_ips;
 pub mod egress_pool;
 #[cfg(test)]
@@ -42,13 +44,8 @@ mod update;
 mod workload;
 
 use self::subject::{Subject, default_subnet, find, find_named, vpc};
-pub use self::{
-    defaults::defaults,
-    review::{review, schema_errors},
-    subject::Config,
-    tenant_limits::TenantLimits,
-};
 pub(super) use self::{
+    bgp::{of_conf as bgp_of_conf, unannounced},
     listed::listed,
     neighbours::ANOTHERS,
     ownership::{Ownership, has_withdrawn_replica, withdrawn},
@@ -57,4 +54,10 @@ pub(super) use self::{
     shared_addresses::AddressSharing,
     subject::internal_subnet,
     tenancy::{RequiredRights, refusals},
+};
+pub use self::{
+    defaults::defaults,
+    review::{review, schema_errors},
+    subject::Config,
+    tenant_limits::TenantLimits,
 };

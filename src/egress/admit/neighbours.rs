@@ -19,7 +19,7 @@ use crate::{
     api::{
         Key, Labels, Operator, Selector,
         gateway::v2::{self, Gateway},
-        net::{Family, NetSet},
+        net::NetSet,
     },
     egress::spec::{PodSource, Ranges, Rank, Spec},
 };
@@ -94,7 +94,7 @@ pub(super) fn check_overlaps(subject: &Subject, spec: &Spec, report: &mut Findin
     let near = others(subject, indexes.iter().flat_map(|it| it.near(spec)));
     for other in near.filter(|other| super::vpc(other.spec, subject.config) == spec.vpc) {
         let theirs = other.traffic;
-        if !Family::ALL.into_iter().any(|family| spec.destinations.intersects(&theirs.destinations, family)) {
+        if !spec.shares_destinations(theirs) {
             continue;
         }
         let Some((field, shared)) = own.overlap(theirs).filter(|_| other.is_permitted(subject)) else { continue };

@@ -1,6 +1,8 @@
 //! From a stored spec to a [`Spec`].
 
-use super::{Subject, egress_ips, find_named, placement, probe, report::FindingsBuilder, sides, traffic, workload};
+use super::{
+    Subject, bgp, egress_ips, find_named, placement, probe, report::FindingsBuilder, sides, traffic, workload,
+};
 use crate::{
     api::gateway::{limits, v2::TrafficPolicy},
     egress::spec::{Bfd, Probe, Spec},
@@ -10,7 +12,7 @@ use crate::{
 pub(super) fn parse(subject: &Subject, report: &mut FindingsBuilder) -> Spec {
     let spec = subject.spec;
     let vpc = find_named(&subject.cluster.vpcs, subject.vpc(), "spec.vpc", report);
-    let replicas = within(spec.replicas.unwrap_or(1), 0, limits::REPLICAS, "spec.replicas", report);
+    let replicas = report.within(spec.replicas.unwrap_or(1), 0, limits::REPLICAS, "spec.replicas");
     let (internal, external) = sides::parse(subject, replicas, report);
     let egress_ips = egress_ips::parse(subject, &external, report);
     let traffic = traffic::parse(spec);
@@ -20,9 +22,9 @@ pub(super) fn parse(subject: &Subject, report: &mut FindingsBuilder) -> Spec {
         report.error("spec.trafficPolicy", format_args!("Local works only in the default VPC, {default}; use Cluster"));
     }
     let bfd = Bfd {
-        min_rx: within(spec.bfd.min_rx.unwrap_or(1000), 1, limits::BFD_INTERVAL_MS, "spec.bfd.minRX", report),
-        min_tx: within(spec.bfd.min_tx.unwrap_or(1000), 1, limits::BFD_INTERVAL_MS, "spec.bfd.minTX", report),
-        multiplier: within(spec.bfd.multiplier.unwrap_or(3), 1, u8::MAX, "spec.bfd.multiplier", report),
+        min_rx: report.within(spec.bfd.min_rx.unwrap_or(1000), 1, limits::BFD_INTERVAL_MS, "spec.bfd.minRX"),
+        min_tx: report.within(spec.bfd.min_tx.unwrap_or(1000), 1, limits::BFD_INTERVAL_MS, "spec.bfd.minTX"),
+        multiplier: report.within(spec.bfd.multiplier.unwrap_or(3), 1, u8::MAX, "spec.bfd.multiplier"),
     };
     if let Some(vpc) = vpc.filter(|vpc| spec.bfd.enabled && vpc.bfd_port.is_none()) {
         let fix =
@@ -31,12 +33,13 @@ pub(super) fn parse(subject: &Subject, report: &mut FindingsBuilder) -> Spec {
     }
     let probe = spec.probe.as_ref().and_then(|probe| {
         let period = probe.period_seconds.unwrap_or(5);
-        let period_seconds = within(period, 1, limits::PROBE_PERIOD_SECONDS, "spec.probe.periodSeconds", report);
-        let target = probe::target(&probe.tcp, &traffic.destinations, &egress_ips);
+        let period_seconds = report.within(period, 1, limits::PROBE_PERIOD_SECONDS, "spec.probe.periodSeconds");
+        let target = probe::target(&probe.tcp, &traffic, &egress_ips);
         Some(Probe { target: target.map_err(|fault| report.error("spec.probe.tcp", fault)).ok()?, period_seconds })
     });
     // Not an error, as a subnet that is added later must not make a stored spec invalid.
-    if let Some(address) = probe.map(|it| it.target.ip()).filter(|it| probe::is_in_vpc(subject, *it)) {
+    let is_in_vpc = |address: &_| subject.subnets_with(*address).any(|(_, it)| it.routed && subject.is_in_vpc(it));
+    if let Some(address) = probe.map(|it| it.target.ip()).filter(is_in_vpc) {
         let fix = "the gateway will not be Ready until it probes an address outside the cluster";
         report.warn("spec.probe.tcp", format_args!("{address} is in a subnet of the gateway's VPC; {fix}"));
     }
@@ -44,6 +47,7 @@ pub(super) fn parse(subject: &Subject, report: &mut FindingsBuilder) -> Spec {
         let field = if report.is_v1() { "spec.observability" } else { "spec.flowLogs" };
         report.warn(field, "sources with snat: false get no records, as their connections are not tracked");
     }
+    let bgp = subject.is_ours().then(|| bgp::parse(subject, &egress_ips, report)).flatten();
     let workload = workload::parse(subject, report);
     placement::check_namespace(subject, report);
     Spec {
@@ -58,18 +62,8 @@ pub(super) fn parse(subject: &Subject, report: &mut FindingsBuilder) -> Spec {
         bfd: spec.bfd.enabled.then_some(bfd),
         flow_logs: spec.has_flow_logs(),
         probe,
+        bgp,
         workload,
         ..traffic
     }
-}
-
-/// Returns `value`, or reports it and returns `least`.
-fn within<T>(value: i32, least: T, most: T, field: &str, report: &mut FindingsBuilder) -> T
-where
-    T: TryFrom<i32> + PartialOrd + Copy + std::fmt::Display,
-{
-    T::try_from(value).ok().filter(|value| (least..=most).contains(value)).unwrap_or_else(|| {
-        report.error(field, format_args!("must be from {least} to {most}, not {value}"));
-        least
-    })
 }

@@ -34,7 +34,7 @@ impl Layout {
     /// The author's name for a v2 path, or none if their version has no such field.
     fn path(&self, path: &str) -> Option<String> {
         let (Self::V1(sources), Some(below)) = (self, path.strip_prefix("spec.")) else { return Some(path.into()) };
-        if v1::ADDED.iter().any(|field| below.starts_with(field)) {
+        if below.split(['.', '[']).next().is_some_and(|field| v1::ADDED.contains(&field)) {
             return None;
         }
         if below == "sources" {
@@ -102,6 +102,17 @@ impl FindingsBuilder {
 
     pub fn is_v1(&self) -> bool {
         matches!(self.layout, Layout::V1(_))
+    }
+
+    /// Returns `value`, or reports it and returns `least`.
+    pub fn within<T>(&mut self, value: i32, least: T, most: T, field: &str) -> T
+    where
+        T: TryFrom<i32> + PartialOrd + Copy + Display,
+    {
+        T::try_from(value).ok().filter(|value| (least..=most).contains(value)).unwrap_or_else(|| {
+            self.error(field, format_args!("must be from {least} to {most}, not {value}"));
+            least
+        })
     }
 
     /// Returns whether `count` is within `most`, and reports it if not.

@@ -69,7 +69,7 @@ fn unrouted(subnet: &Subnet, effect: &str) -> String {
 }
 
 pub(super) fn check_private(subject: &Subject, spec: &Spec, report: &mut FindingsBuilder) {
-    let blocks = |subnet: &Subnet| subnet.blocks_any(&spec.destinations);
+    let blocks = |subnet: &Subnet| subnet.blocks_any(&spec.listed);
     let internal = subject.cluster.subnets.named(&spec.internal.subnet).filter(|subnet| blocks(subnet));
     let internal = internal.map(|_| (INTERNAL.to_owned(), spec.internal.subnet.as_str()));
     for (field, name) in internal.into_iter().chain(source_subnets(subject, blocks).map(|(at, name, _)| (at, name))) {

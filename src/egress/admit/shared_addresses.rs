@@ -17,11 +17,18 @@ use crate::api::{
 
 const CHOOSE_ANOTHER: &str = "choose another, or remove it there first";
 
+/// An address outside its subnet is announced by BGP, and so is the same one whatever the subnet.
+fn place<'a>(subnet: &'a str, address: IpAddr, cluster: &Cluster) -> (&'a str, IpAddr) {
+    (if cluster.subnets.named(subnet).is_some_and(|it| it.lacks(address)) { "" } else { subnet }, address)
+}
+
 /// Each address with its subnet, and its field.
 fn own_addresses<'a>(subject: &Subject<'a>) -> BTreeMap<(&'a str, IpAddr), Field> {
     (subject.subnets().into_iter().zip(sides(subject.spec)))
         .filter(|(subnet, _)| !subnet.is_empty())
-        .flat_map(|(subnet, side)| side.entries().map(move |(field, address)| ((subnet, address), field)))
+        .flat_map(|(subnet, side)| {
+            side.entries().map(move |(field, address)| (place(subnet, address, subject.cluster), field))
+        })
         .collect()
 }
 
@@ -61,7 +68,7 @@ fn each_shared(subject: &Subject, mut visit: impl FnMut(&Other, (&str, IpAddr), 
     for other in others(subject, indexes.iter().flat_map(|it| it.listing(own.keys().map(|(_, address)| *address)))) {
         let internal = super::internal_subnet(other.spec, subject.cluster, subject.config);
         for (subnet, side) in [internal, &other.spec.external.subnet].into_iter().zip(sides(other.spec)) {
-            for place in side.addresses().map(|address| (subnet, address)) {
+            for place in side.addresses().map(|address| place(subnet, address, subject.cluster)) {
                 if let Some(field) = own.get(&place).filter(|_| may_list(&other, place, subject)) {
                     visit(&other, place, *field);
                 }

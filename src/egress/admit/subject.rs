@@ -119,6 +119,16 @@ impl<'a> Subject<'a> {
         find_named(&self.cluster.subnets, name, field, report)
     }
 
+    pub(super) fn is_in_vpc(&self, subnet: &Subnet) -> bool {
+        subnet.vpc_or(&self.config.cluster_router) == self.vpc()
+    }
+
+    /// The subnets that have this address, in any VPC.
+    pub(super) fn subnets_with(&self, address: std::net::IpAddr) -> impl Iterator<Item = (&'a Key, &'a Subnet)> {
+        let subnets = self.cluster.subnets.iter().map(|(key, subnet)| (key, &**subnet));
+        subnets.filter(move |(_, subnet)| subnet.has(address))
+    }
+
     pub(super) fn check_in_vpc(&self, name: &str, subnet: &Subnet, field: &str, report: &mut FindingsBuilder) {
         let (theirs, ours) = (subnet.vpc_or(&self.config.cluster_router), report::Quoted(self.vpc()));
         if theirs != ours.0 {

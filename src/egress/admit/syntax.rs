@@ -3,6 +3,14 @@
 use crate::api::gateway::limits;
 pub use crate::api::syntax::*;
 
+/// Whether no host on a network can have it.
+pub(super) fn is_special(address: std::net::IpAddr) -> bool {
+    address.is_loopback()
+        || address.is_unspecified()
+        || address.is_multicast()
+        || address == std::net::Ipv4Addr::BROADCAST
+}
+
 fn split_number(text: &str) -> (&str, &str) {
     text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()))
 }

@@ -50,6 +50,7 @@ pub(super) fn required_rights(subject: &Subject, layout: Layout) -> RequiredRigh
     check_reach(subject, &mut report);
     if subject.is_ours() {
         subject.config.tenants.check(subject.spec, &mut report);
+        check_routing(subject, &mut report);
     }
     let subnets = check_sides(subject, &mut report);
     RequiredRights { powers: report.findings, subnets }
@@ -75,6 +76,18 @@ fn check_reach(Subject { spec, key, .. }: &Subject, report: &mut FindingsBuilder
     }
     if !spec.workload.image.is_empty() {
         report.error("spec.workload.image", "runs a program of the author's choice with network privileges");
+    }
+}
+
+fn check_routing(subject @ Subject { spec, config, .. }: &Subject, report: &mut FindingsBuilder) {
+    if spec.has_bgp() {
+        report.error(
+            if spec.bgp.is_some() { "spec.bgp" } else { "spec.bgpConf" },
+            "announces routes to the network's routers",
+        );
+    }
+    if !spec.destinations.resolvers.is_empty() && subject.vpc() == config.cluster_router {
+        report.error("spec.destinations.resolvers", "has queries sent from Postern's namespace, past network policies");
     }
 }
 
@@ -104,7 +117,7 @@ fn check_sides(subject: &Subject, report: &mut FindingsBuilder) -> Vec<SubnetUse
             })
         } else {
             // Defaulting may have written the name, and the tenant may have no right to know it.
-            let subnet = subject.cluster.subnets.named(name).filter(|it| subject.is_ours() && is_in_vpc(subject, it));
+            let subnet = subject.cluster.subnets.named(name).filter(|it| subject.is_ours() && subject.is_in_vpc(it));
             (!subnet.is_some_and(|subnet| names_addresses || is_open_to_namespace(subject, name, subnet)))
                 .then(|| format!("you may not use this subnet; name one that is bound to namespace {namespace}, and its VPC, or {verb}"))
         };
@@ -117,10 +130,6 @@ fn check_sides(subject: &Subject, report: &mut FindingsBuilder) -> Vec<SubnetUse
     uses
 }
 
-fn is_in_vpc(subject: &Subject, subnet: &Subnet) -> bool {
-    subnet.vpc_or(&subject.config.cluster_router) == subject.vpc()
-}
-
 /// Whether kube-ovn binds the subnet to the namespace, or it is the default one of a VPC that the namespace is in.
 fn is_open_to_namespace(subject: &Subject, name: &str, subnet: &Subnet) -> bool {
     let Subject { key, cluster, config, .. } = subject;
@@ -131,7 +140,7 @@ fn is_open_to_namespace(subject: &Subject, name: &str, subnet: &Subnet) -> bool 
             |vpc| {
                 subject.vpc() == config.cluster_router
                     || vpc.namespaces.contains(&key.namespace)
-                    || cluster.subnets.iter().any(|(_, other)| is_in_vpc(subject, other) && is_bound(other))
+                    || cluster.subnets.iter().any(|(_, other)| subject.is_in_vpc(other) && is_bound(other))
             },
         )
 }

@@ -4,12 +4,12 @@ use std::{collections::BTreeSet, fmt::Display};
 
 use ipnet::IpNet;
 
-use super::{Subject, report::FindingsBuilder, selectors, syntax};
+use super::{Subject, destinations, report::FindingsBuilder, selectors, syntax};
 use crate::{
     api::{
         Selector,
         gateway::{limits, v2},
-        net::{Family, NetSet},
+        net::Family,
     },
     egress::spec::{PodSelector, PodSource, Ranges, Spec},
 };
@@ -41,15 +41,12 @@ fn untranslated(spec: &v2::Spec) -> impl Iterator<Item = &v2::Source> + Clone {
 
 /// The parts of a spec that say which traffic it takes, without the entries that [`check`] refuses.
 pub(super) fn parse(spec: &v2::Spec) -> Spec {
-    let set = |list: &[String]| syntax::networks(list).take(limits::DESTINATIONS).collect::<NetSet>();
-    let v2::Destinations { include, exclude } = &spec.destinations;
     Spec {
         pods: spec.sources.iter().filter_map(pod_source).collect(),
         ranges: ranges(spec.sources.iter().filter(|source| source.except.is_empty())),
         untranslated: ranges(untranslated(spec)),
-        destinations: if include.is_empty() { NetSet::everything() } else { set(include) }.without(&set(exclude)),
         precedence: spec.precedence,
-        ..Spec::default()
+        ..destinations::parse(&spec.destinations)
     }
 }
 
@@ -71,13 +68,14 @@ pub(super) fn check(subject: &Subject, parsed: &Spec, report: &mut FindingsBuild
     for (index, source) in spec.sources.iter().enumerate() {
         rules.source(source, &format!("spec.sources[{index}]"));
     }
-    let v2::Destinations { include, exclude } = &spec.destinations;
+    let v2::Destinations { include, exclude, .. } = &spec.destinations;
     for (name, list) in [("include", include), ("exclude", exclude)] {
         let path = format!("spec.destinations.{name}");
         rules.report.at_most(&path, list.len(), limits::DESTINATIONS, "entries");
         rules.cidrs(list, &path, name == "include");
     }
-    if parsed.destinations.is_empty() && (include.is_empty() || syntax::networks(include).next().is_some()) {
+    destinations::check(subject, parsed, report);
+    if parsed.listed.is_empty() && (include.is_empty() || syntax::networks(include).next().is_some()) {
         report.error("spec.destinations.exclude", "leaves no destination; exclude less, or include more");
     }
 }

@@ -60,6 +60,11 @@ impl Replica {
         self.hops.iter().any(|hop| hop.carries)
     }
 
+    /// Those whose queries its agent takes.
+    pub fn resolvers(&self) -> &[IpAddr] {
+        self.pod.report.as_ref().map_or(&[], |report| &report.resolvers)
+    }
+
     /// The state of its least healthy session.
     pub fn session(&self, bfd: bool) -> BfdState {
         let mut states = [BfdState::Down, BfdState::Starting, BfdState::Up].into_iter();

@@ -97,7 +97,7 @@ impl ClusterPlan {
 
     /// The addresses that Vips reserve for a gateway.
     pub fn egress_ips(&self, key: &Key) -> &[IpAddr] {
-        self.index.gateways.get(key).and_then(|gateway| gateway.spec()).map_or(&[], |spec| &spec.egress_ips)
+        self.index.gateways.get(key).map_or(&[], |gateway| &gateway.reserved_ips)
     }
 
     /// The writes that its workload and its pods need.

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use agent::buckets::winner;
 
-use super::{Carrier, InferredOvn, Sender, Share, Trace, reasons};
+use super::{Carrier, InferredOvn, Question, Region, Sender, Share, Trace, reasons};
 use crate::{
     api::{
         Cluster, Key,
@@ -12,7 +12,7 @@ use crate::{
             status::{Approval, Status},
             v2::{Balancing, Gateway, TrafficPolicy, WhenUnavailable},
         },
-        net::{Family, NetSet},
+        net::Family,
     },
     egress::{
         admit::{self, Config},
@@ -99,12 +99,12 @@ impl<'a> Followed<'a> {
 }
 
 /// `cluster` holds the pod, its namespace and that one's gateways. The sender's VPC is empty if it is not known.
-pub fn trace_from_statuses(sender: &Sender, destinations: &NetSet, cluster: &Cluster, config: &Config) -> Trace {
+pub fn trace_from_statuses(sender: &Sender, question: &Question, cluster: &Cluster, config: &Config) -> Trace {
     let mut gateways: Vec<_> =
         cluster.gateways.iter().map(|(key, it)| Followed::new(key, it, cluster, config)).collect();
     // Until one has served, its drop is below all others.
     gateways.sort_by(|a, b| (!a.status.served, &a.rank).cmp(&(!b.status.served, &b.rank)));
-    let mut trace = Trace { rest: destinations.clone(), ..Trace::default() };
+    let mut trace = Trace::new(question);
     for gateway in gateways {
         let (key, vpc) = (gateway.key.clone(), &gateway.spec.vpc);
         if ![vpc.as_str(), ""].contains(&sender.vpc) {
@@ -115,18 +115,18 @@ pub fn trace_from_statuses(sender: &Sender, destinations: &NetSet, cluster: &Clu
             trace.unmatched.push((key, "none of the sources that it follows has the pod".into()));
             continue;
         };
-        let (taken, (carriers, choice)) =
-            (trace.rest.intersection(&gateway.spec.destinations), gateway.carriers(sender));
-        if !taken.is_empty() && (!carriers.is_empty() || gateway.drops()) {
-            trace.rest = trace.rest.without(&taken);
-            trace.shares.push(Share { gateway: key, destinations: taken, source, carriers, choice });
-        } else if !taken.is_empty() {
-            trace.losers.push((key, format!("{choice}, and whenUnavailable lets it pass")));
-        } else {
-            let wanted = &gateway.spec.destinations;
-            let winner = trace.shares.iter().find(|won| !won.destinations.intersection(wanted).is_empty());
-            let reason = winner.map_or(reasons::OTHER_DESTINATIONS.into(), |won| format!("{} wins", won.gateway));
+        let (carriers, choice) = gateway.carriers(sender);
+        let destinations = Region::new(gateway.spec.destinations.clone(), gateway.spec.ports.clone());
+        let share = Share { gateway: key.clone(), destinations, source, carriers, choice, is_denied: false };
+        if trace.rest.iter().all(|region| region.intersection(&share.destinations).is_none()) {
+            let reason = trace
+                .winner(&share.destinations)
+                .map_or(reasons::OTHER_DESTINATIONS.into(), |won| format!("{won} wins"));
             trace.losers.push((key, reason));
+        } else if !share.carriers.is_empty() || gateway.drops() {
+            trace.take(&share, gateway.spec.filter.as_ref(), question);
+        } else {
+            trace.losers.push((key, format!("{}, and whenUnavailable lets it pass", share.choice)));
         }
     }
     trace.apply_blocks(sender, |_, outbound| outbound.block_at_source(cluster, &InferredOvn::default()));

@@ -2,14 +2,14 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use agent::settings;
+use agent::{report::Report, settings};
 
-use super::{ClusterPlan, Sender, trace::egress_address};
+use super::{ClusterPlan, Question, Region, Sender, trace::egress_address};
 use crate::{
     api::{
         Key,
         gateway::status::BfdState,
-        net::{Family, NetSet},
+        net::{Family, NetSet, Ports},
         views::GatewayPod,
     },
     egress::{
@@ -36,7 +36,9 @@ impl ClusterPlan {
                 Some(Hop { address, exit, session, carries: true })
             };
             let (node_group, hops) = (Some(format!("node.of.replica{index}")), paths.iter().filter_map(hop).collect());
-            let pod = GatewayPod { elects: !spec.egress_ips.is_empty(), ..GatewayPod::default() };
+            let resolvers = traffic.lookups.resolvers.iter().map(|resolver| resolver.address).collect();
+            let report = Some(Report { resolvers, ..Report::default() });
+            let pod = GatewayPod { elects: !spec.egress_ips.is_empty(), report, ..GatewayPod::default() };
             let held = if index == 0 { spec.egress_ips.clone() } else { Vec::new() };
             Replica { pod, held, node_group, hops, ..Replica::default() }
         };
@@ -46,15 +48,14 @@ impl ClusterPlan {
     }
 
     /// Which gateway takes which of `destinations` once all replicas run, and by which addresses, in words.
-    pub fn intentions(&self, sender: &Sender, destinations: &NetSet) -> Vec<(String, NetSet)> {
-        let (mut rest, mut shares) = (destinations.clone(), Vec::new());
+    pub fn intentions(&self, sender: &Sender, destinations: &NetSet) -> Vec<(String, Region)> {
+        let (mut rest, mut shares) = (vec![Region::new(destinations.clone(), Ports::all())], Vec::new());
         let mut ranked: Vec<_> = self.by_rank(sender).collect();
         // One that will never serve drops only what no other takes.
         ranked.sort_by_key(|(it, traffic)| traffic.is_some_and(|it| it.replicas == 0) && !self.plans[&it.key].served);
         for (gateway, traffic) in ranked {
             let (Some(traffic), Some(spec)) = (traffic, gateway.spec()) else { continue };
-            let share = rest.intersection(&traffic.destinations);
-            if share.is_empty() || spec.replicas == 0 && !self.plans[&gateway.key].drops(traffic) {
+            if spec.replicas == 0 && !self.plans[&gateway.key].drops(traffic) {
                 continue;
             }
             let by = match &spec.external.addresses {
@@ -68,8 +69,12 @@ impl ClusterPlan {
                 Addresses::Pool(pool) => format!("pool {pool}"),
                 Addresses::Static(all) => all.iter().flatten().map(ToString::to_string).collect::<Vec<_>>().join(", "),
             };
-            rest = rest.without(&share);
-            shares.push((format!("{} ({by})", gateway.key), share));
+            let taken = Region::new(traffic.destinations.clone(), traffic.ports.clone()).take_from(&mut rest);
+            for (region, denial) in
+                taken.into_iter().flat_map(|it| Question::default().filtered(it, spec.filter.as_ref()))
+            {
+                shares.push((format!("{} ({})", gateway.key, if denial.is_some() { "dropped" } else { &by }), region));
+            }
         }
         shares
     }

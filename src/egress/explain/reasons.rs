@@ -4,11 +4,7 @@ use ipnet::IpNet;
 
 use super::{ClusterPlan, Sender};
 use crate::{
-    api::{
-        Cluster, Key,
-        gateway::v2::WhenUnavailable,
-        net::{Family, NetSet},
-    },
+    api::{Cluster, Key, gateway::v2::WhenUnavailable, net::Family},
     egress::{
         resolve::{Lifecycle, ResolvedGateway},
         spec::{PodSelector, PodSource},
@@ -35,18 +31,11 @@ pub fn pods(PodSelector { namespaces, pods }: &PodSelector) -> String {
     }
 }
 
-/// Why a gateway that selects the sender gets none of its traffic to `wanted`, some of which `winner` takes.
-pub fn loss(
-    plan: &ClusterPlan,
-    gateway: &ResolvedGateway,
-    winner: Option<&Key>,
-    wanted: &NetSet,
-    sender: &Sender,
-) -> String {
+/// Why a gateway that selects the sender gets none of its traffic to its destinations, some of which `winner` takes.
+pub fn loss(plan: &ClusterPlan, gateway: &ResolvedGateway, winner: Option<&Key>, sender: &Sender) -> String {
     let band = |key: &Key| plan.index.overlaps.band(key);
     let no_replica = format!("no replica carries {} traffic", Family::of(sender.address));
     match winner.map(|key| &plan.index.gateways[key]).filter(|winner| band(&winner.key) <= band(&gateway.key)) {
-        _ if wanted.is_empty() => OTHER_DESTINATIONS.into(),
         Some(winner) if winner.rank < gateway.rank => {
             format!("{} wins, because {}", winner.key, winner.rank.advantage(&gateway.rank))
         }

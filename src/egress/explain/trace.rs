@@ -2,10 +2,10 @@
 
 use std::net::IpAddr;
 
-use agent::buckets::winner;
+use agent::{buckets::winner, settings::Filter};
 use serde::Serialize;
 
-use super::{ClusterPlan, Sender, reasons};
+use super::{ClusterPlan, Question, Region, Sender, reasons};
 use crate::{
     api::{
         Cluster, Key,
@@ -21,15 +21,18 @@ use crate::{
 };
 
 /// The destinations that one gateway takes.
+#[derive(Clone)]
 pub struct Share {
     pub gateway: Key,
-    pub destinations: NetSet,
+    pub destinations: Region,
     /// The source that matches.
     pub source: String,
     /// None if the traffic is dropped.
     pub carriers: Vec<Carrier>,
     /// How the carriers were chosen, or why there is none.
     pub choice: String,
+    /// Whether it reaches a replica, and is dropped there.
+    pub is_denied: bool,
 }
 
 #[derive(Clone, Serialize)]
@@ -56,7 +59,7 @@ pub(super) fn egress_address(source: IpAddr, all: &[IpAddr]) -> Option<IpAddr> {
 pub struct Trace {
     pub shares: Vec<Share>,
     /// The destinations that no gateway takes.
-    pub rest: NetSet,
+    pub rest: Vec<Region>,
     /// What drops the traffic to those.
     pub rest_blocked: Option<String>,
     /// The gateways that select the pod and get none of its traffic, with the reason.
@@ -66,6 +69,28 @@ pub struct Trace {
 }
 
 impl Trace {
+    pub(super) fn new(question: &Question) -> Self {
+        Self { rest: vec![question.region.clone()], ..Self::default() }
+    }
+
+    /// Gives a gateway what is left of the destinations of `share`.
+    pub(super) fn take(&mut self, share: &Share, filter: Option<&Filter>, question: &Question) {
+        let (taken, filter) =
+            (share.destinations.take_from(&mut self.rest), filter.filter(|_| !share.carriers.is_empty()));
+        for (destinations, denial) in taken.iter().flat_map(|region| question.filtered(region.clone(), filter)) {
+            let part = Share { destinations, ..share.clone() };
+            self.shares.push(match denial {
+                Some(choice) => Share { carriers: Vec::new(), choice, is_denied: true, ..part },
+                None => part,
+            });
+        }
+    }
+
+    /// A gateway that takes some of these.
+    pub(super) fn winner(&self, wanted: &Region) -> Option<&Key> {
+        self.shares.iter().find(|won| won.destinations.intersection(wanted).is_some()).map(|won| &won.gateway)
+    }
+
     /// Turns into drops what `block` finds to be dropped, on the way to a gateway or to the normal exit.
     pub(super) fn apply_blocks(&mut self, sender: &Sender, block: impl Fn(Option<&Key>, Outbound) -> Option<Block>) {
         let Sender { pod, port, address, .. } = *sender;
@@ -74,31 +99,32 @@ impl Trace {
             block.filter(|it| it.by != Blocker::AclAtSomeReplicas).map(|block| block.cause)
         };
         for share in self.shares.iter_mut().filter(|share| !share.carriers.is_empty()) {
-            if let Some(cause) = cause(Some(&share.gateway), &share.destinations) {
+            if let Some(cause) = cause(Some(&share.gateway), &share.destinations.addresses) {
                 (share.carriers, share.choice) = (Vec::new(), cause);
             }
         }
-        self.rest_blocked = (!self.rest.is_empty()).then(|| cause(None, &self.rest)).flatten();
+        let rest: NetSet = self.rest.iter().flat_map(|region| region.addresses.networks()).copied().collect();
+        self.rest_blocked = (!rest.is_empty()).then(|| cause(None, &rest)).flatten();
     }
 }
 
 impl ClusterPlan {
-    /// Follows the sender's packets to `destinations`, with the replicas and their sessions as they are now.
-    pub fn trace(&self, sender: &Sender, destinations: &NetSet, cluster: &Cluster, ovn: &dyn OvnView) -> Trace {
+    /// Follows the sender's packets, with the replicas and their sessions as they are now.
+    pub fn trace(&self, sender: &Sender, question: &Question, cluster: &Cluster, ovn: &dyn OvnView) -> Trace {
         let router = cluster.vpcs.named(sender.vpc).map_or("", |vpc| &vpc.router);
         let node_group = cluster.nodes.named(sender.node).and_then(|node| node.port_group.as_deref());
         let inport = &names::router_port(router, sender.subnet);
         let candidates =
             Packet { source: sender.address, port: sender.port, node_group, router, inport }.candidates(&self.rows);
-        let mut trace = Trace { rest: destinations.clone(), ..Trace::default() };
+        let mut trace = Trace::new(question);
+        let matched = |it: &Candidate| Region::new(it.destinations.iter().copied().collect(), it.ports());
         for candidate in &candidates {
             let sessions = &self.rows[candidate.owner].bfd;
             // OVN uses a next hop that has lost its session.
             let is_up = |hop| sessions.iter().all(|it| it.dst_ip != hop || ovn.is_session_up(&it.logical_port, hop));
-            let taken = trace.rest.intersection(&candidate.destinations.iter().copied().collect());
-            if let Some(hops) = candidate.usable_hops(is_up).filter(|_| !taken.is_empty()) {
-                trace.rest = trace.rest.without(&taken);
-                trace.shares.push(self.share(candidate, &hops, taken, sender, cluster));
+            if let Some(hops) = candidate.usable_hops(is_up) {
+                let filter = self.index.gateways[candidate.owner].spec().and_then(|spec| spec.filter.as_ref());
+                trace.take(&self.share(candidate, &hops, matched(candidate), sender, cluster), filter, question);
             }
         }
         let input = self.index.blocked_input(cluster, ovn);
@@ -112,14 +138,14 @@ impl ClusterPlan {
         });
         for (gateway, traffic) in self.by_rank(sender) {
             let key = &gateway.key;
-            let in_rows =
-                candidates.iter().find(|it| it.owner == key).map(|it| it.destinations.iter().copied().collect());
-            match in_rows.or_else(|| traffic.map(|traffic| traffic.destinations.clone())) {
+            let in_rows = candidates.iter().find(|it| it.owner == key).map(matched);
+            match in_rows.or_else(|| traffic.map(|it| Region::new(it.destinations.clone(), it.ports.clone()))) {
                 _ if trace.shares.iter().any(|share| share.gateway == *key) => {}
                 Some(wanted) => {
-                    let wanted = destinations.intersection(&wanted);
-                    let winner = trace.shares.iter().find(|won| !won.destinations.intersection(&wanted).is_empty());
-                    let reason = reasons::loss(self, gateway, winner.map(|won| &won.gateway), &wanted, sender);
+                    let reason = match question.region.intersection(&wanted) {
+                        Some(wanted) => reasons::loss(self, gateway, trace.winner(&wanted), sender),
+                        None => reasons::OTHER_DESTINATIONS.into(),
+                    };
                     trace.losers.push((key.clone(), reason));
                 }
                 None => trace.unmatched.push((key.clone(), reasons::mismatch(self, gateway, sender, cluster))),
@@ -132,7 +158,7 @@ impl ClusterPlan {
         &self,
         candidate: &Candidate,
         hops: &[IpAddr],
-        destinations: NetSet,
+        destinations: Region,
         sender: &Sender,
         cluster: &Cluster,
     ) -> Share {
@@ -172,6 +198,7 @@ impl ClusterPlan {
             source: reasons::source(gateway, sender, cluster),
             carriers,
             choice,
+            is_denied: false,
         }
     }
 }

@@ -104,14 +104,16 @@ impl Connections {
     pub fn take(&mut self, replica: u64, batch: &Batch, context: &mut Context) -> Vec<Record> {
         let reported_until = self.replicas.entry(replica).or_default().reported_until;
         let mut records = Vec::new();
-        for observation in &batch.observations {
+        let (denied, carried): (Vec<_>, Vec<_>) = batch.observations.iter().partition(|it| it.state == State::Denied);
+        records.extend(denied.into_iter().map(|observation| self.denial(observation, context)));
+        for observation in &carried {
             let is_repeat = batch.may_repeat && observation.state != State::Open && observation.began <= reported_until;
             self.observe((replica, batch.at), observation, is_repeat, context, &mut records);
         }
         let own = self.replicas.entry(replica).or_default();
         own.heard = own.heard.max(batch.at);
         own.complete_as_of = batch.complete_as_of.unwrap_or(own.complete_as_of);
-        own.youngest = batch.observations.iter().map(|it| it.began).fold(own.youngest, Nanoseconds::max);
+        own.youngest = carried.iter().map(|it| it.began).fold(own.youngest, Nanoseconds::max);
         if batch.has_all_events {
             own.reported_until = own.youngest.max(batch.complete_as_of.unwrap_or_default().min(batch.at));
         }
@@ -119,6 +121,21 @@ impl Connections {
             records.extend(self.settle());
         }
         records
+    }
+
+    fn denial(&self, &Observation { flow, began, outbound, inbound, .. }: &Observation, context: &Context) -> Record {
+        let (gateway, pod) = (self.gateway.clone(), (context.pod_at)(flow.source.ip(), began));
+        Record {
+            gateway,
+            flow,
+            pod,
+            start: began,
+            end: Some(began),
+            outbound,
+            inbound,
+            is_incomplete: false,
+            is_denied: true,
+        }
     }
 
     fn observe(
@@ -229,7 +246,7 @@ impl Connection {
         // The kernel counts nothing for a connection that is older than the flow logs.
         let is_incomplete = self.start.is_none() || outbound.packets == 0;
         let (gateway, pod) = (gateway.clone(), self.pod.clone());
-        Record { gateway, flow, pod, start, end: self.end, outbound, inbound: sum(1), is_incomplete }
+        Record { gateway, flow, pod, start, end: self.end, outbound, inbound: sum(1), is_incomplete, is_denied: false }
     }
 
     fn finish(self, gateway: &Arc<Key>, flow: Flow) -> Option<Record> {

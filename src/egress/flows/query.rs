@@ -27,7 +27,7 @@ fn nanoseconds(milliseconds: i64) -> Nanoseconds {
 }
 
 impl Reader<'_> {
-    fn wants(&self, spec: &Spec, Record { flow, pod, start, end, .. }: &Record) -> bool {
+    fn wants(&self, spec: &Spec, Record { flow, pod, start, end, is_denied, .. }: &Record) -> bool {
         let namespace = pod.as_deref().map(|pod| pod.namespace.as_str());
         let is_own = namespace == Some(self.namespace);
         let is_visible = if self.sees_all {
@@ -40,8 +40,9 @@ impl Reader<'_> {
             && spec.pod.as_ref().is_none_or(|it| pod.as_ref().is_some_and(|pod| pod.name == *it))
             && spec.destination.is_none_or(|it| it.contains(&flow.destination.ip()))
             && spec.destination_port.is_none_or(|it| it == flow.destination.port())
-            && spec.egress_ip.is_none_or(|it| it == flow.egress.ip())
-            && spec.egress_port.is_none_or(|it| it == flow.egress.port())
+            && spec.egress_ip.is_none_or(|it| !is_denied && it == flow.egress.ip())
+            && spec.egress_port.is_none_or(|it| !is_denied && it == flow.egress.port())
+            && (*is_denied || !spec.denied)
             && spec.since.zip(*end).is_none_or(|(since, end)| end >= nanoseconds(since))
             && spec.until.is_none_or(|until| *start < nanoseconds(until))
     }

@@ -19,6 +19,7 @@ pub struct Record {
     pub outbound: Counts,
     pub inbound: Counts,
     pub is_incomplete: bool,
+    pub is_denied: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,7 +30,9 @@ pub struct Line {
     pub gateway: Option<String>,
     pub protocol: String,
     pub source: Source,
-    pub egress: Endpoint,
+    /// Absent if it was denied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub egress: Option<Endpoint>,
     pub destination: Endpoint,
     pub start: Timestamp,
     /// Absent while it is open.
@@ -40,6 +43,9 @@ pub struct Line {
     /// Its end or a replica's counts are missing, so the connection may have been longer and larger.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub incomplete: bool,
+    /// Its destination is not listed, so the gateway dropped it. The counts are those of its first packet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub denied: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,13 +89,14 @@ impl Record {
                 number => number.to_string(),
             },
             source: Source { namespace, pod, ip: source.ip(), port: source.port() },
-            egress: Endpoint { ip: egress.ip(), port: egress.port() },
+            egress: (!self.is_denied).then(|| Endpoint { ip: egress.ip(), port: egress.port() }),
             destination: Endpoint { ip: destination.ip(), port: destination.port() },
             start: time(self.start),
             end: self.end.map(time),
             outbound,
             inbound,
             incomplete: self.is_incomplete,
+            denied: self.is_denied,
         }
     }
 }

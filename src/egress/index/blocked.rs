@@ -179,7 +179,7 @@ impl BlockedIndex {
         let receivers = input.receivers(gateway);
         let followed = Followed {
             gateway: gateway.clone(),
-            outside: input.topology.outside(&traffic.router, &traffic.destinations),
+            outside: input.topology.outside(&traffic.router, &gateway.listed(traffic)),
             closed: receivers.block(input.cluster),
             receivers,
             pods: BTreeMap::new(),

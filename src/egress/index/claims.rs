@@ -41,12 +41,21 @@ pub fn claim(gateway: &ResolvedGateway, status: Option<&Status>, lacks_pods: boo
         let highest = status.and_then(|status| status.last_applied.band.try_into().ok()).unwrap_or_default();
         let (sources, destinations) =
             (traffic.ranges.networks().iter().copied().collect(), traffic.destinations.clone());
-        return Some(Claim { router: traffic.router.as_str().into(), sources, destinations, rank, highest, is_pinned });
+        let (router, ports) = (traffic.router.as_str().into(), traffic.ports.clone());
+        return Some(Claim { router, sources, destinations, ports, rank, highest, is_pinned });
     }
     // Others must keep out of the priorities that these rows have, for the packets that they match.
     let rows = ovn.rows(&gateway.key).filter(|_| is_pinned)?.footprint().filter(|rows| rows.priority > LOWEST)?;
     let of_ports = rows.ports.iter().filter_map(|port| ovn.port(port)).flat_map(|port| port.addresses).map(IpNet::from);
     let sources = rows.ranges.networks().iter().copied().chain(of_ports).collect();
     let highest = band_at(rows.priority);
-    Some(Claim { router: rows.router.into(), sources, destinations: rows.destinations, rank, highest, is_pinned })
+    Some(Claim {
+        router: rows.router.into(),
+        sources,
+        destinations: rows.destinations,
+        ports: rows.destination_ports,
+        rank,
+        highest,
+        is_pinned,
+    })
 }

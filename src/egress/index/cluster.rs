@@ -33,8 +33,8 @@ use crate::{
         gateway::v2::{Gateway, is_being_deleted},
         net::NetSet,
         views::{
-            Attachment, Budget, Deployment, KeySecret, Namespace, NetworkPolicy, Node, Pod, Pool, ReplicaSet,
-            ServiceCidr, Subnet, Vip, Vpc,
+            Attachment, BgpConf, Budget, Deployment, KeySecret, Namespace, NetworkPolicy, Node, Pod, Pool, ReplicaSet,
+            Service, ServiceCidr, Subnet, Vip, Vpc,
         },
     },
     egress::{
@@ -242,10 +242,13 @@ impl ClusterIndex {
         if ovn_changes.everything || changes.any::<ServiceCidr>() || changes.any::<KeySecret>() || is_any_pool_edited {
             keys.extend(cluster.gateways.keys().chain(self.gateways.keys()).cloned());
         }
-        let kinds = [Vpc::KIND, Subnet::KIND, Pool::KIND, Attachment::KIND, Namespace::KIND];
+        let kinds =
+            [Vpc::KIND, Subnet::KIND, Pool::KIND, Attachment::KIND, Namespace::KIND, BgpConf::KIND, Service::KIND];
         let objects = kinds
             .into_iter()
             .flat_map(|kind| changes.of_kind(kind).map(move |key| Reference::Object(kind, key.clone())));
+        let policies = changes.of::<NetworkPolicy>().flat_map(|key| [Some(key.namespace.clone()), None]);
+        let objects = objects.chain(policies.collect::<BTreeSet<_>>().into_iter().map(Reference::Policies));
         // Even a gateway with no router may have a BFD session on a port that has just gone.
         let any_router = (!routers.is_empty()).then_some(None);
         for reference in objects.chain(routers.into_iter().map(Some).chain(any_router).map(Reference::Router)) {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use agent::{
     protocol::bfd,
-    settings::{METRICS_PORT, PEER_PORT},
+    settings::{DNS_PORT, METRICS_PORT, NAMES_PORT, PEER_PORT},
 };
 
 use crate::{
@@ -17,8 +17,7 @@ use crate::{
 };
 
 /// A rule for these alone lets no source's connection through.
-const AGENT_PORTS: [u16; 3] = [METRICS_PORT, PEER_PORT, bfd::PORT];
-const DNS_PORT: u16 = 53;
+const AGENT_PORTS: [u16; 4] = [METRICS_PORT, PEER_PORT, NAMES_PORT, bfd::PORT];
 
 /// One address of a pod, and its traffic to the outside.
 #[derive(Clone, Copy)]

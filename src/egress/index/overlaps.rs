@@ -14,7 +14,10 @@ use ipnet::IpNet;
 
 use super::shared_sources::SharedSources;
 use crate::{
-    api::{Key, net::NetSet},
+    api::{
+        Key,
+        net::{NetSet, Ports},
+    },
     egress::spec::Rank,
 };
 
@@ -53,6 +56,8 @@ pub struct Claim {
     pub router: Arc<str>,
     pub sources: BTreeSet<IpNet>,
     pub destinations: NetSet,
+    /// They have no bearing on bands, as a policy also matches fragments and ICMP errors, which show no port.
+    pub ports: Ports,
     pub rank: Rank,
     /// The highest band that it may have.
     pub highest: usize,
@@ -72,6 +77,11 @@ pub struct OverlapIndex {
 impl OverlapIndex {
     pub fn band(&self, gateway: &Key) -> usize {
         self.claims.get(gateway).map_or(0, |(_, band)| *band)
+    }
+
+    /// Whether two that overlap by their addresses do by their ports too.
+    pub fn share_ports(&self, one: &Key, other: &Key) -> bool {
+        self.claims.get(one).zip(self.claims.get(other)).is_some_and(|((a, _), (b, _))| a.ports.intersects(&b.ports))
     }
 
     /// The overlapping gateways that are above this one.

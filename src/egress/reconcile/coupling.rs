@@ -60,7 +60,7 @@ pub fn coupling(key: &Key, cause: &Cause, inputs: &Inputs) -> Option<Coupling> {
         let is_alone = cause.ports.is_empty() && !northbound.actions(key, LOWEST).is_empty();
         return (!is_alone).then(|| Coupling { released, router: traffic.router.clone(), destinations: NetSet::EMPTY });
     }
-    let Some(Footprint { router, priority, ranges, ports, destinations }) =
+    let Some(Footprint { router, priority, ranges, ports, destinations, destination_ports }) =
         northbound.rows(key).and_then(|it| it.footprint())
     else {
         return Some(Coupling::default());
@@ -80,6 +80,7 @@ pub fn coupling(key: &Key, cause: &Cause, inputs: &Inputs) -> Option<Coupling> {
     let is_unchanged = !stops_dropping
         && band_at(priority) == index.overlaps.band(key)
         && (&ranges, &destinations) == (&captured(&traffic.ranges), &captured(&traffic.destinations))
+        && destination_ports == traffic.ports
         && ports.iter().map(String::as_str).eq(selected.ports().map(|pod| &*pod.port));
     let of_ports = ports.iter().filter(|port| selected.port(port).is_none()).flat_map(addresses);
     (!is_unchanged).then(|| Coupling {

@@ -9,12 +9,12 @@
 //! OVN cannot match "not in this group", so each check is a `pass` above a `drop`. A `pass` allows nothing: network
 //! policies come after it.
 
-use super::rows::RowBuilder;
+use super::{lookups, rows::RowBuilder};
 use crate::{
     api::net::Family,
     egress::index::BANDS,
     egress::names::IN_CIDRS,
-    ovn::{Acl, Direction, Rows, Verdict, protocol},
+    ovn::{Acl, Direction, Match, Rows, Verdict, protocol},
 };
 
 /// Above the admin network policies of the same tier, one of which could otherwise open a replica to any pod.
@@ -46,6 +46,11 @@ pub fn protect_replicas(builder: &RowBuilder, rows: &mut Rows) {
             let (sources, destinations) = (builder.sources(family), builder.names.destinations(family));
             let captured = format!("{to} && {ip}.src == {sources} && {ip}.dst == ${destinations}");
             rows.acls.push(acl(format!("replicas.sources.{ip}"), REPLICA + 1, captured, Verdict::Pass));
+            if !builder.dns_hops(family).is_empty() {
+                let query = Match(lookups::query(family, builder.traffic.lookups.inside(family)).into());
+                let asked = format!("{to} && {ip}.src == {sources} && {query}");
+                rows.acls.push(acl(format!("replicas.dns.{ip}"), REPLICA + 1, asked, Verdict::Pass));
+            }
             if builder.replicas.iter().any(|replica| replica.pod.elects) {
                 // What a replica relays to the holder has a source's address, and must not count as forged.
                 let relayed = format!("inport == @{group} && {ip}.src == {sources} && {ip}.dst == ${destinations}");

@@ -20,6 +20,8 @@ pub const AGENT_CURRENT: &str = "AgentCurrent";
 pub const SOURCES_ALLOWED: &str = "SourcesAllowed";
 /// Present only with a probe.
 pub const PROBED: &str = "Probed";
+/// Present only with BGP.
+pub const BGP_ESTABLISHED: &str = "BgpEstablished";
 const SUCCESS: &str = "ReconcileSuccess";
 
 pub fn condition(kind: &str, outcome: Result<String, Problem>, generation: i64, old: &Status, now: &str) -> Condition {
@@ -55,7 +57,8 @@ pub fn notices(status: &Status, old: &Status) -> Vec<Notice> {
     let is_news = |new: &&Condition| {
         let old = old.conditions.iter().find(|old| old.kind == new.kind);
         let is_trouble = [SOURCES_RESOLVED, SOURCES_ALLOWED, SHADOWED, AGENT_CURRENT].contains(&new.kind.as_str())
-            && new.reason != SUCCESS;
+            && new.reason != SUCCESS
+            || new.kind == BGP_ESTABLISHED && new.reason == "BgpSessionDown";
         (new.kind == READY || is_trouble) && old.is_none_or(|old| old.reason != new.reason)
     };
     let notice = |condition: &Condition| Notice {

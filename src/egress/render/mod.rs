@@ -6,6 +6,7 @@ mod exemptions;
 mod hold;
 mod hold_entries;
 pub mod hold_webhooks;
+mod lookups;
 mod plan;
 mod pod_template;
 mod policies;

@@ -2,14 +2,14 @@
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
 
-use super::{access, exemptions, policies, rows::RowBuilder, shares, source_subnets::SourceSubnets};
+use super::{access, exemptions, lookups, policies, rows::RowBuilder, shares, source_subnets::SourceSubnets};
 use crate::{
-    api::{Cluster, Key, gateway::v2::WhenUnavailable},
+    api::{Cluster, Key, gateway::v2::WhenUnavailable, net::Family},
     egress::{
         assign::{Evidence, Hop, InternalPort, Replica, assign},
         index::{ClusterIndex, LOWEST, top_priority},
         names::{IN_CIDRS, RowNames},
-        problem::Problem,
+        problem::{Problem, Reason},
         resolve::{Lifecycle, ResolvedGateway, ResolvedTraffic},
     },
     ovn::{Action, Members, OvnView, Owner, Rows},
@@ -61,6 +61,7 @@ struct ReplicaRouting {
     node_group: Option<String>,
     elects: bool,
     holds: bool,
+    resolvers: Vec<IpAddr>,
 }
 
 impl Plan {
@@ -81,6 +82,7 @@ impl Plan {
                 // One that is in use stays so while its Vip is replaced.
                 let is_usable = |address: &IpAddr| {
                     index.vips.is_reserved(key, &spec.external.subnet, *address, cluster)
+                        || !gateway.reserved_ips.contains(address) && gateway.sharing.holder.is_none()
                         || plan.replicas.iter().any(|replica| replica.pod.told_addresses().contains(address))
                 };
                 plan.egress_ips = spec.egress_ips.iter().copied().filter(is_usable).collect();
@@ -118,6 +120,7 @@ impl Plan {
             node_group: replica.node_group.clone().filter(|_| !replica.hops.is_empty()),
             elects: replica.pod.elects,
             holds: !replica.held.is_empty(),
+            resolvers: replica.resolvers().into(),
         };
         Routing(self.served, placed.map(routing).collect())
     }
@@ -164,6 +167,7 @@ impl Plan {
         access::protect_sources(&builder, &mut rows);
         exemptions::replies(&builder, &mut rows);
         exemptions::services(&builder, &mut rows);
+        lookups::write(&builder, &mut rows);
         rows
     }
 
@@ -186,10 +190,23 @@ impl Plan {
         members
     }
 
-    /// Why some sources' traffic cannot reach the replicas.
+    /// Why some sources' traffic cannot get through, however well the replicas do.
     pub fn obstacle(&self, index: &ClusterIndex) -> Option<Problem> {
-        let (traffic, spec) = self.active_traffic().zip(self.gateway.as_ref()?.spec())?;
-        self.subnets(traffic, index).obstacle(traffic, &spec.destinations, index.topology.vpc(&traffic.router))
+        let gateway = self.gateway.as_ref()?;
+        let (traffic, spec) = self.active_traffic().zip(gateway.spec())?;
+        // The first is the one that sources ask.
+        let family = traffic.lookups.resolvers.first().map(|resolver| Family::of(resolver.address));
+        let carries = |family: &Family| {
+            gateway.networks.iter().flat_map(|it| &it.paths).any(|it| Family::of(it.internal.gateway) == *family)
+        };
+        let uncarried = family.filter(|family| gateway.networks.is_ok() && !carries(family)).map(|family| {
+            Reason::NoResolver.because(format!(
+                "no name can be learnt: its sources ask over {family}, which the gateway does not carry"
+            ))
+        });
+        (self.subnets(traffic, index).obstacle(traffic, &spec.listed, index.topology.vpc(&traffic.router)))
+            .or_else(|| traffic.lookups.fault.clone().or(uncarried))
+            .or_else(|| traffic.bgp.clone()?.err())
     }
 
     fn subnets(&self, traffic: &ResolvedTraffic, index: &ClusterIndex) -> SourceSubnets {

@@ -1,16 +1,16 @@
-//! A gateway pod. It holds nothing about sources, destinations, BFD or which the egress addresses are, so
+//! A gateway pod. It holds nothing about sources, BFD, peers, or which the destinations and the egress addresses are, so
 //! that editing those restarts no pod.
 
 use std::collections::BTreeMap;
 
-use agent::settings::{FILE, METRICS_PORT, RUN_DIR};
+use agent::settings::{FILE, METRICS_PORT, PASSWORDS_DIR, RUN_DIR};
 use k8s_openapi::{
     api::core::v1::{
         Affinity, Capabilities, Container, ContainerPort, DownwardAPIVolumeFile, DownwardAPIVolumeSource,
         EmptyDirVolumeSource, ExecAction, KeyToPath, LocalObjectReference, NodeAffinity, NodeSelector,
         ObjectFieldSelector, PodAffinityTerm, PodAntiAffinity, PodReadinessGate, PodSecurityContext, PodSpec,
-        PodTemplateSpec, Probe, ResourceRequirements, SeccompProfile, SecretVolumeSource, SecurityContext, Volume,
-        VolumeMount, WeightedPodAffinityTerm,
+        PodTemplateSpec, Probe, ProjectedVolumeSource, ResourceRequirements, SeccompProfile, SecretProjection,
+        SecretVolumeSource, SecurityContext, Volume, VolumeMount, VolumeProjection, WeightedPodAffinityTerm,
     },
     apimachinery::pkg::{
         api::resource::Quantity,
@@ -25,7 +25,7 @@ use crate::{
     },
     egress::{
         resolve::ResolvedNetworks,
-        spec::{Addresses, Spec},
+        spec::{Addresses, Bgp, Spec},
     },
 };
 
@@ -70,7 +70,27 @@ impl PodTemplate<'_> {
             items: Some(vec![item]),
             ..SecretVolumeSource::default()
         };
-        self.elects().then(|| Volume { name: "key".into(), secret: Some(secret), ..Volume::default() })
+        self.key_flag().map(|_| Volume { name: "key".into(), secret: Some(secret), ..Volume::default() })
+    }
+
+    /// An agent that knows no egress addresses, or no names, refuses the flag. It would ignore those settings.
+    fn key_flag(&self) -> Option<&'static str> {
+        self.elects().then_some("--key-file").or((!self.spec.names().is_empty()).then_some("--names-key-file"))
+    }
+
+    /// The pod starts without them, so that its agent can say which is missing.
+    fn passwords_volume(&self) -> Option<Volume> {
+        let Some(Bgp::Own(_, secrets)) = &self.spec.bgp else { return None };
+        let source = |(file, (name, key)): (&String, &(String, String))| {
+            let items = Some(vec![KeyToPath { key: key.clone(), path: file.clone(), mode: None }]);
+            let secret = Some(SecretProjection { name: name.clone(), items, optional: Some(true) });
+            VolumeProjection { secret, ..VolumeProjection::default() }
+        };
+        let projected = ProjectedVolumeSource {
+            sources: Some(unless_empty(secrets.iter().map(source).collect())?),
+            default_mode: None,
+        };
+        Some(Volume { name: "passwords".into(), projected: Some(projected), ..Volume::default() })
     }
 
     /// What kube-ovn and Multus read.
@@ -136,7 +156,7 @@ impl PodTemplate<'_> {
             }),
             init_containers: Some(vec![self.container("init", &["postern", "agent", "init"], privileged)]),
             containers: vec![self.agent_container()],
-            volumes: Some(volumes.into_iter().chain(self.key_volume()).collect()),
+            volumes: Some(volumes.into_iter().chain(self.key_volume()).chain(self.passwords_volume()).collect()),
             tolerations: unless_empty(self.spec.workload.tolerations.clone()),
             image_pull_secrets: unless_empty(pull_secrets.collect()),
             priority_class_name: self.agent.priority_class.clone(),
@@ -158,8 +178,7 @@ impl PodTemplate<'_> {
             name: name.into(),
             image: Some(self.agent.image.clone()),
             command: Some(words(command)),
-            // An agent that knows no egress addresses refuses the flag. It would ignore the settings, and use its own.
-            args: self.elects().then(|| vec![format!("--key-file={KEY_DIR}/{KEY_FILE}")]),
+            args: self.key_flag().map(|flag| vec![format!("{flag}={KEY_DIR}/{KEY_FILE}")]),
             resources: Some(self.spec.workload.resources.clone().unwrap_or_else(modest)),
             security_context: Some(SecurityContext { read_only_root_filesystem: Some(true), ..security }),
             termination_message_policy: Some("FallbackToLogsOnError".into()),
@@ -184,7 +203,8 @@ impl PodTemplate<'_> {
             ..VolumeMount::default()
         };
         let mut mounts = vec![mount("settings", settings_dir, Some(true)), mount("run", RUN_DIR, None)];
-        mounts.extend(self.elects().then(|| mount("key", KEY_DIR, Some(true))));
+        mounts.extend(self.key_volume().map(|it| mount(&it.name, KEY_DIR, Some(true))));
+        mounts.extend(self.passwords_volume().map(|it| mount(&it.name, PASSWORDS_DIR, Some(true))));
         Container {
             ports: Some(vec![ContainerPort {
                 name: Some("metrics".into()),

@@ -15,7 +15,7 @@ use std::{
     net::IpAddr,
 };
 
-use super::{exemptions::EXEMPT_BIT, rows::RowBuilder, shares::Shares};
+use super::{exemptions::EXEMPT_BIT, lookups, rows::RowBuilder, shares::Shares};
 use crate::{
     api::{
         gateway::{status::BfdState, v2::TrafficPolicy},
@@ -91,10 +91,17 @@ impl Writer<'_> {
             }
             let hops: Vec<Hop> = self.hops.iter().map(|(_, hop)| *hop).collect();
             self.reroute(format!("{SPREAD}.{ip}"), top - 2, vec![sources.clone()], &hops);
+            self.lookups(top, &sources);
         }
         // A gateway past the last band forwards nothing, and still lets nothing leave by a node.
         if let Some(priority) = *drop_priority {
-            self.policy(format!("{DROP}.{ip}"), priority, vec![sources], Action::Drop);
+            let expression = Match([vec![sources], self.destinations()].concat());
+            self.rows.policies.push(Policy {
+                name: format!("{DROP}.{ip}"),
+                priority,
+                expression,
+                action: Action::Drop,
+            });
         }
     }
 
@@ -136,22 +143,43 @@ impl Writer<'_> {
         }
     }
 
-    /// A policy is gated for all its hops or for none. Gated, it lists those that are down too, for OVN to bring back.
-    fn reroute(&mut self, name: String, priority: u16, sources: Vec<Term>, hops: &[Hop]) {
-        let bfd = hops.iter().all(|hop| matches!(hop.session, BfdState::Up | BfdState::Down));
-        let next_hops: BTreeSet<IpAddr> = hops.iter().filter(|hop| bfd || hop.carries).map(|hop| hop.address).collect();
-        if !next_hops.is_empty() {
-            let terms = self.arrival.cloned().into_iter().chain(sources).collect();
-            self.policy(name, priority, terms, Action::Reroute { next_hops: next_hops.into_iter().collect(), bfd });
+    /// Queries to the cluster's resolvers have no drop, so that DNS outlives the replicas.
+    fn lookups(&mut self, top: u16, sources: &Term) {
+        let Self { builder, family, ip, .. } = *self;
+        let all = builder.dns_hops(family);
+        let holder = all.iter().filter(|(replica, hop)| hop.carries && !replica.held.is_empty()).map(|(_, hop)| *hop);
+        let query =
+            [vec![sources.clone()], lookups::query(family, builder.traffic.lookups.inside(family)).into()].concat();
+        for (name, priority, hops) in
+            [(HOLDER, top - 1, holder.collect::<Vec<_>>()), (SPREAD, top - 2, all.iter().map(|it| it.1).collect())]
+        {
+            self.reroute_all(format!("dns.{name}.{ip}"), priority, query.clone(), &hops);
         }
     }
 
-    fn policy(&mut self, name: String, priority: u16, mut terms: Vec<Term>, action: Action) {
-        terms.extend([
-            Term::Destination(self.family, self.builder.names.destinations(self.family)),
-            Term::Unmarked(EXEMPT_BIT),
-        ]);
-        self.rows.policies.push(Policy { name, priority, expression: Match(terms), action });
+    fn reroute(&mut self, name: String, priority: u16, sources: Vec<Term>, hops: &[Hop]) {
+        self.reroute_all(name, priority, [sources, self.destinations()].concat(), hops);
+    }
+
+    /// A policy is gated for all its hops or for none. Gated, it lists those that are down too, for OVN to bring back.
+    fn reroute_all(&mut self, name: String, priority: u16, terms: Vec<Term>, hops: &[Hop]) {
+        let bfd = hops.iter().all(|hop| matches!(hop.session, BfdState::Up | BfdState::Down));
+        let next_hops: BTreeSet<IpAddr> = hops.iter().filter(|hop| bfd || hop.carries).map(|hop| hop.address).collect();
+        if !next_hops.is_empty() {
+            let expression = Match(self.arrival.cloned().into_iter().chain(terms).collect());
+            let action = Action::Reroute { next_hops: next_hops.into_iter().collect(), bfd };
+            self.rows.policies.push(Policy { name, priority, expression, action });
+        }
+    }
+
+    fn destinations(&self) -> Vec<Term> {
+        let Self { builder: RowBuilder { names, traffic, .. }, family, .. } = *self;
+        let ports = (!traffic.ports.is_all()).then(|| Term::Ports(family, traffic.ports.clone()));
+        [Term::Destination(family, names.destinations(family))]
+            .into_iter()
+            .chain(ports)
+            .chain([Term::Unmarked(EXEMPT_BIT)])
+            .collect()
     }
 
     fn sessions(&mut self) {

@@ -69,7 +69,7 @@ pub fn vip_writes(index: &ClusterIndex, cluster: &Cluster, is_overdue: impl Fn(&
 
 fn wanted(gateway: &ResolvedGateway) -> Option<(&str, &[IpAddr])> {
     let spec = gateway.spec().filter(|_| gateway.lifecycle == Lifecycle::Active && gateway.withdrawn.is_none())?;
-    (!spec.egress_ips.is_empty()).then_some((&spec.external.subnet, &spec.egress_ips))
+    (!gateway.reserved_ips.is_empty()).then_some((&spec.external.subnet, &gateway.reserved_ips))
 }
 
 fn has_as_own(pod: &GatewayPod, address: IpAddr) -> bool {

@@ -6,8 +6,8 @@ use super::source_subnets::SourceSubnets;
 use crate::{
     api::net::Family,
     egress::{
-        assign::Replica,
-        index::Selected,
+        assign::{Hop, Replica},
+        index::{Selected, top_priority},
         names::RowNames,
         resolve::{ResolvedTraffic, Topology, VpcNetwork},
     },
@@ -42,6 +42,16 @@ impl RowBuilder<'_> {
     /// The same as a value in an ACL's match.
     pub fn sources(&self, family: Family) -> String {
         Addresses::list(&self.source_sets(family), family)
+    }
+
+    /// The next hops whose agents take queries to the cluster's resolvers. Any other would send them outside.
+    pub fn dns_hops(&self, family: Family) -> Vec<(&Replica, Hop)> {
+        let resolvers = self.traffic.lookups.inside(family);
+        let is_wanted = !resolvers.is_empty() && self.traffic.captures(family) && top_priority(self.band).is_some();
+        let replicas =
+            self.replicas.iter().filter(|it| is_wanted && resolvers.iter().all(|own| it.resolvers().contains(own)));
+        let hops = replicas.flat_map(|replica| replica.hops.iter().map(move |hop| (replica, *hop)));
+        hops.filter(|(_, hop)| Family::of(hop.address) == family).collect()
     }
 
     /// The subnets' ports to the router. A group of those puts its ACLs on their switches, whichever pods are there.

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use agent::settings::{Bfd, Egress, Peer, Probe, Settings};
+use agent::settings::{Bfd, Dns, Egress, Peer, Probe, Settings};
 
 use super::{GatewayWrite, OvnResult, Plan};
 use crate::api::net::Family;
@@ -50,11 +50,26 @@ fn settings(
         egress: replica.pod.elects.then(|| egress(plan, replica)),
         flow_logs: traffic.flow_logs,
         probe: probe(plan, traffic),
+        filter: traffic.filter.as_ref().map(|(filter, _)| filter.clone()),
+        // An agent must take queries for as long as OVN sends it any.
+        dns: dns(plan, traffic, replica).or_else(|| told.as_ref().filter(|_| !applied)?.dns.clone()),
+        // A BgpConf that is deleted or spoilt must not take the routes with it.
+        bgp: traffic.bgp.clone().and_then(|bgp| bgp.ok().or_else(|| told.as_ref()?.bgp.clone())),
     };
     let settings = (told.as_ref() != Some(&wanted)).then(|| serde_json::to_string(&wanted).ok())??;
     // An agent becomes ready only with settings, which is proof enough of its first.
     let material = told.is_some_and(|it| (it.families, it.untranslated) != (wanted.families, wanted.untranslated));
     Some(GatewayWrite::Settings { pod: replica.key.clone(), uid: replica.pod.uid.clone(), settings, material })
+}
+
+fn dns(plan: &Plan, traffic: &ResolvedTraffic, replica: &Replica) -> Option<Dns> {
+    let resolvers = Some(traffic.lookups.resolvers.clone()).filter(|resolvers| !resolvers.is_empty())?;
+    let others = plan.replicas.iter().filter(|other| other.key != replica.key && other.pod.running);
+    Some(Dns {
+        gateway: plan.owner().uid,
+        resolvers,
+        peers: others.flat_map(|it| it.internal.iter().copied()).collect(),
+    })
 }
 
 fn probe(plan: &Plan, traffic: &ResolvedTraffic) -> Option<Probe> {
@@ -85,12 +100,14 @@ fn egress(plan: &Plan, replica: &Replica) -> Egress {
 /// A pod that a rollout is about to replace, because the gateway has left its subnet or has no egress addresses any more,
 /// keeps what it has until then. Only an address that its successors need as their own must be given up first.
 fn egress_addresses(plan: &Plan, replica: &Replica) -> Vec<IpAddr> {
-    let Some(spec) = plan.gateway.as_ref().filter(|it| it.withdrawn.is_none()).and_then(|it| it.spec()) else {
-        return Vec::new();
+    let gateway = plan.gateway.as_ref().filter(|it| it.withdrawn.is_none());
+    let Some((gateway, spec)) = gateway.and_then(|it| Some((it, it.spec()?))) else { return Vec::new() };
+    let is_reachable = |address: &IpAddr| {
+        !gateway.reserved_ips.contains(address)
+            || replica.paths.iter().any(|path| path.external.network.contains(address))
     };
-    let is_on_link = |address: &IpAddr| replica.paths.iter().any(|path| path.external.network.contains(address));
-    if spec.egress_ips.iter().any(is_on_link) {
-        return plan.egress_ips.iter().copied().filter(is_on_link).collect();
+    if spec.egress_ips.iter().any(is_reachable) {
+        return plan.egress_ips.iter().copied().filter(is_reachable).collect();
     }
     let needed = if let Addresses::Static(all) = &spec.external.addresses { all.concat() } else { Vec::new() };
     replica.pod.told_addresses().into_iter().filter(|address| !needed.contains(address)).collect()

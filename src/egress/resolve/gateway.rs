@@ -1,6 +1,6 @@
 //! One gateway, validated by the admission rules and looked up.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
@@ -16,6 +16,7 @@ use crate::{
             status::Approval,
             v2::{Gateway, WhenUnavailable},
         },
+        net::NetSet,
         views::Deployment,
     },
     egress::{
@@ -46,6 +47,8 @@ pub struct ResolvedGateway {
     pub traffic: Result<ResolvedTraffic, Problem>,
     pub networks: Result<ResolvedNetworks, Problem>,
     pub sharing: AddressSharing,
+    /// The egress addresses that need a Vip. BGP alone leads to the others.
+    pub reserved_ips: Vec<IpAddr>,
     /// The sources whose new pods are held. They include those that its rows cannot follow yet.
     pub held: Vec<PodSource>,
     pub rank: Rank,
@@ -82,6 +85,11 @@ fn withdrawn(key: &Key, Accepted { spec, approval, .. }: &Accepted, cluster: &Cl
          others, or ask for these",
         key.namespace
     )))
+}
+
+fn reserved_ips(spec: &Spec, cluster: &Cluster) -> Vec<IpAddr> {
+    let subnet = cluster.subnets.named(&spec.external.subnet).filter(|_| spec.bgp.is_some());
+    spec.egress_ips.iter().copied().filter(|address| !subnet.is_some_and(|it| it.lacks(*address))).collect()
 }
 
 /// Narrows a deleted gateway's traffic to the sources that it still has. With nothing left to drop, its rows go.
@@ -135,7 +143,8 @@ impl ResolvedGateway {
         };
         let followed = spec.clone().or_else(|problem| asked.as_ref().filter(closes).ok_or(problem));
         let captured = || ovn.rows(key).and_then(|rows| rows.footprint()).unwrap_or_default().ranges;
-        let mut traffic = followed.and_then(|it| ResolvedTraffic::new(it, cluster, (config, topology), ovn, &captured));
+        let mut traffic = followed
+            .and_then(|it| ResolvedTraffic::new((&key.namespace, it), cluster, (config, topology), ovn, &captured));
 
         let lifecycle = follow_deletion(version.lifecycle, deletion, traffic.as_mut().ok());
         let holds = lifecycle != Lifecycle::Deleting && traffic.as_ref().ok().is_none_or(|it| it.deleted_by.is_none());
@@ -145,7 +154,9 @@ impl ResolvedGateway {
             spec.clone().into_iter().chain(asked).filter(|it| holds && it.when_unavailable != WhenUnavailable::Bypass);
         let mut references = references(&gateway, spec.clone().ok(), cluster, &config.admit);
         references.insert(Reference::Router(traffic.as_ref().ok().map(|traffic| traffic.router.clone())));
+        references.extend(traffic.iter().flat_map(|traffic| &traffic.lookups.references).cloned());
         Self {
+            reserved_ips: spec.as_ref().map_or(Vec::new(), |spec| reserved_ips(spec, cluster)),
             key: key.clone(),
             workload: workload_key(&gateway, &config.admit.namespace),
             withdrawn: accepted.as_ref().and_then(|accepted| withdrawn(key, accepted, cluster)),
@@ -179,6 +190,12 @@ impl ResolvedGateway {
     /// The traffic, if the rows follow it.
     pub fn active_traffic(&self) -> Option<&ResolvedTraffic> {
         self.traffic.as_ref().ok().filter(|_| matches!(self.lifecycle, Lifecycle::Active | Lifecycle::Terminating))
+    }
+
+    /// Those of the traffic's destinations that it does not drop.
+    pub fn listed(&self, traffic: &ResolvedTraffic) -> NetSet {
+        let spec = self.spec().filter(|spec| spec.filter.is_some());
+        spec.map_or_else(|| traffic.destinations.clone(), |spec| traffic.destinations.intersection(&spec.listed))
     }
 
     /// Whether its rows stay as they are, for want of a spec to follow or because it is paused.

@@ -14,6 +14,7 @@ pub const ADMISSION_INPUTS: &[KindLoader] = &[
     KindLoader::of::<views::Vpc>().optional(),
     KindLoader::of::<views::Subnet>().optional(),
     KindLoader::of::<views::Pool>().optional(),
+    KindLoader::of::<views::BgpConf>().optional(),
     KindLoader::of::<views::Attachment>().optional(),
     KindLoader::of::<views::Namespace>(),
     KindLoader::of::<views::Node>(),

@@ -1,9 +1,11 @@
 //! A gateway's accepted spec, with its references looked up.
 
 mod accepted;
+mod bgp;
 mod config;
 mod gateway;
 mod inputs;
+mod lookups;
 mod networks;
 mod references;
 mod topology;
@@ -14,6 +16,7 @@ pub use accepted::Accepted;
 pub use config::Config;
 pub use gateway::ResolvedGateway;
 pub use inputs::{ADMISSION_INPUTS, PLANNING_INPUTS};
+pub use lookups::Lookups;
 pub use networks::ResolvedNetworks;
 pub use references::Reference;
 pub use topology::{Topology, VpcNetwork};

@@ -6,11 +6,11 @@ use crate::{
     api::{
         Cluster, Key, Kind, View,
         gateway::v2::Gateway,
-        views::{Attachment, Namespace, Pool, Provider, Subnet, Vpc},
+        views::{Attachment, BgpConf, Namespace, Pool, Provider, Subnet, Vpc},
     },
     egress::{
         admit,
-        spec::{Addresses, Spec},
+        spec::{Addresses, Bgp, Spec},
     },
 };
 
@@ -24,6 +24,8 @@ pub enum Reference {
     Address(IpAddr),
     /// An external subnet into which it sends untranslated sources, as other gateways may.
     Untranslated(String),
+    /// The NetworkPolicies of a namespace. With `None`, those of all.
+    Policies(Option<String>),
 }
 
 /// Those of the present spec, which decide whether it is valid, and those of the `accepted` one.
@@ -47,7 +49,11 @@ pub(super) fn references(
     if present.sources.iter().any(|source| source.snat == Some(false)) {
         all.insert(Reference::Untranslated(present.external.subnet.clone()));
     }
+    all.extend((!present.bgp_conf.is_empty()).then(|| named(BgpConf::KIND, &present.bgp_conf)));
     if let Some(spec) = accepted {
+        if let Some(Bgp::Conf(name)) = &spec.bgp {
+            all.insert(named(BgpConf::KIND, name));
+        }
         all.insert(named(Vpc::KIND, &spec.vpc));
         let ranges = spec.pods.iter().flat_map(|source| &source.within).chain([&spec.ranges]);
         all.extend(ranges.flat_map(|ranges| &ranges.subnets).map(|name| named(Subnet::KIND, name)));

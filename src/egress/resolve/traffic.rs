@@ -2,14 +2,15 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
+use agent::settings::{Bgp, Filter};
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Config, Topology, VpcNetwork};
+use super::{Config, Lookups, Topology, VpcNetwork, bgp};
 use crate::{
     api::{
         Cluster,
         gateway::v2::{Balancing, TrafficPolicy, WhenUnavailable},
-        net::{Family, NetSet},
+        net::{Family, NetSet, Ports},
         views::Subnet,
     },
     egress::{
@@ -33,6 +34,11 @@ pub struct ResolvedTraffic {
     pub pod_families: Vec<Family>,
     /// Never holds a Service's cluster address, or the API server's.
     pub destinations: NetSet,
+    pub ports: Ports,
+    /// With its digest.
+    pub filter: Option<(Filter, u32)>,
+    pub lookups: Lookups,
+    pub bgp: Option<Result<Bgp, Problem>>,
     pub balancing: Balancing,
     pub replicas: u8,
     pub traffic_policy: TrafficPolicy,
@@ -77,7 +83,7 @@ pub(super) fn with_blocks(source: &PodSource, cluster: &Cluster) -> PodSource {
 impl ResolvedTraffic {
     /// `captured` gives the ranges that the gateway has in OVN now.
     pub fn new(
-        spec: &Spec,
+        (namespace, spec): (&str, &Spec),
         cluster: &Cluster,
         (config, topology): (&Config, &Topology),
         ovn: &dyn OvnView,
@@ -136,12 +142,17 @@ impl ResolvedTraffic {
         let destinations = spec.destinations.without(topology.uncaptured(*name == config.admit.cluster_router));
         let inside = [&topology.vpc(&vpc.router).ranges, &topology.hosts];
         let is_outside = |it: IpAddr| destinations.contains(it) && !inside.iter().any(|inside| inside.contains(it));
+        let untranslated = networks(&spec.untranslated);
         Ok(Self {
+            ports: spec.ports.clone(),
+            filter: spec.filter.as_ref().map(|filter| (filter.clone(), filter.digest())),
+            lookups: Lookups::new(spec, (namespace, &vpc.router), cluster, topology),
+            bgp: bgp::resolve(spec, (&vpc.router, &untranslated), cluster, topology),
             flow_logs: spec.flow_logs,
             probe: spec.probe.filter(|probe| is_outside(probe.target.ip())),
             router: vpc.router.clone(),
             ranges: networks(&spec.ranges),
-            untranslated: networks(&spec.untranslated),
+            untranslated,
             pods: spec.pods.iter().map(|source| with_blocks(source, cluster)).collect(),
             deleted_by: None,
             pod_families: Family::ALL.into_iter().filter(|family| !spec.pods.is_empty() && vpc_has(family)).collect(),

@@ -32,7 +32,17 @@ impl Ran {
 
 /// Runs `postern` with space-separated arguments and the lab's kubeconfig.
 pub fn postern(lab: &Lab, arguments: &str, input: &str) -> Result<Ran> {
+    run(lab, lab.command(Lab::postern()), arguments, input)
+}
+
+/// The same, with OVN's programs on its PATH.
+pub fn postern_with_ovn_tools(lab: &Lab, arguments: &str) -> Result<Ran> {
     let mut command = lab.command(Lab::postern());
+    command.env("PATH", format!("{}:{}", lab.folder().join("cache/tools").display(), std::env::var("PATH")?));
+    run(lab, command, arguments, "")
+}
+
+fn run(lab: &Lab, mut command: std::process::Command, arguments: &str, input: &str) -> Result<Ran> {
     command.args(arguments.split_whitespace()).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = lab.control().enter(|| Ok(command.spawn()?))?;
     child.stdin.take().context("no pipe")?.write_all(input.as_bytes())?;

@@ -4,7 +4,7 @@ use lab::{BUSYBOX, CONTROL, NORTHBOUND, OUTSIDE_V4, RELEASE_NAMESPACE, Undo};
 use serde_json::{Value, json};
 
 use crate::{
-    cli::{Ran, postern},
+    cli::{Ran, postern, postern_with_ovn_tools},
     failover::{
         cluster::{LAB, kubectl, nbctl},
         scene::Scene,
@@ -80,13 +80,9 @@ fn what_cuts_the_sources_off_is_named_and_explain_fails_with_it_and_ovn_trace_ag
     until("it is an event", || kubectl(&["get", "events", "--namespace", namespace]).contains("priority 1500"));
 
     // Without the northbound database only the trace can know.
-    let mut command = LAB.command(lab::Lab::postern());
-    let path = format!("{}:{}", LAB.folder().join("cache/tools").display(), std::env::var("PATH").unwrap());
-    command.env("PATH", path).args(format!("explain {namespace}/client {southbound}").split(' '));
-    let output = LAB.control().enter(|| Ok(command.output()?)).unwrap();
-    let text = String::from_utf8_lossy(&output.stdout);
-    assert!(text.contains("NOT confirmed: in OVN a TCP packet to 203.0.113.1:443 is dropped"), "{output:?}");
-    assert_eq!((output.status.code(), text.matches(" confirmed: ").count()), (Some(1), 3), "{text}");
+    let ran = postern_with_ovn_tools(&LAB, &format!("explain {namespace}/client {southbound}")).unwrap();
+    assert!(ran.out.contains("NOT confirmed: in OVN a TCP packet to 203.0.113.1:443 is dropped"), "{ran:?}");
+    assert_eq!((ran.code, ran.out.matches(" confirmed: ").count()), (Some(1), 3), "{ran:?}");
     nbctl(&["acl-del", &subnet, "from-lport", "1500", "ip4.dst == 203.0.0.0/16"]);
     passes();
 

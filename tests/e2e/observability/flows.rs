@@ -120,7 +120,7 @@ fn round(callers: &[Caller], event: impl FnOnce()) -> Vec<(u16, u16)> {
 fn by_ports(records: &[Line], bytes: impl Fn(&Line) -> u64) -> Ports {
     let mut sums = BTreeMap::new();
     for record in records.iter().filter(|record| bytes(record) > 0) {
-        *sums.entry((record.egress.port, record.destination.port)).or_default() += bytes(record);
+        *sums.entry((record.egress.as_ref().unwrap().port, record.destination.port)).or_default() += bytes(record);
     }
     sums
 }
@@ -229,7 +229,7 @@ fn each_of_ten_thousand_connections_is_found_once_with_its_pod_and_bytes_across_
     assert!(records.iter().filter(|record| record.incomplete).count() <= 2 * PODS);
     let longest = records.iter().max_by_key(|record| record.outbound.bytes).unwrap();
     assert_eq!(longest.source.port, long.local_addr().unwrap().port());
-    assert_eq!(longest.outbound.bytes, seen[&(longest.egress.port, longest.destination.port)]);
+    assert_eq!(longest.outbound.bytes, seen[&(longest.egress.as_ref().unwrap().port, longest.destination.port)]);
 
     // A record whose end is known may still wait for a replica's next listing before it is written.
     let ended: Vec<&Line> = records.iter().filter(|it| it.end.is_some()).collect();
@@ -245,8 +245,12 @@ fn each_of_ten_thousand_connections_is_found_once_with_its_pod_and_bytes_across_
     assert!(ended.len() > CONNECTIONS - 2 * PODS, "{}", ended.len());
 
     let one = &records[5000];
-    let asked =
-        format!("--egress-port {} --to {OUTSIDE_V4}:{} --at {}", one.egress.port, one.destination.port, one.start);
+    let asked = format!(
+        "--egress-port {} --to {OUTSIDE_V4}:{} --at {}",
+        one.egress.as_ref().unwrap().port,
+        one.destination.port,
+        one.start
+    );
     assert_eq!(flows(&asked), std::slice::from_ref(one));
     assert_eq!(flows("--pod pod0").len(), CONNECTIONS / PODS / ROUNDS);
     assert_eq!(flows("--until 1h"), []);

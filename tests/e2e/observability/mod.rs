@@ -13,7 +13,7 @@ use crate::cli::Ran;
 
 /// The output of `postern flows -o json`.
 #[track_caller]
-fn lines(ran: &Ran) -> Vec<Line> {
+pub fn lines(ran: &Ran) -> Vec<Line> {
     assert_eq!(ran.code, Some(0), "{}", ran.err);
     ran.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }

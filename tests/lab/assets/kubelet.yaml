@@ -14,8 +14,9 @@ evictionHard: {memory.available: 1Mi}
 imageGCHighThresholdPercent: 100
 makeIPTablesUtilChains: false
 resolvConf: ""
-# Nothing answers there, but without an address every pod gets a warning.
+# Only `lab dns` makes something answer there.
 clusterDNS: [10.96.0.10]
+clusterDomain: cluster.local
 maxPods: 250
 # `kubectl logs` reads only the latest file, and tests look for every flow record.
 containerLogMaxSize: 1Gi

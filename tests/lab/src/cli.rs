@@ -59,6 +59,17 @@ enum Command {
         #[arg(default_value_t = OUTSIDE_V4)]
         server: IpAddr,
     },
+    /// Run CoreDNS as the cluster's name server
+    Dns,
+    /// Run FRR on the outside host as a BGP peer in AS 65000, or start it anew
+    Router {
+        /// One word that its peers must have
+        #[arg(long)]
+        password: Option<String>,
+        /// Stop it instead
+        #[arg(long, conflicts_with = "password")]
+        stop: bool,
+    },
     /// Print a folder of the cache's programs, installing them if need be
     Tools,
     /// Print the folder of ruff and mypy, installing them if need be
@@ -127,7 +138,13 @@ fn run(command: Command) -> Result<()> {
         Command::Tools => cache::ensure().map(|cache| println!("{}", cache.join("tools").display())),
         Command::PythonLinters => cache::python_linters().map(|folder| println!("{}", folder.display())),
         Command::Fetch => cache::everything(),
-        Command::Echo => echo::serve(&[OUTSIDE_V4, OUTSIDE_V6, ELSEWHERE_V4, ELSEWHERE_V6]),
+        Command::Dns => Lab::attach()?.start_cluster_dns(),
+        Command::Router { stop: true, .. } => Lab::attach()?.stop_router(),
+        Command::Router { password, .. } => Lab::attach()?.start_router(password.as_deref()),
+        Command::Echo => {
+            std::thread::spawn(|| crate::zone::serve(OUTSIDE_V4).inspect_err(|error| eprintln!("lab: {error:#}")));
+            echo::serve(&[OUTSIDE_V4, OUTSIDE_V6, ELSEWHERE_V4, ELSEWHERE_V6])
+        }
         Command::StandIn => standin::controller::run(),
         Command::Cni => standin::cni::run(),
     }

@@ -42,6 +42,15 @@ pub fn build_kube_ovn(state: &State) -> Result<()> {
     archive(state, "lab.local/kube-ovn:1", &[&layer(state, &script)?], &json!({"Env": [PATH]}))
 }
 
+pub fn build_coredns(state: &State, program: &Path) -> Result<()> {
+    const NAME: &str = "lab.local/coredns:1";
+    if state.path(file(NAME)).exists() {
+        return Ok(());
+    }
+    state.write_program("images/coredns", fs::read(program)?)?;
+    archive(state, NAME, &[&layer(state, "mv /lab/images/coredns .")?], &json!({"Entrypoint": ["/coredns"]}))
+}
+
 /// Returns the tag, which follows from the binary's content.
 pub fn build_postern(state: &State, binary: &Path) -> Result<String> {
     let content = fs::read(binary);
@@ -52,8 +61,8 @@ pub fn build_postern(state: &State, binary: &Path) -> Result<String> {
     if !state.path(file(&name)).exists() {
         let libraries = libraries();
         let base = format!(
-            "mkdir -p usr/sbin {libraries} lib64 etc; ln -s usr/lib lib; cp /usr/sbin/nft usr/sbin/; cp /etc/protocols etc/
-            cp -L $(ldd /usr/sbin/nft | awk '/=>/ {{print $3}}') {libraries}/
+            "mkdir -p usr/sbin {libraries} lib64 etc; ln -s usr/lib lib; cp /usr/sbin/nft /usr/sbin/bird usr/sbin/; cp /etc/protocols etc/
+            cp -L $(ldd usr/sbin/* | awk '/=>/ {{print $3}}' | sort -u) {libraries}/
             for name in {LOADER} libgcc_s.so.1 libm.so.6 libdl.so.2 libpthread.so.0 librt.so.1; do
                 cp -L /{libraries}/$name {libraries}/
             done

@@ -15,6 +15,7 @@ use crate::faults::Link;
 use crate::machine::{Machine, OUTSIDE};
 use crate::process::Run;
 use crate::state::State;
+use crate::zone::NAMED_NETWORKS;
 
 /// Leaves room for Geneve.
 pub const POD_MTU: u16 = 1400;
@@ -42,7 +43,9 @@ pub fn outside(machine: Machine) -> Result<()> {
         ip address add 2001:db8::1/64 dev nodes
         ip address add 198.51.100.1/24 dev external
         ip address add 2001:db8:1::1/64 dev external
-        for address in {OUTSIDE_V4} {OUTSIDE_V6} {ELSEWHERE_V4} {ELSEWHERE_V6}; do ip address add $address dev lo; done"
+        for address in {OUTSIDE_V4} {OUTSIDE_V6} {ELSEWHERE_V4} {ELSEWHERE_V6}; do ip address add $address dev lo; done
+        for network in {}; do ip route add local $network dev lo; done",
+        NAMED_NETWORKS.join(" ")
     ))?;
     Ok(())
 }

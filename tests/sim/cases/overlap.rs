@@ -2,7 +2,7 @@
 
 use postern::{
     api::{gateway::v2::Gateway, views::Pod},
-    egress::explain::{ClusterPlan, InferredOvn, Sender},
+    egress::explain::{ClusterPlan, InferredOvn, Question, Region, Sender},
     ovn::OvnView,
 };
 use serde_json::json;
@@ -103,9 +103,11 @@ fn explain_names_the_paused_gateway_whose_rows_outrank_a_newer_one_of_higher_pre
     let (pod, address) = (&sim::key("shop/client"), "10.17.0.5".parse().unwrap());
     let sender = Sender { pod, address, port: "client.shop", subnet: "batch", node: "node2", vpc: "ovn-cluster" };
     for view in [&world.ovn.northbound as &dyn OvnView, &inferred] {
-        let to = vec!["203.0.113.7/32".parse().unwrap()].into();
+        let region = Region::new(vec!["203.0.113.7/32".parse().unwrap()].into(), agent::Ports::all());
+        let to = Question { region, name: None, is_one_address: true };
         let trace = ClusterPlan::for_some_pods(world.config.clone(), cluster, view).trace(&sender, &to, cluster, view);
-        let intended = ClusterPlan::for_some_pods(world.config.clone(), cluster, view).intentions(&sender, &to);
+        let intended =
+            ClusterPlan::for_some_pods(world.config.clone(), cluster, view).intentions(&sender, &to.region.addresses);
         assert!(intended[0].0.starts_with("shop/exit"), "{intended:?}");
         assert_eq!((&*trace.shares[0].gateway.namespace, &*trace.shares[0].carriers[0].pod), ("shop", "gw10"));
         assert_eq!(

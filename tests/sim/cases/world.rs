@@ -131,14 +131,15 @@ impl World {
         self.settle();
     }
 
-    /// What OVN does with a packet from `node2`, with no further help from the controller.
+    /// What OVN does with a packet from `node2`, with no further help from the controller. The port is 443 by default.
     pub fn unaided(&self, source: &str, destination: &str) -> Fate {
         let source: IpAddr = source.parse().unwrap();
+        let destination = destination.parse().unwrap_or_else(|_| (destination.parse::<IpAddr>().unwrap(), 443).into());
         let port = self.ovn.northbound.ports().find(|(_, port)| port.addresses.contains(&source));
         let home =
             self.api.cluster.subnets.iter().find(|(_, it)| it.blocks.iter().any(|it| it.network.contains(&source)));
         let (port, subnet) = (port.map_or("", |(name, _)| name), home.map_or("", |(key, _)| &key.name));
-        let matching = self.ovn.matching(port, subnet, source, destination.parse().unwrap());
+        let matching = self.ovn.matching(port, subnet, source, destination);
         assert!(
             matching.windows(2).all(|it| it[0].policy.priority != it[1].policy.priority || are_lowest_drops(it)),
             "{matching:#?}"

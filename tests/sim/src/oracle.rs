@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
     time::Duration,
 };
 
@@ -13,7 +13,7 @@ use postern::{
         Cluster, Key, Labels, Selector,
         gateway::{
             PAUSED,
-            v2::{Gateway, Pods, Source, Spec, WhenUnavailable},
+            v2::{Gateway, Otherwise, Pods, Source, Spec, WhenUnavailable},
         },
     },
     ovn::{Action, Candidate},
@@ -27,10 +27,10 @@ use crate::ovn::Ovn;
 pub struct Client(pub u8);
 
 pub const CLIENTS: [Client; 6] = [Client(0), Client(1), Client(2), Client(3), Client(4), Client(5)];
-pub const DESTINATIONS: [[u8; 4]; 2] = [[203, 0, 113, 7], [192, 0, 2, 7]];
+pub const DESTINATIONS: [([u8; 4], u16); 3] = [([203, 0, 113, 7], 443), ([203, 0, 113, 7], 80), ([192, 0, 2, 7], 443)];
 
-/// A client's packets to one destination.
-pub type Flow = (Client, IpAddr);
+/// A client's TCP packets to one destination.
+pub type Flow = (Client, SocketAddr);
 
 pub fn flows() -> impl Iterator<Item = Flow> {
     CLIENTS.into_iter().flat_map(|client| DESTINATIONS.map(|destination| (client, destination.into())))
@@ -54,13 +54,24 @@ impl Client {
     }
 
     /// The policies that match its packets to `destination`, highest first.
-    pub fn matching(self, destination: IpAddr, ovn: &Ovn) -> Vec<Candidate<'_>> {
+    pub fn matching(self, destination: SocketAddr, ovn: &Ovn) -> Vec<Candidate<'_>> {
         ovn.matching(&self.port(), self.subnet(), self.address(), destination)
     }
 }
 
 fn holds(cidrs: &[String], address: IpAddr) -> bool {
     cidrs.iter().any(|cidr| cidr.parse::<IpNet>().is_ok_and(|network| network.contains(&address)))
+}
+
+/// Whether the spec lets traffic to this destination out.
+pub fn lists(spec: &Spec, destination: SocketAddr) -> bool {
+    let ports = &spec.destinations.ports;
+    holds(&spec.destinations.include, destination.ip())
+        && (ports.is_empty() || ports.iter().any(|it| it.port == i32::from(destination.port())))
+}
+
+fn takes(spec: &Spec, destination: SocketAddr) -> bool {
+    spec.destinations.otherwise == Some(Otherwise::Drop) || lists(spec, destination)
 }
 
 fn is_source(source: &Source, client: Client, cluster: &Cluster) -> bool {
@@ -77,25 +88,27 @@ fn is_source(source: &Source, client: Client, cluster: &Cluster) -> bool {
 }
 
 pub fn selects(spec: &Spec, (client, destination): Flow, cluster: &Cluster) -> bool {
-    holds(&spec.destinations.include, destination) && spec.sources.iter().any(|it| is_source(it, client, cluster))
+    takes(spec, destination) && spec.sources.iter().any(|it| is_source(it, client, cluster))
 }
 
 /// Whether a source that OVN cannot match by its address alone selects the flow.
 pub fn selects_one_by_one(spec: &Spec, (client, destination): Flow, cluster: &Cluster) -> bool {
     let mut sources = spec.sources.iter().filter(|source| source.pods.is_some() || !source.except.is_empty());
-    holds(&spec.destinations.include, destination) && sources.any(|it| is_source(it, client, cluster))
+    takes(spec, destination) && sources.any(|it| is_source(it, client, cluster))
 }
 
 pub fn is_paused(gateway: &Gateway) -> bool {
     gateway.metadata.annotations.as_ref().is_some_and(|all| all.contains_key(PAUSED))
 }
 
-/// The script has two ways to make a gateway invalid.
+/// The script has three ways to make a gateway invalid.
 pub fn is_valid(gateway: &Gateway, cluster: &Cluster) -> bool {
     let sources = &gateway.spec.sources;
     let is_elsewhere = |name: &String| cluster.subnets.named(name).is_some_and(|subnet| !subnet.vpc.is_empty());
     sources.iter().flat_map(|source| &source.cidrs).all(|cidr| cidr.parse::<IpNet>().is_ok())
         && !sources.iter().flat_map(|source| &source.subnets).any(is_elsewhere)
+        && (gateway.spec.destinations.otherwise, gateway.spec.when_unavailable)
+            != (Some(Otherwise::Drop), WhenUnavailable::Bypass)
 }
 
 /// Whether an older gateway lists one of its addresses.

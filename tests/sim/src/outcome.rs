@@ -10,9 +10,10 @@ use postern::{
             LABEL, NAMESPACE_LABEL, UID_LABEL,
             v2::{Destinations, Gateway, Spec, WhenUnavailable},
         },
+        net::{PortRange, Protocol},
         views::Pod,
     },
-    egress::explain::{ClusterPlan, InferredOvn, Sender, Share},
+    egress::explain::{ClusterPlan, InferredOvn, Question, Region, Sender, Share},
     ovn::{OvnView, last_byte},
 };
 
@@ -128,8 +129,12 @@ fn check_held(client: Client, cluster: &Cluster) {
     let holds = |gateway: &Gateway| {
         let stored = followed_before(gateway);
         let selects = |spec: &Spec| {
-            let anywhere = Destinations { include: vec!["0.0.0.0/0".into()], exclude: Vec::new() };
-            selects_one_by_one(&Spec { destinations: anywhere, ..spec.clone() }, (client, client.address()), cluster)
+            let anywhere = Destinations { include: vec!["0.0.0.0/0".into()], ..Destinations::default() };
+            selects_one_by_one(
+                &Spec { destinations: anywhere, ..spec.clone() },
+                (client, (client.address(), 1).into()),
+                cluster,
+            )
         };
         is_paused(gateway) && stored.iter().chain([&gateway.spec]).any(selects)
     };
@@ -174,7 +179,9 @@ fn check_explain(flows: impl Iterator<Item = Flow>, view: &dyn OvnView, world: &
         let (pod, port) = (&client.key(), &client.port());
         let sender =
             Sender { pod, address: client.address(), port, subnet: client.subnet(), node: "node2", vpc: ROUTER };
-        let trace = plan.trace(&sender, &vec![IpNet::from(destination)].into(), cluster, view);
+        let ports = vec![PortRange::one(Protocol::Tcp, destination.port())];
+        let region = Region::new(vec![IpNet::from(destination.ip())].into(), ports.into());
+        let trace = plan.trace(&sender, &Question { region, ..Question::default() }, cluster, view);
         let (fate, by) = world.ovn.fate(&client.matching(destination, &world.ovn));
         assert_eq!(
             trace.shares.first().map(|it| &it.gateway),
@@ -185,6 +192,12 @@ fn check_explain(flows: impl Iterator<Item = Flow>, view: &dyn OvnView, world: &
         // One that was paused before it had a status has told its pods nothing, and they forward nothing.
         let has_status = |share: &&Share| cluster.gateways.get(&share.gateway).is_some_and(|it| it.status.is_some());
         if let Some((Fate::Via(hosts), share)) = Some(fate).zip(trace.shares.first().filter(has_status)) {
+            if let Some(spec) = followed(cluster.gateways.get(&share.gateway).unwrap()) {
+                assert_eq!(share.is_denied, !oracle::lists(&spec, destination), "whether explain denies {flow:?}");
+            }
+            if share.is_denied {
+                continue;
+            }
             let reached = pods
                 .iter()
                 .filter(|(_, it)| it.gateway == share.gateway && it.exit.is_some() && hosts.contains(&it.host));

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
     time::Duration,
 };
 
@@ -177,12 +177,13 @@ impl Ovn {
         self.northbound.is_session_up(BFD_PORT, peer)
     }
 
-    /// The policies that match a packet from a pod on `node2`, highest first.
-    pub fn matching(&self, port: &str, subnet: &str, source: IpAddr, destination: IpAddr) -> Vec<Candidate<'_>> {
+    /// The policies that match a TCP packet from a pod on `node2`, highest first.
+    pub fn matching(&self, port: &str, subnet: &str, source: IpAddr, destination: SocketAddr) -> Vec<Candidate<'_>> {
         let inport = &format!("{ROUTER}-{subnet}");
         let mut all =
             Packet { source, port, node_group: Some("node.node2"), router: ROUTER, inport }.candidates(&self.rows);
-        all.retain(|candidate| candidate.destinations.iter().any(|network| network.contains(&destination)));
+        all.retain(|candidate| candidate.destinations.iter().any(|network| network.contains(&destination.ip())));
+        all.retain(|candidate| candidate.ports().contains(agent::Protocol::Tcp, destination.port()));
         all
     }
 

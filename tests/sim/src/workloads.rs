@@ -10,7 +10,7 @@ use agent::settings::Settings;
 use postern::{
     api::{
         Key,
-        gateway::{LABEL, NAMESPACE_LABEL},
+        gateway::{LABEL, NAMESPACE_LABEL, REPORT},
         views::{Deployment, Pod, ReplicaSet},
     },
     runtime::step::Time,
@@ -225,6 +225,11 @@ impl Workloads {
             let speaks_bfd = settings.as_ref().is_some_and(|settings| settings.bfd.is_some());
             pod.was_troubled |= std::mem::replace(&mut pod.speaks_bfd, speaks_bfd) && !speaks_bfd;
             pod.is_ready = settings.is_some() && !pod.is_agent_broken && now >= node.probing_until;
+            let filter = settings.and_then(|settings| settings.filter).map(|filter| filter.digest());
+            if seen.report.as_ref().and_then(|report| report.filter) != filter {
+                let annotations = json!({REPORT: json!({"filter": filter}).to_string()});
+                api.patch::<Pod>(&key.to_string(), &json!({"metadata": {"annotations": annotations}}));
+            }
             if seen.ready != pod.is_ready {
                 api.condition(&key.to_string(), "ContainersReady", pod.is_ready);
             }

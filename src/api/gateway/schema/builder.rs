@@ -74,6 +74,11 @@ impl Schema {
         self
     }
 
+    pub fn without_default(mut self) -> Self {
+        self.0.default = None;
+        self
+    }
+
     pub fn pattern(mut self, pattern: &str) -> Self {
         self.0.pattern = Some(pattern.into());
         self

@@ -15,3 +15,7 @@ pub(super) fn requirement(operators: &str) -> Schema {
         .required("key")
         .required("operator")
 }
+
+pub(super) fn cidrs(most: usize) -> Schema {
+    list(string().pattern("^[0-9A-Fa-f:.]+(/[0-9]{1,3})?$")).at_most(most)
+}

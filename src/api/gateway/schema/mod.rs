@@ -1,7 +1,9 @@
 //! The OpenAPI schemas of both versions, of `EgressPool` and of `FlowQuery`. Their descriptions are what `kubectl explain` prints.
 
+mod bgp;
 mod builder;
 mod common;
+mod destinations;
 mod workload;
 
 use std::sync::LazyLock;
@@ -11,7 +13,7 @@ use schemars::{JsonSchema, generate::SchemaSettings, transform::RecursiveTransfo
 use serde_json::json;
 
 use self::builder::{Schema, between, boolean, choice, integer, list, map, object, opaque, string};
-use self::common::{name, requirement};
+use self::common::{cidrs, name, requirement};
 use super::{limits, status::Status, v1};
 use crate::api::{egress_pool, flow_query};
 
@@ -66,10 +68,6 @@ fn derived<T: JsonSchema>() -> Schema {
     schema.remove("$schema");
     schema.remove("title");
     Schema(serde_json::from_value(schema.to_value()).unwrap_or_else(|_| opaque().0))
-}
-
-fn cidrs(most: usize) -> Schema {
-    list(string().pattern("^[0-9A-Fa-f:.]+(/[0-9]{1,3})?$")).at_most(most)
 }
 
 fn selector() -> Schema {
@@ -141,6 +139,7 @@ fn shared(address_lists: [&str; 2], prefix: &str) -> Schema {
             "Cluster uses any replica. Local prefers one on the pod's own node, and needs the default VPC.",
         )
         .field("bfd", bfd.or(json!({})), "Lets OVN itself notice a dead replica and stop using it.")
+        .field("bgpConf", name(), "A kube-ovn BgpConf that names the BGP peers, in place of v2's bgp.")
         // Not orValue: the API server's cost estimate loses a string's maxLength through it, and refuses the CRD.
         .rule(
             "vpc",
@@ -186,9 +185,6 @@ fn v2_spec() -> Schema {
         .field("snat", boolean().or(true), &format!("{SNAT} Always true for pods."))
         .rule("", &format!("has(self.pods) != {has_ranges}"), "must have either pods, or subnets or cidrs")
         .rule("snat", "!has(self.pods) || self.snat", "must be true for pods");
-    let destinations = object()
-        .field("include", cidrs(limits::DESTINATIONS), "Networks or addresses. If empty, everything.")
-        .field("exclude", cidrs(limits::DESTINATIONS), "Networks or addresses to leave out of include.");
     let flow_logs = object().field("enabled", boolean().or(false), "Whether to record connections.");
     let target = "An address and port among the destinations, as 203.0.113.7:443 or [2001:db8::7]:443.";
     let probe = object()
@@ -207,12 +203,12 @@ fn v2_spec() -> Schema {
             "egressIPs",
             list(string().at_most(limits::ADDRESS_TEXT).rule("", "isIP(self)", "must be one address"))
                 .at_most(limits::EGRESS_ADDRESSES),
-            "Addresses in the external subnet that belong to the gateway, and that sources leave with in place of a \
-             replica's own. One replica holds them, and the others keep a copy of its connections, so that these \
-             outlive it. A family that has no address here is not carried.",
+            "Addresses that belong to the gateway, and that sources leave with in place of a replica's own. They are in \
+             the external subnet, unless BGP announces them. One replica holds them, and the others keep a copy of its \
+             connections, so that these outlive it. A family that has no address here is not carried.",
         )
         .field("sources", list(source).not_empty().at_most(limits::SOURCES), "Whose traffic the gateway takes.")
-        .field("destinations", destinations, "Which destinations it serves. Cluster traffic is never taken.")
+        .field("destinations", destinations::schema(), "Which destinations it serves. Cluster traffic is never taken.")
         .field(
             "precedence",
             integer("int32").or(0),
@@ -240,6 +236,13 @@ fn v2_spec() -> Schema {
             "A connection with which replicas test the way out and back, from the addresses that sources leave with. A \
              replica that alone fails it gives way to the others.",
         )
+        .field(
+            "bgp",
+            bgp::schema(),
+            "Routers that learn egressIPs from their holder, and sources with snat: false from every replica. No route \
+             is taken from them.",
+        )
+        .rule("bgpConf", "!has(self.bgp) || !has(self.bgpConf) || size(self.bgpConf) == 0", "cannot be set together with bgp")
         .field("workload", workload::fields(object()).or(json!({})), "The gateway pods.")
         .required("external")
         .required("sources")

@@ -166,19 +166,24 @@ fn log(record: &Record) -> LogRecord {
         ("k8s.namespace.name", source.namespace),
         ("k8s.pod.name", source.pod),
         ("source.address", Some(source.ip.to_string())),
-        ("postern.egress.address", Some(egress.ip.to_string())),
+        ("postern.egress.address", egress.map(|it| it.ip.to_string())),
+        ("postern.verdict", Some(if record.is_denied { "denied" } else { "forwarded" }.into())),
         ("destination.address", Some(destination.ip.to_string())),
     ];
     let texts = texts.into_iter().filter_map(|(key, text)| Some((key, Value::StringValue(text?))));
-    let ports =
-        [("source.port", source.port), ("postern.egress.port", egress.port), ("destination.port", destination.port)];
+    let ports = [
+        ("source.port", Some(source.port)),
+        ("postern.egress.port", egress.map(|it| it.port)),
+        ("destination.port", Some(destination.port)),
+    ];
+    let ports = ports.into_iter().filter_map(|(key, port)| Some((key, Value::IntValue(port?.into()))));
     LogRecord {
         time_unix_nano: record.start,
         observed_time_unix_nano: record.end.unwrap_or_default(),
         severity_number: SeverityNumber::Info.into(),
         event_name: "postern.flow".into(),
         body: Some(AnyValue { value: Some(body) }),
-        attributes: texts.chain(ports.map(|(key, port)| (key, Value::IntValue(port.into())))).map(attribute).collect(),
+        attributes: texts.chain(ports).map(attribute).collect(),
         ..LogRecord::default()
     }
 }

@@ -1,5 +1,6 @@
 //! A gateway's status.
 
+mod bgp;
 mod outcomes;
 mod traffic;
 
@@ -11,7 +12,8 @@ use std::{
 use super::{
     GatewayWrite, Generations, OvnResult, Plan,
     conditions::{
-        AGENT_CURRENT, PROBED, READY, SHADOWED, SOURCES_ALLOWED, SOURCES_RESOLVED, condition, notices, paused,
+        AGENT_CURRENT, BGP_ESTABLISHED, PROBED, READY, SHADOWED, SOURCES_ALLOWED, SOURCES_RESOLVED, condition, notices,
+        paused,
     },
 };
 use crate::{
@@ -136,6 +138,7 @@ impl StatusBuilder<'_> {
         ];
         let outcomes = outcomes.into_iter().chain(self.agent_refusal().map(|problem| (AGENT_CURRENT, Err(problem))));
         let outcomes = outcomes.chain(self.probed().map(|outcome| (PROBED, outcome)));
+        let outcomes = outcomes.chain(self.bgp_established().map(|outcome| (BGP_ESTABLISHED, outcome)));
         status.conditions = outcomes.map(|(kind, outcome)| condition(kind, outcome, generation, old, now)).collect();
         status
     }
@@ -166,6 +169,7 @@ impl StatusBuilder<'_> {
             egress_ips: text(&replica.held),
             bfd: replica.session(self.resolved.traffic.as_ref().is_ok_and(|traffic| traffic.bfd.is_some())),
             serving: routed && replica.carries(),
+            bgp: bgp::sessions(replica),
         }
     }
 

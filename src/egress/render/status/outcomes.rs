@@ -43,8 +43,9 @@ impl StatusBuilder<'_> {
             return Err(invalid.clone());
         }
         let key = &self.plan.key;
-        let above = self.names(self.index.overlaps.above(key));
-        match self.index.overlaps.band(key) {
+        let (overlaps, band) = (&self.index.overlaps, self.index.overlaps.band(key));
+        let above = self.names(overlaps.above(key).filter(|other| band >= BANDS || overlaps.share_ports(key, other)));
+        match band {
             _ if above.is_empty() => Ok("the spec is valid".into()),
             band if band < BANDS => Ok(format!("the spec is valid; where it overlaps {above}, it loses")),
             _ => Err(Reason::TooManyOverlaps.because(format!(
@@ -59,7 +60,9 @@ impl StatusBuilder<'_> {
         // Its drop stays at the lowest priority, whatever its rank.
         let never_serves = !self.plan.served && self.resolved.spec().is_some_and(|spec| spec.replicas == 0);
         let overlapping = never_serves.then(|| self.index.overlaps.overlapping(&self.plan.key)).into_iter().flatten();
-        match self.names(overlapping.filter(|key| self.index.served.contains(*key))) {
+        let is_rival =
+            |key: &&Key| self.index.served.contains(*key) && self.index.overlaps.share_ports(&self.plan.key, key);
+        match self.names(overlapping.filter(is_rival)) {
             none if none.is_empty() => Ok("no other gateway takes any of its traffic".into()),
             others => Err(Reason::Shadowed.because(format!(
                 "traffic of its sources leaves by {others}, because this gateway has never had a replica; to have it \
@@ -75,6 +78,7 @@ impl StatusBuilder<'_> {
         let holder = resolved.sharing.holder.as_ref().map(|(key, _)| key);
         let above =
             index.overlaps.above(&resolved.key).filter(|key| index.served.contains(*key) && Some(*key) != holder);
+        let above = above.filter(|key| index.overlaps.share_ports(&resolved.key, key));
         let above = above.filter_map(|key| index.gateways.get(key)).filter(|it| !it.hands_over());
         let mut winners = above.filter(|it| counts(it)).peekable();
         let Some(first) = winners.peek() else { return Ok(()) };
@@ -241,7 +245,8 @@ impl StatusBuilder<'_> {
 
     fn reservations(&self, spec: &Spec) -> Result<(), Problem> {
         let (Self { index, plan, cluster, .. }, subnet) = (self, &spec.external.subnet);
-        let mut lacking = spec.egress_ips.iter().filter(|it| !index.vips.is_reserved(&plan.key, subnet, **it, cluster));
+        let mut lacking =
+            self.resolved.reserved_ips.iter().filter(|it| !index.vips.is_reserved(&plan.key, subnet, **it, cluster));
         let Some(address) = lacking.next() else { return Ok(()) };
         Err(match plan.replicas.iter().find(|replica| replica.external.contains(address)) {
             Some(replica) => Reason::Processing
@@ -262,6 +267,10 @@ impl StatusBuilder<'_> {
 
     fn problem(&self, replica: &Replica) -> Option<Problem> {
         let (name, pod) = (&replica.key.name, &replica.pod);
+        if let Some(cause) = pod.report.as_ref().and_then(|report| report.unannounced.as_ref()).filter(|_| pod.running)
+        {
+            return Some(Reason::BgpSessionDown.because(format!("pod {name}: {cause}")));
+        }
         match (&replica.problem, self.warnings.get(&pod.uid)) {
             (Some(Problem { reason: Reason::Processing, .. }), Some(warning)) if !pod.ready => {
                 Some(Reason::WorkloadNetworkNotReady.because(format!("pod {name} is not ready: {warning}")))

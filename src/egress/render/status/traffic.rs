@@ -1,6 +1,6 @@
 //! What is known of the packets themselves: whether policies let them reach the replicas, and whether probes come back.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use agent::protocol::probe::{State, THRESHOLD};
 
@@ -22,12 +22,29 @@ impl StatusBuilder<'_> {
         // A namespace that shuts its own pods in must not make a gateway that it shares unready.
         self.sources_allowed().err().filter(|it| it.reason == Reason::AllSourcesBlocked).map_or(Ok(()), Err)?;
         self.probed().transpose()?;
-        let is_silent = |replica: &&Replica| !replica.pod.report.as_ref().is_some_and(|report| report.flow_logs);
-        match self.staying().find(is_silent).filter(|_| traffic.flow_logs) {
-            Some(replica) => Err(Reason::Processing
-                .because(format!("waiting for pod {} to record flows; {OLD_AGENT}", replica.key.name))),
-            None => Ok(()),
+        // Where a replica has another session, or nothing to announce, one that is down costs no traffic.
+        self.bgp_established()
+            .and_then(Result::err)
+            .filter(|it| it.reason == Reason::Processing)
+            .map_or(Ok(()), Err)?;
+        for replica in self.staying() {
+            let report = replica.pod.report.clone().unwrap_or_default();
+            let is_carried = |address: &IpAddr| replica.internal.iter().any(|own| own.is_ipv4() == address.is_ipv4());
+            let mut resolvers = traffic.lookups.resolvers.iter().map(|resolver| resolver.address).filter(is_carried);
+            let task = if traffic.flow_logs && !report.flow_logs {
+                "record flows"
+            } else if report.filter != traffic.filter.as_ref().map(|(_, digest)| *digest) {
+                "apply the destinations"
+            } else if resolvers.any(|address| !report.resolvers.contains(&address)) {
+                "take DNS queries"
+            } else {
+                continue;
+            };
+            return Err(
+                Reason::Processing.because(format!("waiting for pod {} to {task}; {OLD_AGENT}", replica.key.name))
+            );
         }
+        Ok(())
     }
 
     pub(super) fn sources_allowed(&self) -> Result<String, Problem> {

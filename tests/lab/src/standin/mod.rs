@@ -29,7 +29,8 @@ const KUBECONFIG: &str = "/lab/kubeconfig";
 const OVN: &str = "ovn";
 
 /// Group, kind, plural, scope and short name.
-const KINDS: [[&str; 5]; 6] = [
+const KINDS: [[&str; 5]; 7] = [
+    ["kubeovn.io", "BgpConf", "bgp-confs", "Cluster", "bgpconf"],
     ["kubeovn.io", "Vpc", "vpcs", "Cluster", "vpc"],
     ["kubeovn.io", "Subnet", "subnets", "Cluster", "subnet"],
     ["kubeovn.io", "IPPool", "ippools", "Cluster", "ippool"],

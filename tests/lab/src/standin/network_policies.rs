@@ -9,7 +9,6 @@ use super::ipam::Lease;
 use super::transaction::{GROUP, SWITCH_PORT, Wanted, id};
 use super::{field, selects};
 use crate::api::Json;
-use crate::state::sha256;
 
 pub struct Workloads<'a> {
     pub namespaces: &'a [Value],
@@ -54,7 +53,8 @@ impl Workloads<'_> {
 impl Wanted {
     pub fn network_policy(&mut self, policy: &Value, workloads: &Workloads) {
         let (home, spec) = (&policy["metadata"]["namespace"], &policy["spec"]);
-        let group = format!("np.{:.12}", sha256(format!("{home} {}", policy.name()).as_bytes()));
+        let prefix = if policy.name().starts_with(|first: char| first.is_ascii_digit()) { "np" } else { "" };
+        let group = format!("{prefix}{}.{}", policy.name(), home.text()).replace('-', ".");
         let mut acls = Vec::new();
         for kind in spec["policyTypes"].items() {
             let [rules, peers, direction, port, end] = match kind.text() {
