@@ -209,6 +209,19 @@ mod tests {
     }
 
     #[test]
+    fn the_terms_of_ports_and_lookups_read_back() {
+        use crate::api::net::{PortRange, Protocol};
+
+        let ranges = [(Protocol::Tcp, 80, 80), (Protocol::Tcp, 443, 450), (Protocol::Sctp, 9, 9)];
+        let ports = Ports::from(ranges.map(|(protocol, first, last)| PortRange { protocol, first, last }).to_vec());
+        for (family, resolver) in [(Family::V4, "10.96.0.10"), (Family::V6, "fd00::a")] {
+            let resolvers = Term::DestinationIn(family, vec![resolver.parse().unwrap()]);
+            let all = Match(vec![Term::Ports(family, ports.clone()), resolvers, Term::ToDns, Term::FromClient]);
+            assert_eq!(all.to_string().parse(), Ok(all));
+        }
+    }
+
+    #[test]
     fn a_term_of_someone_elses_is_named() {
         assert_eq!("ip4.src == $a && tcp.dst == 80".parse::<Match>(), Err(UnknownTerm("tcp.dst == 80".into())));
     }

@@ -12,6 +12,7 @@ mod egress;
 mod flows;
 mod forwarding;
 mod lifecycle;
+mod names;
 mod namespace;
 mod pair;
 mod probe;

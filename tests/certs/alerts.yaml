@@ -392,6 +392,18 @@ tests:
         exp_samples:
           - {value: 1, labels: '{alertname="PosternProbeFailing", severity="warning", namespace="shop", pod="a"}'}
 
+  - name: one of two BGP sessions is down
+    input_series:
+      - *up
+      - {series: 'postern_agent_bgp_session_up{namespace="shop", pod="a", peer="192.0.2.1"}', values: 0x20}
+      - {series: 'postern_agent_bgp_session_up{namespace="shop", pod="a", peer="192.0.2.2"}', values: 1x20}
+    promql_expr_test:
+      - {eval_time: 1m, expr: *firing}
+      - eval_time: 2m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="PosternBgpSessionDown", severity="warning", namespace="shop", pod="a", peer="192.0.2.1"}'}
+
   - name: a BFD session flaps
     input_series:
       - *up

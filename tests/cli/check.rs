@@ -192,7 +192,7 @@ fn a_field_of_the_other_version_is_answered_with_the_one_to_use() {
         assert_eq!(unknown(version, spec), [format!("spec.{field}: unknown field; in this version, use {instead}")]);
     }
     assert_eq!(unknown(v1, "precedence: 1"), ["spec.precedence: unknown field; only postern.dev/v2 has it"]);
-    assert_eq!(unknown(v2, "bgpConf: a"), ["spec.bgpConf: unknown field; Postern does not support it"]);
+    assert_eq!(unknown(v2, "evpnConf: a"), ["spec.evpnConf: unknown field; Postern does not support it"]);
     assert_eq!(unknown(v2, "bfd: {selectors: []}"), ["spec.bfd.selectors: unknown field"]);
 }
 

@@ -39,6 +39,7 @@ fn a_stored_kube_ovn_gateway_becomes_a_new_manifest_that_drops_from_creation() {
         "metadata": {"name": "old", "namespace": "shop", "labels": {"team": "shop"}},
         "spec": {
             "balancing": "ECMP",
+            "bgpConf": "peers",
             "external": {"subnet": "external"},
             "flowLogs": {"enabled": false},
             "replicas": 1,
@@ -60,8 +61,7 @@ fn a_stored_kube_ovn_gateway_becomes_a_new_manifest_that_drops_from_creation() {
 #[test]
 fn what_cannot_move_is_named_at_its_line() {
     let ran = postern("convert --to v2 -", STORED);
-    for (field, line) in [("bgpConf", 18), ("evpnConf", 19), ("image", 21), ("observability.conntrack.log.events", 22)]
-    {
+    for (field, line) in [("evpnConf", 19), ("image", 21), ("observability.conntrack.log.events", 22)] {
         let (_, rest) = ran.err.split_once(&format!("warning: spec.{field}: left out")).unwrap();
         assert!(rest.lines().nth(1).unwrap().contains(&format!("<stdin>:{line}:")), "{}", ran.err);
     }

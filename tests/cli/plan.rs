@@ -51,6 +51,18 @@ fn the_higher_precedence_gets_the_higher_policies_and_the_pod() {
 }
 
 #[test]
+fn a_pods_exit_is_told_by_port_and_name_with_what_is_dropped() {
+    let spec = |to| format!("external: {{subnet: external}}, sources: [{{cidrs: [10.16.8.0/24]}}], destinations: {to}");
+    let pod = "{apiVersion: v1, kind: Pod, metadata: {name: api}, status: {podIP: 10.16.8.5}}\n".into();
+    let bank = spec("{names: [api.bank.example], ports: [{port: 443}], otherwise: Drop}");
+    let plan = plan(&[gateway("bank", &bank), gateway("mail", &spec("{ports: [{port: 25}]}, precedence: 1")), pod]);
+    let to = "shop/mail (subnet external) to anywhere outside at 25/tcp; \
+              shop/bank (subnet external) to api.bank.example at 443/tcp; \
+              shop/bank (dropped) to anywhere outside at any port but 25/tcp";
+    assert_eq!(plan["pods"][0]["to"], to);
+}
+
+#[test]
 fn a_missing_subnet_is_named_and_an_invalid_gateway_has_no_plan() {
     let waiting = plan(&[gateway("a", "external: {subnet: absent}, sources: [{pods: {}}]")]);
     assert!(waiting["items"][0]["obstacles"][0].as_str().unwrap().contains("Subnet absent does not exist"));

@@ -25,7 +25,8 @@ const POSTERN: &[&str] = &[
 ];
 const EGRESS: &[&str] =
     &["names problem", "spec", "admit", "resolve", "index", "assign", "render", "reconcile", "explain flows", "module"];
-const AGENT: &[&str] = &["family", "buckets flows settings", "protocol", "dataplane report", "linux"];
+const AGENT: &[&str] =
+    &["family name_pattern ports", "buckets flows settings", "protocol", "report", "dataplane", "linux"];
 
 fn imports(package: &str) -> Graph {
     graph::imports(&Path::new(env!("CARGO_MANIFEST_DIR")).join(package).join("src"))

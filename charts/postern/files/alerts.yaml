@@ -203,6 +203,13 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} fails its gateway's spec.probe."
           description: Check the external link of its node, the router beyond it, and the probe's target.
+      - alert: PosternBgpSessionDown
+        expr: postern_agent_bgp_session_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} has no BGP session with {{ $labels.peer }}."
+          description: The gateway's condition BgpEstablished has the cause.
       - alert: PosternBfdFlapping
         expr: increase(postern_agent_bfd_flaps_total[15m]) > 3
         labels: {severity: warning}

@@ -7,10 +7,11 @@ use serde_json::json;
 use crate::{
     api::{
         Cluster, Key, View,
+        gateway::v2,
         net::Family,
         views::{Attachment, Provider, Subnet, Vpc, comma_list},
     },
-    egress::{Config, explain::InferredOvn},
+    egress::{Config, explain::InferredOvn, names::CLUSTER_DNS},
     input::{self, Document},
     ovn::Northbound,
 };
@@ -18,6 +19,7 @@ use crate::{
 const SUBNET: &str = "ovn-default";
 const PODS: &str = "10.16.0.0/16";
 const SERVICES: &str = "10.96.0.0/12";
+const NAME_SERVER: &str = "10.96.0.10";
 const BFD_PORT: &str = "10.255.255.255";
 const DUAL_STACK_BFD_PORT: &str = "10.255.255.255,fd00:ffff::ffff";
 
@@ -79,6 +81,12 @@ pub fn complete(
         guesses.push(format!("Services are in {SERVICES}"));
         let range = serde_json::from_value(json!({"spec": {"cidrs": [SERVICES]}}))?;
         cluster.service_cidrs.insert(Key::global("kubernetes"), range);
+    }
+    let dns = Key::new(CLUSTER_DNS.0, CLUSTER_DNS.1);
+    let asks_it = |to: &v2::Destinations| !to.names.is_empty() && to.resolvers.is_empty();
+    if cluster.services.get(&dns).is_none() && cluster.gateways.iter().any(|(_, it)| asks_it(&it.spec.destinations)) {
+        guesses.push(format!("Service {dns} is at {NAME_SERVER}"));
+        cluster.services.insert(dns, serde_json::from_value(json!({"spec": {"clusterIPs": [NAME_SERVER]}}))?);
     }
     for pod in documents.iter().filter(|document| document.kind() == "Pod" && document.group().is_empty()) {
         let key = input::key(&pod.value);

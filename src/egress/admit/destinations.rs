@@ -6,7 +6,6 @@ use agent::settings::{DNS_PORT, Filter, MOST_RESOLVERS};
 
 use super::{
     Subject,
-    neighbours::all_networks,
     report::{FindingsBuilder, Quoted},
     syntax,
 };
@@ -151,11 +150,11 @@ pub(super) fn check_name_servers(subject: &Subject, spec: &Spec, report: &mut Fi
     {
         return;
     }
-    let (namespace, ranges) = (cluster.namespace_labels(&dns.namespace), all_networks(subject, &spec.ranges));
+    let (namespace, ranges) = (cluster.namespace_labels(&dns.namespace), subject.all_networks(&spec.ranges));
     let mut servers =
         cluster.pods.in_namespace(&dns.namespace).filter(|(_, pod)| pod.labels.get("k8s-app") == Some(&dns.name));
     let is_source = |pod: &Pod| {
-        let is_within = |ranges: &Ranges| pod.endpoint.is_some_and(|it| all_networks(subject, ranges).contains(it));
+        let is_within = |ranges: &Ranges| pod.endpoint.is_some_and(|it| subject.all_networks(ranges).contains(it));
         pod.endpoint.is_some_and(|address| ranges.contains(address))
             || spec
                 .pods

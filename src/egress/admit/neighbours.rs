@@ -21,7 +21,7 @@ use crate::{
         gateway::v2::{self, Gateway},
         net::NetSet,
     },
-    egress::spec::{PodSource, Ranges, Rank, Spec},
+    egress::spec::{PodSource, Rank, Spec},
 };
 
 /// What a tenant is told in place of a gateway's name.
@@ -159,20 +159,11 @@ fn spend(budget: &mut usize) -> bool {
     *budget > 0
 }
 
-pub(super) fn networks_of<'a>(subject: &'a Subject, subnet: &str) -> impl Iterator<Item = IpNet> + use<'a> {
-    subject.cluster.subnets.named(subnet).into_iter().flat_map(|subnet| &subnet.blocks).map(|block| block.network)
-}
-
-pub(super) fn all_networks(subject: &Subject, ranges: &Ranges) -> NetSet {
-    let subnets = ranges.subnets.iter().flat_map(|name| networks_of(subject, name));
-    subnets.chain(ranges.cidrs.networks().iter().copied()).collect()
-}
-
 /// Pods' addresses are not known here, so they are taken to be in the default subnet.
 fn reaches_default_subnet(subject: &Subject, source: &PodSource) -> bool {
     source.within.as_ref().is_none_or(|ranges| {
-        let networks = all_networks(subject, ranges);
-        networks_of(subject, super::default_subnet(subject.vpc(), subject.cluster)).any(|net| networks.covers(net))
+        let networks = subject.all_networks(ranges);
+        subject.networks_of(super::default_subnet(subject.vpc(), subject.cluster)).any(|net| networks.covers(net))
     })
 }
 
@@ -220,7 +211,7 @@ impl<'a> Footprint<'a> {
         let selectors: Vec<_> = selectors.filter(|(_, source)| reaches_default_subnet(subject, source)).collect();
         Self {
             subject,
-            networks: all_networks(subject, &spec.ranges),
+            networks: subject.all_networks(&spec.ranges),
             spec,
             selectors,
             selected: None,
@@ -234,7 +225,7 @@ impl<'a> Footprint<'a> {
         if let Some(name) = theirs.ranges.subnets.intersection(&self.spec.ranges.subnets).next() {
             return Some((self.field(|subnet| subnet == name, |_| false)?, format!("subnet {name}")));
         }
-        let networks = all_networks(subject, &theirs.ranges);
+        let networks = subject.all_networks(&theirs.ranges);
         if let Some((field, shared)) = networks.networks().iter().find_map(|net| self.range_touching(*net)) {
             return Some((field, shared.to_string()));
         }
@@ -244,7 +235,7 @@ impl<'a> Footprint<'a> {
         }
         // Pods' addresses are not known here, but a pod is in the default subnet unless it asks for another.
         let default = subject.cluster.vpcs.named(&self.spec.vpc)?.default_subnet.as_deref()?;
-        let field = networks_of(subject, default).find_map(|net| match self.selectors.first() {
+        let field = subject.networks_of(default).find_map(|net| match self.selectors.first() {
             Some((index, _)) if networks.touching(net).iter().any(|range| range.contains(&net)) => {
                 Some(self.selector_field(*index))
             }
@@ -262,7 +253,7 @@ impl<'a> Footprint<'a> {
         let own = *self.networks.touching(net).first()?;
         let shared = if own.contains(&net) { net } else { own };
         let touches = |it: IpNet| it.contains(&shared) || shared.contains(&it);
-        Some((self.field(|name| networks_of(self.subject, name).any(touches), touches)?, shared))
+        Some((self.field(|name| self.subject.networks_of(name).any(touches), touches)?, shared))
     }
 
     fn field(&self, subnet: impl Fn(&str) -> bool, cidr: impl Fn(IpNet) -> bool) -> Option<String> {

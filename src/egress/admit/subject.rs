@@ -1,5 +1,6 @@
 //! The gateway under review, and look-ups on its behalf.
 
+use ipnet::IpNet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
@@ -9,10 +10,14 @@ use super::{
     syntax,
     tenant_limits::TenantLimits,
 };
-use crate::api::{
-    Cluster, Key, Table, View,
-    gateway::v2::{self, Gateway},
-    views::Subnet,
+use crate::{
+    api::{
+        Cluster, Key, Table, View,
+        gateway::v2::{self, Gateway},
+        net::NetSet,
+        views::Subnet,
+    },
+    egress::spec::Ranges,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,6 +126,15 @@ impl<'a> Subject<'a> {
 
     pub(super) fn is_in_vpc(&self, subnet: &Subnet) -> bool {
         subnet.vpc_or(&self.config.cluster_router) == self.vpc()
+    }
+
+    pub(super) fn networks_of(&self, subnet: &str) -> impl Iterator<Item = IpNet> + use<'a> {
+        self.cluster.subnets.named(subnet).into_iter().flat_map(|subnet| &subnet.blocks).map(|block| block.network)
+    }
+
+    pub(super) fn all_networks(&self, ranges: &Ranges) -> NetSet {
+        let subnets = ranges.subnets.iter().flat_map(|name| self.networks_of(name));
+        subnets.chain(ranges.cidrs.networks().iter().copied()).collect()
     }
 
     /// The subnets that have this address, in any VPC.

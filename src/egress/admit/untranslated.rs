@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::{
     Subject,
-    neighbours::{all_networks, indexes, networks_of, others},
+    neighbours::{indexes, others},
     read::Group,
     report::FindingsBuilder,
     syntax,
@@ -26,14 +26,14 @@ pub(super) fn check(subject: &Subject, spec: &Spec, elder_keeps: bool, report: &
     }
     let subnet = subject.cluster.subnets.named(external);
     let is_carried = |family| subnet.is_none_or(|subnet| subnet.block(family).is_some());
-    let own = all_networks(subject, &spec.untranslated);
+    let own = subject.all_networks(&spec.untranslated);
     let indexes = indexes(subject);
     for other in others(subject, indexes.iter().flat_map(|it| it.untranslated_on(external))) {
         let vpc = super::vpc(other.spec, subject.config);
         if vpc == spec.vpc {
             continue;
         }
-        let theirs = all_networks(subject, &other.traffic.untranslated);
+        let theirs = subject.all_networks(&other.traffic.untranslated);
         if !Family::ALL.into_iter().any(|family| own.intersects(&theirs, family)) || !other.is_permitted(subject) {
             continue;
         }
@@ -63,7 +63,7 @@ pub(super) fn check(subject: &Subject, spec: &Spec, elder_keeps: bool, report: &
 fn entries(subject: &Subject, shared: impl Fn(IpNet) -> Option<IpNet>) -> Vec<(String, IpNet)> {
     let mut found = Vec::new();
     for (index, source) in subject.spec.sources.iter().enumerate().filter(|(_, source)| source.snat == Some(false)) {
-        let subnets = source.subnets.iter().map(|name| ("subnets", networks_of(subject, name).find_map(&shared)));
+        let subnets = source.subnets.iter().map(|name| ("subnets", subject.networks_of(name).find_map(&shared)));
         let cidrs = source.cidrs.iter().map(|text| ("cidrs", syntax::network(text).ok().and_then(&shared)));
         for (at, (list, net)) in subnets.enumerate().chain(cidrs.enumerate()) {
             found.extend(net.map(|net| (format!("spec.sources[{index}].{list}[{at}]"), net)));

@@ -325,12 +325,10 @@
     - [spec.trafficPolicy, "must be one of Cluster, Local"]
     - ["spec.external.ips[0]", "spec.externalIPs[0]", "must be a string, not 7"]
     - ["spec.external.ips[1]", "spec.externalIPs[1]", is outside subnet external]
-- name: kube-ovn's features that Postern lacks
+- name: kube-ovn's feature that Postern lacks
   in: [v1]
-  v1: {bgpConf: a, evpnConf: b}
-  errors:
-    - [spec.bgpConf, does not support bgpConf]
-    - [spec.evpnConf, does not support evpnConf]
+  v1: {evpnConf: b}
+  errors: [[spec.evpnConf, does not support evpnConf]]
 - name: kube-ovn's observability
   in: [v1]
   v1: {observability: {interfaceMetrics: {enabled: true}, conntrack: {log: {enabled: true, rateLimit: {burst: 5}}}}}
@@ -353,9 +351,41 @@
   in: [v2]
   spec: {probe: {tcp: "127.0.0.1:9447"}}
   errors: [[spec.probe.tcp, is not the address of a host outside]]
-- name: the same features, and an image, on kube-ovn's
+- name: EVPN and an image on kube-ovn's
   in: [kube-ovn]
-  v1: {bgpConf: a, evpnConf: b, image: example.com/kube-ovn:1}
+  v1: {evpnConf: b, image: example.com/kube-ovn:1}
+
+# Ports, names and BGP
+- name: names in any case, with ports
+  in: [v2]
+  spec:
+    destinations:
+      names: [API.bank.example., "*.pay.example"]
+      ports: [{port: 443}, {protocol: UDP, port: 5000, endPort: 5010}]
+      otherwise: Drop
+- name: ports out of range, or backwards
+  in: [v2]
+  spec: {destinations: {ports: [{port: 0}, {port: 443, endPort: 80}]}}
+  errors:
+    - ["spec.destinations.ports[0].port", "must be from 1 to 65535, not 0"]
+    - ["spec.destinations.ports[1].endPort", "must be from 443 to 65535, not 80"]
+- name: names that leave the rest alone
+  in: [v2]
+  spec: {destinations: {names: [api.bank.example]}}
+  errors: [[spec.destinations.otherwise, must be Drop with names]]
+- name: a drop that is bypassed
+  in: [v2]
+  spec: {destinations: {include: [203.0.113.7], otherwise: Drop}, whenUnavailable: Bypass}
+  errors: [[spec.whenUnavailable, would let out what destinations.otherwise drops]]
+- name: an announced address outside the external subnet
+  in: [v2]
+  spec:
+    egressIPs: [100.127.0.10, "2001:db8:5::10"]
+    bgp: {localASN: 4200000000, peers: [{address: 198.51.100.1, asn: 65000}, {address: "2001:db8:1::1", asn: 65000}]}
+- name: an address that no peer would learn
+  in: [v2]
+  spec: {egressIPs: [100.127.0.10, "2001:db8:5::10"], bgp: {localASN: 1, peers: [{address: 198.51.100.1, asn: 2}]}}
+  errors: [[spec.bgp.peers, "no peer would learn 2001:db8:5::10"]]
 
 # Warnings
 - name: objects that do not exist yet

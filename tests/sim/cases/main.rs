@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "helpers fail the test that calls them")]
 
 mod boundaries;
+mod destinations;
 mod egress_ips;
 mod election;
 mod failover;

@@ -51,6 +51,8 @@ pub fn rules(interfaces: &Interfaces, settings: &Settings) -> Vec<String> {
         }
         if is_outside {
             let asked = format!("oif {outside} {ip} saddr {origin} {ip} daddr {address} th dport {DNS_PORT}");
+            // Or else a pod could answer in its place.
+            rules.push(format!("intercept iif != {outside} {ip} saddr {address} drop"));
             rules.push(format!(
                 "input iif {outside} {ip} saddr {address} th sport {DNS_PORT} ct direction reply accept"
             ));

@@ -17,7 +17,10 @@ fn v1_gateway() -> impl Strategy<Value = Value> {
             gateway["spec"].as_object_mut().unwrap().entry(list).or_insert(json!([]));
         }
         if unsupported {
-            json_patch::merge(&mut gateway["spec"], &json!({"bgpConf": "a", "observability": {"logs": true}}));
+            json_patch::merge(
+                &mut gateway["spec"],
+                &json!({"bgpConf": "a", "evpnConf": "b", "observability": {"logs": true}}),
+            );
         }
         gateway
     })

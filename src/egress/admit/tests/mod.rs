@@ -1,7 +1,9 @@
 //! The table in `tests/e2e/admission` holds one case for each rule. These add what a table cannot say.
 
 mod approval;
+mod bgp;
 mod conversion;
+mod destinations;
 mod egress_pools;
 mod neighbours;
 mod parsing;
@@ -215,11 +217,11 @@ fn the_conversion_annotation_is_held_to_every_rule() {
         (V1, "{", "is not the JSON object that Postern wrote"),
         (V1, r#"{"balancing": "Random"}"#, "spec.balancing of v2: must be one of PerSource, ECMP"),
         (V1, r#"{"order": [{"snat": false}]}"#, "pods are always translated"),
-        (V2, r#"{"bgpConf": "a"}"#, "does not support bgpConf"),
+        (V2, r#"{"evpnConf": "a"}"#, "does not support evpnConf"),
     ] {
         assert_said(create(&with_note(version, note), &lab()).errors(), &[(&field, reason)]);
     }
-    assert_said(validate_stored(&with_note(V2, r#"{"bgpConf": "a"}"#), &lab()).1.errors(), &[(&field, "bgpConf")]);
+    assert_said(validate_stored(&with_note(V2, r#"{"evpnConf": "a"}"#), &lab()).1.errors(), &[(&field, "evpnConf")]);
     assert_said(create(&with_note(KUBE_OVN, "{"), &lab()).iter(), &[]);
 }
 

@@ -13,16 +13,16 @@ fn reported(replica: &Replica) -> &[agent::report::BgpSession] {
     replica.pod.report.as_ref().filter(|_| replica.pod.running).map_or(&[], |report| &report.bgp)
 }
 
-pub(super) fn sessions(replica: &Replica) -> Vec<BgpSession> {
-    let session = |agent::report::BgpSession { peer, fault }: &agent::report::BgpSession| BgpSession {
-        peer: peer.to_string(),
-        state: if fault.is_some() { "Down" } else { "Established" }.into(),
-        message: fault.clone().unwrap_or_default(),
-    };
-    reported(replica).iter().map(session).collect()
-}
-
 impl StatusBuilder<'_> {
+    pub(super) fn bgp_sessions(replica: &Replica) -> Vec<BgpSession> {
+        let session = |agent::report::BgpSession { peer, fault }: &agent::report::BgpSession| BgpSession {
+            peer: peer.to_string(),
+            state: if fault.is_some() { "Down" } else { "Established" }.into(),
+            message: fault.clone().unwrap_or_default(),
+        };
+        reported(replica).iter().map(session).collect()
+    }
+
     /// `None` without BGP, or without replicas.
     pub(super) fn bgp_established(&self) -> Option<Result<String, Problem>> {
         self.staying().next()?;

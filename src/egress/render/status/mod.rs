@@ -169,7 +169,7 @@ impl StatusBuilder<'_> {
             egress_ips: text(&replica.held),
             bfd: replica.session(self.resolved.traffic.as_ref().is_ok_and(|traffic| traffic.bfd.is_some())),
             serving: routed && replica.carries(),
-            bgp: bgp::sessions(replica),
+            bgp: Self::bgp_sessions(replica),
         }
     }
 
