@@ -72,6 +72,11 @@ impl RowNames {
         self.set("destinations", family)
     }
 
+    /// The destinations that a filter lists by address.
+    pub fn listed(&self, family: Family) -> String {
+        self.set("listed", family)
+    }
+
     /// The destinations that are neither in the VPC nor nodes.
     pub fn outside(&self, family: Family) -> String {
         self.set("outside", family)

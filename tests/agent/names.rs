@@ -36,32 +36,29 @@ fn receive(socket: &UdpSocket) -> (Vec<u8>, SocketAddr) {
 struct Scene {
     client: UdpSocket,
     resolver: UdpSocket,
-    _agent: Process,
+    agent: Option<Process>,
     rig: Rig,
 }
 
 impl Scene {
     /// The outside's gateway is a listed address, and no resolver.
-    fn new() -> Self {
+    fn settings() -> Settings {
         let (names, include) = (vec!["bank.example".to_owned().try_into().unwrap()], vec![ip(V4.gateway).into()]);
         let resolvers = vec![Resolver { address: ip(V4.server), is_outside: true }];
-        let (rig, agent) = Rig::serving(&Settings {
-            filter: Some(Filter {
-                include,
-                names,
-                exclude: vec![std::net::IpAddr::V4(host(9)).into()],
-                ..Filter::default()
-            }),
+        Settings {
+            filter: Some(Filter { include, names, exclude: vec![ip("198.19.0.9").into()], ..Filter::default() }),
             dns: Some(Dns { resolvers, ..Dns::default() }),
             ..settings(&[&V4])
-        });
+        }
+    }
+
+    fn new() -> Self {
+        let (rig, agent) = Rig::serving(&Self::settings());
         rig.outside.ip("route add local 198.19.0.0/16 dev lo");
-        until("the agent listens", || {
-            rig.pod.enter(|| std::fs::read_to_string("/proc/thread-self/net/udp")).unwrap().contains(":24ED ")
-        });
+        until("the agent takes queries", || rig.log().contains("\"resolvers\":"));
         let client = rig.vpc.enter(|| UdpSocket::bind((V4.sources[0], 0))).unwrap();
         let resolver = rig.outside.enter(|| UdpSocket::bind((V4.server, 53))).unwrap();
-        Self { client, resolver, _agent: agent, rig }
+        Self { client, resolver, agent: Some(agent), rig }
     }
 
     /// Returns the query as it arrives at `server`, and its sender.
@@ -163,4 +160,25 @@ fn the_kernel_holds_no_more_than_the_limit_and_the_latest_answer_whole() {
     for number in [answers * 200, answers * 200 + 199] {
         scene.assert_admitted(number);
     }
+}
+
+#[test]
+fn what_leaves_the_list_ends_but_for_a_names_open_connections_even_after_a_restart() {
+    let mut scene = Scene::new();
+    scene.look_up(&scene.resolver, |query| answer(query, [1]));
+    let open = |to: &str| Connection::open(&scene.rig.vpc, V4.sources[0], to).unwrap();
+    let (mut by_name, mut by_address) = (open("198.19.0.1"), open(V4.gateway));
+    scene.agent.take();
+    scene.agent = Some(scene.rig.start());
+    until("the new agent reports", || scene.rig.log().matches("report 1 ").count() == 2);
+    scene.rig.until_ready();
+    scene.assert_admitted(1);
+
+    let filter = Filter { names: vec!["other.example".to_owned().try_into().unwrap()], ..Filter::default() };
+    let applied = format!("\"filter\":{}", filter.digest());
+    scene.rig.configure(&Settings { filter: Some(filter), ..Scene::settings() });
+    until("the filter is in force", || scene.rig.log().contains(&applied));
+    scene.assert_denied(1);
+    by_name.echo(100).unwrap();
+    until("the other connection is cut", || by_address.echo(100).is_err());
 }

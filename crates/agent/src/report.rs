@@ -33,6 +33,9 @@ pub struct Report {
     /// Those whose queries it passes on.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub resolvers: Vec<IpAddr>,
+    /// The other replicas that do not get the addresses which it learns.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unreached: Vec<IpAddr>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub bgp: Vec<BgpSession>,
     /// Why no router learns what it has to announce.

@@ -71,6 +71,12 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// Whether it lets an address through that no name has led to.
+    pub fn includes(&self, address: IpAddr) -> bool {
+        let has = |networks: &[IpNet]| networks.iter().any(|network| network.contains(&address));
+        has(&self.include) && !has(&self.exclude)
+    }
+
     /// Tells one filter from another in a report.
     pub fn digest(&self) -> u32 {
         let digest = ring::digest::digest(&ring::digest::SHA256, serde_json::json!(self).to_string().as_bytes());

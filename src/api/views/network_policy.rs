@@ -1,5 +1,6 @@
 //! Network policies, as far as they could cut sources off from a gateway.
 
+use agent::Protocol;
 use ipnet::IpNet;
 use k8s_openapi::{
     api::networking::v1::{NetworkPolicyPeer, NetworkPolicyPort, NetworkPolicySpec},
@@ -31,8 +32,8 @@ pub struct PolicyRule {
     /// `None` unless it lists single ports. A named one is left out, as it is some pod's.
     pub ports: Option<Vec<i32>>,
     has_ports: bool,
-    /// Whether port 53 is among its ports, by number or by the names that DNS pods give it.
-    pub allows_dns: bool,
+    /// The protocols for which port 53 is among its ports, by number or by the names that DNS pods give it.
+    pub dns: Vec<Protocol>,
 }
 
 impl PolicyRule {
@@ -57,8 +58,13 @@ impl PolicyRule {
             Some(IntOrString::String(name)) => ["dns", "dns-tcp"].contains(&name.as_str()),
             None => true,
         };
+        let allows_dns = |protocol: &Protocol| {
+            let is_its =
+                |it: &NetworkPolicyPort| protocol.label().eq_ignore_ascii_case(it.protocol.as_deref().unwrap_or("TCP"));
+            ports.is_empty() || ports.iter().any(|it| is_its(it) && is_dns(it))
+        };
         Self {
-            allows_dns: ports.is_empty() || ports.iter().any(is_dns),
+            dns: [Protocol::Udp, Protocol::Tcp].into_iter().filter(allows_dns).collect(),
             networks: if peers.is_empty() { NetSet::everything() } else { blocks.collect() },
             pods: pods.collect(),
             ports: is_list.then(|| numbers.collect()),

@@ -17,7 +17,7 @@ use crate::{
         net::Family,
         views::{BgpConfSpec, Subnet},
     },
-    egress::spec::Bgp,
+    egress::spec::{Bgp, Spec},
 };
 
 const HOLD_SECONDS: u16 = 9;
@@ -51,6 +51,16 @@ pub(super) fn parse(subject: &Subject, egress_ips: &[IpAddr], report: &mut Findi
         report.warn("spec.bgpConf", message);
     }
     Some(Bgp::Conf(name.clone()))
+}
+
+pub(super) fn check_families(subject: &Subject, spec: &Spec, report: &mut FindingsBuilder) {
+    let Some(Bgp::Own(bgp, _)) = &spec.bgp else { return };
+    let untranslated = subject.all_networks(&spec.untranslated);
+    let has_peer = |family| bgp.peers.iter().any(|peer| Family::of(peer.address) == family);
+    for family in Family::ALL.into_iter().filter(|it| !untranslated.of_family(*it).is_empty() && !has_peer(*it)) {
+        let message = format!("none has {family}, so those addresses of sources with snat: false need a static route");
+        report.warn("spec.bgp.peers", message);
+    }
 }
 
 fn asn(number: i64) -> Result<u32, String> {

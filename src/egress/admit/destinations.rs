@@ -46,19 +46,18 @@ pub(super) fn parse(destinations: &v2::Destinations) -> Spec {
         ports.iter().take(limits::PORTS).map(port_range).collect::<Result<Vec<_>, _>>().unwrap_or_default(),
     );
     let listed = if names.is_empty() { included.without(&excluded) } else { NetSet::everything().without(&excluded) };
-    if *otherwise != Some(Otherwise::Drop) && names.is_empty() {
+    let is_bypassed = *otherwise != Some(Otherwise::Drop) && names.is_empty();
+    let names = names.iter().take(limits::NAMES).filter_map(|name| name.clone().try_into().ok()).collect();
+    let (include, exclude) = (included.networks().into(), excluded.networks().into());
+    let filter = Some(Filter { include, exclude, names, ports: ports.clone() });
+    if is_bypassed {
         // OVN has no ports to go by in a fragment or an ICMP error, so the agents look again.
-        let filter = (!ports.is_all()).then(|| Filter {
-            include: NetSet::everything().networks().into(),
-            ports: ports.clone(),
-            ..Filter::default()
-        });
+        let filter = filter.filter(|_| !ports.is_all());
         return Spec { destinations: listed.clone(), ports, filter, listed, ..Spec::default() };
     }
-    let names = names.iter().take(limits::NAMES).filter_map(|name| name.clone().try_into().ok()).collect();
     Spec {
         destinations: NetSet::everything(),
-        filter: Some(Filter { include: included.networks().into(), exclude: excluded.networks().into(), names, ports }),
+        filter,
         resolvers: resolvers.iter().take(MOST_RESOLVERS).filter_map(|text| syntax::address(text).ok()).collect(),
         listed,
         ..Spec::default()
@@ -66,7 +65,7 @@ pub(super) fn parse(destinations: &v2::Destinations) -> Spec {
 }
 
 pub(super) fn check(subject: &Subject, parsed: &Spec, report: &mut FindingsBuilder) {
-    let v2::Destinations { ports, otherwise, .. } = &subject.spec.destinations;
+    let v2::Destinations { include, exclude, names, ports, otherwise, .. } = &subject.spec.destinations;
     report.at_most(format_args!("{FIELD}.ports"), ports.len(), limits::PORTS, "entries");
     for (index, port) in ports.iter().enumerate().take(limits::PORTS) {
         if let Err((field, reason)) = port_range(port) {
@@ -77,6 +76,13 @@ pub(super) fn check(subject: &Subject, parsed: &Spec, report: &mut FindingsBuild
         let message =
             "Bypass would let out what destinations.otherwise drops, whenever no replica serves; remove one of them";
         report.error("spec.whenUnavailable", message);
+    }
+    if *otherwise == Some(Otherwise::Drop)
+        && ports.is_empty()
+        && [include, exclude, names].iter().all(|it| it.is_empty())
+    {
+        let message = "would drop nothing, as an empty list means everything; to drop all, set replicas to 0";
+        report.error(format_args!("{FIELD}.otherwise"), message);
     }
     check_names(subject, parsed, report);
     check_resolvers(subject, report);
@@ -145,9 +151,10 @@ fn check_resolvers(subject: &Subject, report: &mut FindingsBuilder) {
 pub(super) fn check_name_servers(subject: &Subject, spec: &Spec, report: &mut FindingsBuilder) {
     let (cluster, dns) = (subject.cluster, Key::new(CLUSTER_DNS.0, CLUSTER_DNS.1));
     let filter = spec.filter.as_ref().filter(|_| subject.spec.destinations.otherwise == Some(Otherwise::Drop));
-    if subject.is_for_tenant
-        || filter.is_none_or(|it| !it.include.is_empty() && it.ports.contains(Protocol::Udp, DNS_PORT))
-    {
+    let reaches_any = |it: &Filter| {
+        it.include.iter().any(|network| network.prefix_len() == 0) && it.ports.contains(Protocol::Udp, DNS_PORT)
+    };
+    if subject.is_for_tenant || filter.is_none_or(reaches_any) {
         return;
     }
     let (namespace, ranges) = (cluster.namespace_labels(&dns.namespace), subject.all_networks(&spec.ranges));
@@ -163,8 +170,8 @@ pub(super) fn check_name_servers(subject: &Subject, spec: &Spec, report: &mut Fi
     };
     if let Some((pod, _)) = servers.find(|(_, pod)| spec.vpc == subject.config.cluster_router && is_source(pod)) {
         let message = format!(
-            "the name server {pod} is a source, so no pod of the cluster could look up an outside name; leave its \
-             namespace out with sources[].except"
+            "the name server {pod} is a source, so no pod of the cluster can look up an outside name unless the \
+             servers that it asks are listed; leave its namespace out with sources[].except"
         );
         report.warn(format_args!("{FIELD}.otherwise"), message);
     }
@@ -172,8 +179,6 @@ pub(super) fn check_name_servers(subject: &Subject, spec: &Spec, report: &mut Fi
 
 /// Whether the gateway forwards TCP to this address and port, whatever names have been looked up.
 pub(super) fn lists(spec: &Spec, address: IpAddr, port: u16) -> bool {
-    let passes = |filter: &Filter| {
-        filter.ports.contains(Protocol::Tcp, port) && filter.include.iter().any(|network| network.contains(&address))
-    };
+    let passes = |filter: &Filter| filter.ports.contains(Protocol::Tcp, port) && filter.includes(address);
     spec.listed.contains(address) && spec.filter.as_ref().is_none_or(passes)
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{
-    Config, RequiredRights, Subject, approval, balancing, destinations, egress_ips, namespace_selectors, neighbours,
-    ownership,
+    Config, RequiredRights, Subject, approval, balancing, bgp, destinations, egress_ips, namespace_selectors,
+    neighbours, ownership,
     parse::parse,
     placement, pools,
     read::{self, Group, Manifest},
@@ -190,6 +190,7 @@ fn validate(
         sides::check_shared_provider(&subject, &mut report);
         sides::check_spare_addresses(&subject, &spec, &mut report);
         egress_ips::check_families(&subject, &spec, &mut report);
+        bgp::check_families(&subject, &spec, &mut report);
         destinations::check_name_servers(&subject, &spec, &mut report);
         balancing::check(&subject, &spec, &mut report);
         neighbours::check_overlaps(&subject, &spec, &mut report);

@@ -60,6 +60,11 @@ impl Replica {
         self.hops.iter().any(|hop| hop.carries)
     }
 
+    /// Whether its agent drops what some list of destinations lacks.
+    pub fn filters(&self) -> bool {
+        self.pod.report.as_ref().is_some_and(|report| report.filter.is_some())
+    }
+
     /// Those whose queries its agent takes.
     pub fn resolvers(&self) -> &[IpAddr] {
         self.pod.report.as_ref().map_or(&[], |report| &report.resolvers)

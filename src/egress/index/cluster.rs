@@ -17,6 +17,7 @@ use super::{
     departures::Departures,
     forbidden_addresses::{ForbiddenAddressIndex, Offence, OffenceInput},
     held::HeldIndex,
+    held_addresses::HeldAddresses,
     leftovers::LeftoverIndex,
     overlaps::OverlapIndex,
     own_routes::OwnRouteIndex,
@@ -60,6 +61,7 @@ pub struct ClusterIndex {
     pub own_routes: OwnRouteIndex,
     pub leftovers: LeftoverIndex,
     pub vips: VipIndex,
+    held_addresses: HeldAddresses,
     pub blocked: BlockedIndex,
     forbidden_addresses: ForbiddenAddressIndex,
     /// The gateways whose status says that they have served.
@@ -111,6 +113,7 @@ impl ClusterIndex {
             own_routes: OwnRouteIndex::default(),
             leftovers: LeftoverIndex::default(),
             vips: VipIndex::default(),
+            held_addresses: HeldAddresses::default(),
             blocked: BlockedIndex::default(),
             forbidden_addresses: ForbiddenAddressIndex::default(),
             pool_specs: BTreeMap::new(),
@@ -166,6 +169,7 @@ impl ClusterIndex {
         for gateway in batch.keys::<Vip>().flat_map(|key| self.vips.update(key, cluster)).collect::<Vec<_>>() {
             batch.affected.of(&gateway);
         }
+        self.follow_held_addresses(&mut batch);
         for key in batch.keys::<Deployment>().chain(batch.keys::<Budget>()).chain(&batch.workloads) {
             let is_owned = |object: &Meta| self.by_workload.get(key).any(|gateway| self.gateways[gateway].owns(object));
             self.leftovers.review(key, is_owned, cluster);
@@ -176,6 +180,28 @@ impl ClusterIndex {
                 .review(pod, OffenceInput { cluster, replicas: &self.replicas, config: &self.config.admit });
         }
         batch.affected
+    }
+
+    fn follow_held_addresses(&mut self, batch: &mut Batch) {
+        let pods = batch.keys::<Pod>().filter(|key| key.namespace == self.config.admit.namespace);
+        let released: BTreeSet<_> = pods.flat_map(|key| self.held_addresses.update(key, batch.cluster)).collect();
+        for (key, gateway) in self.gateways.iter().take_while(|_| !released.is_empty()) {
+            if gateway.spec().is_some_and(|spec| spec.egress_ips.iter().any(|address| released.contains(address))) {
+                batch.affected.of(key);
+            }
+        }
+    }
+
+    /// A pod that still has an egress address, and is no replica of `gateway`.
+    pub fn other_holder(&self, gateway: &Key, address: std::net::IpAddr, cluster: &Cluster) -> Option<&Key> {
+        let is_live = |key: &&Key| {
+            let pod = cluster.pods.get(key).and_then(|pod| pod.gateway.as_deref());
+            pod.is_some_and(|pod| !self.topology.has_lost(pod))
+        };
+        self.held_addresses
+            .pods_with(address)
+            .filter(is_live)
+            .find(|pod| self.replicas.gateway_of(pod) != Some(gateway))
     }
 
     /// The pods that have to go for an address which is not theirs.

@@ -9,6 +9,7 @@ mod departures;
 mod filters;
 mod forbidden_addresses;
 mod held;
+mod held_addresses;
 mod leftovers;
 mod matchers;
 mod overlaps;

@@ -11,10 +11,10 @@
 
 use super::{lookups, rows::RowBuilder};
 use crate::{
-    api::net::Family,
+    api::net::{Family, NetSet, Ports},
     egress::index::BANDS,
     egress::names::IN_CIDRS,
-    ovn::{Acl, Direction, Match, Rows, Verdict, protocol},
+    ovn::{Acl, Direction, Match, Rows, Term, Verdict, protocol},
 };
 
 /// Above the admin network policies of the same tier, one of which could otherwise open a replica to any pod.
@@ -45,7 +45,14 @@ pub fn protect_replicas(builder: &RowBuilder, rows: &mut Rows) {
         if builder.traffic.captures(family) {
             let (sources, destinations) = (builder.sources(family), builder.names.destinations(family));
             let captured = format!("{to} && {ip}.src == {sources} && {ip}.dst == ${destinations}");
-            rows.acls.push(acl(format!("replicas.sources.{ip}"), REPLICA + 1, captured, Verdict::Pass));
+            for (name, more) in forwarded(builder, family, rows) {
+                rows.acls.push(acl(
+                    format!("replicas.{name}.{ip}"),
+                    REPLICA + 1,
+                    captured.clone() + &more,
+                    Verdict::Pass,
+                ));
+            }
             if !builder.dns_hops(family).is_empty() {
                 let query = Match(lookups::query(family, builder.traffic.lookups.inside(family)).into());
                 let asked = format!("{to} && {ip}.src == {sources} && {query}");
@@ -62,6 +69,28 @@ pub fn protect_replicas(builder: &RowBuilder, rows: &mut Rows) {
     rows.acls.push(acl("replicas.refused".into(), REPLICA, format!("{to} && ip"), Verdict::Drop));
     let ports = builder.replicas.iter().flat_map(|replica| &replica.ports).map(|port| port.name.clone());
     rows.port_groups.insert(group.clone(), ports.collect());
+}
+
+/// What to add to a match.
+fn at_ports(family: Family, ports: &Ports) -> String {
+    if ports.is_all() { String::new() } else { format!(" && {}", Match(vec![Term::Ports(family, ports.clone())])) }
+}
+
+/// The name of each ACL that lets captured packets reach replicas, and what to add to its match. An agent that has yet to
+/// take the filter, or is too old to know one, would forward anything. So it gets only what OVN can tell to be listed.
+fn forwarded(builder: &RowBuilder, family: Family, rows: &mut Rows) -> Vec<(&'static str, String)> {
+    let is_awaited = builder.replicas.iter().any(|replica| !replica.hops.is_empty() && !replica.filters());
+    let Some((filter, _)) = builder.traffic.filter.as_ref().filter(|_| is_awaited) else {
+        return vec![("sources", String::new())];
+    };
+    let [included, excluded] = [&filter.include, &filter.exclude].map(|it| it.iter().copied().collect::<NetSet>());
+    let set = builder.names.listed(family);
+    let listed = format!(" && {}.dst == ${set}{}", protocol(family), at_ports(family, &filter.ports));
+    rows.address_sets.insert(set, included.without(&excluded).of_family(family).iter().copied().collect());
+    let filtering = builder.replicas.iter().filter(|replica| replica.filters()).flat_map(|replica| &replica.ports);
+    let ports: Vec<_> = filtering.map(|port| serde_json::json!(port.name).to_string()).collect();
+    let whole = (!ports.is_empty()).then(|| ("filtering", format!(" && outport == {{{}}}", ports.join(", "))));
+    [("sources", listed)].into_iter().chain(whole).collect()
 }
 
 /// Drops packets with a source's address from other ports, on the switches from which they would reach a replica.
@@ -89,7 +118,9 @@ pub fn protect_sources(builder: &RowBuilder, rows: &mut Rows) {
         let inside = format!("{ip}.dst == ${}", names.vpc(family));
         rows.acls.push(acl(format!("senders.inside.{ip}"), SENDER, inside, Verdict::Pass));
 
-        let from = |sets: &[String]| format!("{ip}.src == {{{}}} && {ip}.dst == ${destinations}", sets.join(", "));
+        let ports = at_ports(family, &traffic.ports);
+        let from =
+            |sets: &[String]| format!("{ip}.src == {{{}}} && {ip}.dst == ${destinations}{ports}", sets.join(", "));
         let mut sets: Vec<String> = senders.iter().map(|role| format!("${}_{ip}", names.group(role))).collect();
         for (role, port_group) in senders.iter().map(|role| (role, names.group(role))) {
             // A match can name a group only on switches where it has a port, so each group holds its own ACL.

@@ -44,9 +44,10 @@ pub fn write(builder: &RowBuilder, rows: &mut Rows) {
         let asked = format!("{ip}.src == {sources} && {}", Match(query(family, resolvers.clone()).into()));
         add("unbalanced", Direction::FromLport, 0, asked.clone(), Verdict::AllowStateless);
         add("judged", Direction::FromLport, 1, asked.clone(), Verdict::Pass);
-        for policy in &traffic.lookups.policies {
-            let allowed = format!("{ip}.src == ${policy}_{ip} && {asked}");
-            add(&format!("allowed.{policy}"), Direction::FromLport, 2, allowed, Verdict::AllowStateless);
+        for (policy, resolver, l4) in traffic.lookups.policies.iter().filter(|(_, it, _)| resolvers.contains(it)) {
+            let allowed = format!("{ip}.src == ${policy}_{ip} && {ip}.dst == {resolver} && {} && {asked}", l4.label());
+            let name = format!("allowed.{policy}.{resolver}.{}", l4.label());
+            add(&name, Direction::FromLport, 2, allowed, Verdict::AllowStateless);
         }
         let resolvers = resolvers.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         let ports = ["udp", "tcp"].map(|l4| format!("({l4}.src == {DNS_PORT} && {l4}.dst >= {FIRST_CLIENT_PORT})"));

@@ -61,6 +61,7 @@ struct ReplicaRouting {
     node_group: Option<String>,
     elects: bool,
     holds: bool,
+    filters: bool,
     resolvers: Vec<IpAddr>,
 }
 
@@ -82,7 +83,9 @@ impl Plan {
                 // One that is in use stays so while its Vip is replaced.
                 let is_usable = |address: &IpAddr| {
                     index.vips.is_reserved(key, &spec.external.subnet, *address, cluster)
-                        || !gateway.reserved_ips.contains(address) && gateway.sharing.holder.is_none()
+                        || !gateway.reserved_ips.contains(address)
+                            && gateway.sharing.holder.is_none()
+                            && index.other_holder(key, *address, cluster).is_none()
                         || plan.replicas.iter().any(|replica| replica.pod.told_addresses().contains(address))
                 };
                 plan.egress_ips = spec.egress_ips.iter().copied().filter(is_usable).collect();
@@ -120,6 +123,7 @@ impl Plan {
             node_group: replica.node_group.clone().filter(|_| !replica.hops.is_empty()),
             elects: replica.pod.elects,
             holds: !replica.held.is_empty(),
+            filters: replica.filters(),
             resolvers: replica.resolvers().into(),
         };
         Routing(self.served, placed.map(routing).collect())

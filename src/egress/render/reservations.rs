@@ -84,10 +84,8 @@ fn is_in_use(vip: &Vip, owner: &Key, index: &ClusterIndex, cluster: &Cluster) ->
     let labels = names::pod_labels(owner);
     let pods = cluster.pods.in_namespace(&index.config.admit.namespace).map(|(_, pod)| pod);
     let own = pods.filter(|pod| pod.live && labels.iter().all(|(name, value)| pod.labels.get(name) == Some(value)));
-    // One on a dead node never finishes terminating.
-    let is_lost = |pod: &GatewayPod| pod.terminating && index.topology.unready_nodes.contains(&pod.node);
     own.filter_map(|pod| pod.gateway.as_deref())
-        .filter(|pod| !is_lost(pod))
+        .filter(|pod| !index.topology.has_lost(pod))
         .any(|pod| pod.told_addresses().iter().chain(pod.report.iter().flat_map(|it| &it.held)).any(is_removed))
 }
 

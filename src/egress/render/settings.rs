@@ -54,7 +54,10 @@ fn settings(
         // An agent must take queries for as long as OVN sends it any.
         dns: dns(plan, traffic, replica).or_else(|| told.as_ref().filter(|_| !applied)?.dns.clone()),
         // A BgpConf that is deleted or spoilt must not take the routes with it.
-        bgp: traffic.bgp.clone().and_then(|bgp| bgp.ok().or_else(|| told.as_ref()?.bgp.clone())),
+        bgp: traffic
+            .bgp
+            .clone()
+            .and_then(|bgp| bgp.ok().or_else(|| plan.replicas.iter().find_map(|it| it.pod.told()?.bgp))),
     };
     let settings = (told.as_ref() != Some(&wanted)).then(|| serde_json::to_string(&wanted).ok())??;
     // An agent becomes ready only with settings, which is proof enough of its first.

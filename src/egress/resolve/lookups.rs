@@ -8,7 +8,7 @@ use super::{Reference, Topology};
 use crate::{
     api::{
         Cluster, Key, Labels, View,
-        net::Family,
+        net::{Family, Protocol},
         views::{Namespace, PolicyRule, Service},
     },
     egress::{
@@ -21,8 +21,8 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lookups {
     pub resolvers: Vec<Resolver>,
-    /// The port groups of the NetworkPolicies that let their pods ask the pods behind a resolver's Service.
-    pub policies: BTreeSet<String>,
+    /// The port group of each NetworkPolicy that lets its pods ask the pods behind a resolver's Service, and how.
+    pub policies: BTreeSet<(String, IpAddr, Protocol)>,
     /// Why answers would pass the gateway by.
     pub fault: Option<Problem>,
     pub references: BTreeSet<Reference>,
@@ -67,7 +67,7 @@ impl Lookups {
                 .into();
         let services =
             cluster.services.iter().filter(|(_, it)| it.cluster_ips.iter().any(|own| addresses.contains(own)));
-        for (key, selector) in services.filter_map(|(key, service)| Some((key, service.dns_pods.as_deref()?))) {
+        for (key, service, selector) in services.filter_map(|(key, it)| Some((key, it, it.dns_pods.as_deref()?))) {
             lookups.references.extend([
                 Reference::Object(Service::KIND, key.clone()),
                 Reference::Object(Namespace::KIND, Key::global(&key.namespace)),
@@ -76,8 +76,11 @@ impl Lookups {
             for (key, policy) in
                 cluster.network_policies.iter().filter(|(key, _)| !is_confined || key.namespace == namespace)
             {
-                if policy.egress.iter().flatten().any(|rule| server.is_allowed_by(rule, &key.namespace, cluster)) {
-                    lookups.policies.insert(names::network_policy_group(key));
+                let rules =
+                    policy.egress.iter().flatten().filter(|it| server.is_allowed_by(it, &key.namespace, cluster));
+                for protocol in rules.flat_map(|rule| &rule.dns) {
+                    let own = service.cluster_ips.iter().filter(|address| addresses.contains(address));
+                    lookups.policies.extend(own.map(|address| (names::network_policy_group(key), *address, *protocol)));
                 }
             }
         }
@@ -104,6 +107,6 @@ impl<'a> Server<'a> {
         let is_selected = rule.pods.iter().any(|(namespaces, pods)| {
             namespaces.as_ref().map_or(home == self.namespace, |it| it.matches(&labels)) && pods.matches(self.labels)
         });
-        rule.allows_dns && (is_selected || self.address.is_some_and(|address| rule.networks.contains(address)))
+        is_selected || self.address.is_some_and(|address| rule.networks.contains(address))
     }
 }

@@ -12,7 +12,7 @@ use super::Config;
 use crate::api::{
     Changes, Cluster, Key,
     net::NetSet,
-    views::{EndpointSlice, Node, Provider, Service, ServiceCidr, ServicePort, Subnet, Vpc},
+    views::{EndpointSlice, GatewayPod, Node, Provider, Service, ServiceCidr, ServicePort, Subnet, Vpc},
 };
 
 /// These have no meaning beyond a node, where node-local DNS and metadata services use them.
@@ -68,6 +68,11 @@ fn update<T: PartialEq>(map: &mut BTreeMap<Key, T>, key: &Key, value: Option<T>)
 }
 
 impl Topology {
+    /// A pod on a dead node never finishes terminating.
+    pub fn has_lost(&self, pod: &GatewayPod) -> bool {
+        pod.terminating && self.unready_nodes.contains(&pod.node)
+    }
+
     /// With no `changes`, reads everything. Returns the routers whose gateways are affected.
     pub fn apply_changes(&mut self, changes: Option<&Changes>, cluster: &Cluster, config: &Config) -> BTreeSet<String> {
         let (nodes, services): (Vec<Key>, Vec<Key>) = match changes {

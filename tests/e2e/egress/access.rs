@@ -156,6 +156,27 @@ fn a_sources_address_is_taken_only_from_its_own_port() {
 }
 
 #[test]
+fn a_source_of_a_gateway_for_other_ports_cannot_forge_either() {
+    let _turn = turn::shared();
+    let scene = Scene::new(28);
+    for name in ["selected", "forger"] {
+        scene.launch(name, "", json!({}));
+    }
+    let [selected, forger] = ["selected", "forger"].map(|name| scene.running(name));
+    let victim = selected[0].from;
+    forger.net.ip(&format!("address add {victim} dev lo"));
+    until("a forged packet leaves while there is no gateway", || !arrivals(&forger.net, victim).is_empty());
+    let both = [scene.select("selected"), scene.select("forger")];
+    let mail =
+        scene.gateway("mail", json!({"precedence": 1, "sources": both, "destinations": {"ports": [{"port": 25}]}}));
+    let rest = scene.gateway("rest", json!({"sources": [scene.select("selected")]}));
+    mail.ready(1);
+    selected.until_exit_in(&exits(&rest.ready(1)));
+    LAB.settle().unwrap();
+    assert_eq!(arrivals(&forger.net, victim), [].into());
+}
+
+#[test]
 fn a_custom_vpc_reaches_the_cluster_only_where_an_administrator_opens_it() {
     let _turn = turn::alone();
     let scene = Scene::new(32);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use postern::api::{
     egress_pool::EgressPool,
     gateway::{ELECTS_LABEL, NAMESPACE_LABEL, PAUSED, REPORT, v2::Gateway},
-    views::{Pod, Vip},
+    views::{BgpConf, Pod, Vip},
 };
 use serde_json::{Value, json};
 use sim::NAMESPACE;
@@ -200,4 +200,31 @@ fn a_vip_gives_up_a_drawn_address_that_another_gateway_lists() {
     world.api.patch::<Vip>(&name, &json!({"status": {"v6ip": SECOND}}));
     world.api.gateway("shop/other", &json!({"egressIPs": [SECOND], "sources": [{"cidrs": ["10.16.7.0/24"]}]}));
     assert_eq!(asked(&mut world), [FIRST, SECOND]);
+}
+
+#[test]
+fn an_announced_address_waits_for_the_pods_that_had_it_and_a_new_pod_gets_its_peers_from_the_others() {
+    const ANNOUNCED: &str = "100.127.0.10";
+    let mut world = World::new();
+    let peers = json!({"spec": {"localASN": 65001, "peerASN": 65000, "neighbours": ["198.51.100.1"]}});
+    world.api.patch::<BgpConf>("peers", &peers);
+    let spec = batch(&json!({"egressIPs": [ANNOUNCED], "bgpConf": "peers"}));
+    world.gateway("shop/exit", &spec, &[11]);
+    elect(&mut world, 11);
+    let told = |world: &mut World, host| world.settings(&pod(host))["egress"]["addresses"].clone();
+    assert_eq!(told(&mut world, 11), json!([ANNOUNCED]));
+
+    let pause = |to: Value| json!({"metadata": {"annotations": {PAUSED: to}}});
+    world.api.patch::<Gateway>("shop/exit", &pause("true".into()));
+    world.api.gateway("shop/exit", &json!({"egressIPs": ["100.127.0.11"]}));
+    world.gateway("shop/next", &spec, &[21]);
+    elect(&mut world, 21);
+    assert_eq!(told(&mut world, 21), json!([]));
+    assert_starts(&world.condition_of("shop/next", "Ready"), "False AddressNotReserved: waiting for another gateway's");
+    world.api.patch::<Gateway>("shop/exit", &pause(Value::Null));
+    assert_eq!(told(&mut world, 21), json!([ANNOUNCED]));
+
+    world.api.remove::<BgpConf>("peers");
+    world.replica("shop/next", 22);
+    assert_eq!(world.settings(&pod(22))["bgp"]["localAsn"], 65001);
 }

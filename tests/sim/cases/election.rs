@@ -175,6 +175,19 @@ fn a_standby_that_is_behind_says_so_and_a_terminating_holder_waits_until_it_has_
 }
 
 #[test]
+fn a_terminating_holder_waits_until_its_successor_is_prepared() {
+    let (mut replicas, holder, standby) = busy_pair(0);
+    replicas.pod(standby).fitness = Fitness::Unprepared;
+    replicas.run(Duration::from_secs(1));
+    replicas.pod(holder).fitness = Fitness::Terminating;
+    replicas.run(Duration::from_secs(10));
+    assert!(replicas.holder() == Some(holder) && replicas.pod(holder).outcome.has_successor);
+    replicas.pod(standby).fitness = Fitness::Fit;
+    replicas.run(Duration::from_secs(1));
+    assert_eq!(replicas.holder(), Some(standby));
+}
+
+#[test]
 fn the_replica_with_the_connections_takes_over_and_not_a_new_one() {
     for seed in 0..SEEDS {
         let (mut replicas, holder, standby) = busy_pair(seed);

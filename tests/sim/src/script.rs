@@ -160,7 +160,7 @@ impl Script {
             json!({"sources": [self.source()]}),
             json!({"destinations": {"include": [self.pick(&["192.0.0.0/4", "192.0.0.0/4", "203.0.113.0/24", "192.0.2.0/24"])]}}),
             json!({"destinations": {"ports": self.pick(&[None, None, Some(443), Some(80)]).map(|port| [json!({"port": port})])}}),
-            json!({"destinations": {"otherwise": self.pick(&[None, None, None, Some("Drop")])}}),
+            json!({"destinations": {"otherwise": self.pick(&[None, None, None, Some("Drop")]), "exclude": ["198.18.0.1"]}}),
             json!({"precedence": self.world.rng.u8(..3)}),
             json!({"replicas": self.pick(&[0, 1, 1, 2, 2, 2, 3])}),
             json!({"whenUnavailable": self.pick(&["Drop", "DropFromCreation", "DropFromCreation", "Bypass"])}),

@@ -132,6 +132,7 @@ impl Duties {
             probe: self.probe.verdict.borrow().clone(),
             filter: self.filter.as_ref().map(|(_, digest)| *digest),
             resolvers: self.names.resolvers(),
+            unreached: self.names.unreached(),
             bgp: self.bird.sessions.borrow().clone(),
             fault: report.fault.or(cause),
             ..report

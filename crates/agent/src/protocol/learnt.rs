@@ -48,10 +48,8 @@ impl Learnt {
                 return false;
             }
             let is_full = self.by_end.len() >= MOST_ADDRESSES;
-            let old = known.map(|end| (end, *address, name.clone()));
-            if let Some(old) =
-                old.or_else(|| self.by_end.iter().find(|it| is_full && !changed.contains(&it.1)).cloned())
-            {
+            let soonest = || self.by_end.iter().take_while(|_| is_full).find(|it| !changed.contains(&it.1)).cloned();
+            if let Some(old) = known.map(|end| (end, *address, name.clone())).or_else(soonest) {
                 changed.insert(self.forget(&old));
             }
             self.ends.entry(*address).or_default().insert(name.clone(), after(*seconds));
@@ -62,11 +60,14 @@ impl Learnt {
         changed
     }
 
-    /// Forgets what other names led to, and returns those addresses.
+    /// Forgets what other names led to, and returns the addresses that are left.
     pub fn keep_only(&mut self, names: &[NamePattern]) -> BTreeSet<IpAddr> {
         let is_unlisted = |name| !names.iter().any(|listed| listed.covers(name));
         let unlisted: Vec<_> = self.by_end.iter().filter(|(.., name)| is_unlisted(name)).cloned().collect();
-        unlisted.iter().map(|entry| self.forget(entry)).collect()
+        for entry in &unlisted {
+            self.forget(entry);
+        }
+        self.ends.keys().copied().collect()
     }
 
     /// `None` if it is not admitted.

@@ -53,3 +53,10 @@ fn a_bgp_conf_is_read_as_go_writes_it_or_its_faulty_field_is_named() {
         assert!(read(more).is_err_and(|fault| fault.starts_with(start)), "{start}");
     }
 }
+
+#[test]
+fn untranslated_sources_of_a_family_with_no_peer_are_warned_of() {
+    let bgp = json!({"localASN": 65001, "peers": [{"address": "198.51.100.1", "asn": 65000}]});
+    let manifest = gateway(&json!({"bgp": bgp, "sources": [{"subnets": ["ovn-default"], "snat": false}]}));
+    assert_said(create(&manifest, &lab()).iter(), &[("spec.bgp.peers", "none has IPv6")]);
+}

@@ -35,7 +35,12 @@ fn names_are_refused_where_they_could_not_be_kept() {
         (json!({"destinations": {"ports": ports}}), "destinations.ports", "than the 64"),
         (json!({"destinations": {"resolvers": ["127.0.0.1"]}}), "destinations.resolvers[0]", "address of a host"),
         (json!({"destinations": {"resolvers": ["10.96.0.10", "10.96.0.10"]}}), "destinations.resolvers[1]", "twice"),
-        (json!({"destinations": {"names": null, "resolvers": ["10.96.0.10"]}}), "destinations.resolvers", "no effect"),
+        (
+            json!({"destinations": {"names": null, "otherwise": null, "resolvers": ["10.96.0.10"]}}),
+            "destinations.resolvers",
+            "no effect",
+        ),
+        (json!({"destinations": {"names": []}}), "destinations.otherwise", "would drop nothing"),
         (json!({"probe": {"tcp": "203.0.113.7:443"}}), "probe.tcp", "probe an address of include"),
     ] {
         assert_said(create(&named(&more), &lab()).errors(), &[(&format!("spec.{field}"), reason)]);
@@ -48,7 +53,10 @@ fn a_drop_that_would_cut_off_the_clusters_name_servers_is_warned_of() {
     let metadata = json!({"name": "coredns", "namespace": "kube-system", "labels": {"k8s-app": "kube-dns"}});
     add(&mut cluster, [json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata})]);
     let warnings = |source: Value| {
-        let mut said = lines(create(&named(&json!({"sources": [source]})), &cluster).warnings());
+        let mut said = lines(
+            create(&named(&json!({"sources": [source], "destinations": {"include": ["203.0.113.7"]}})), &cluster)
+                .warnings(),
+        );
         said.retain(|line| line.contains("the name server kube-system/coredns is a source"));
         said.len()
     };

@@ -245,6 +245,15 @@ impl StatusBuilder<'_> {
 
     fn reservations(&self, spec: &Spec) -> Result<(), Problem> {
         let (Self { index, plan, cluster, .. }, subnet) = (self, &spec.external.subnet);
+        let mut waiting = spec
+            .egress_ips
+            .iter()
+            .filter(|it| !plan.egress_ips.contains(it) && !self.resolved.reserved_ips.contains(it));
+        if let Some(address) = waiting.find(|it| index.other_holder(&plan.key, **it, cluster).is_some()) {
+            return Err(
+                Reason::AddressNotReserved.because(format!("waiting for another gateway's pods to give {address} up"))
+            );
+        }
         let mut lacking =
             self.resolved.reserved_ips.iter().filter(|it| !index.vips.is_reserved(&plan.key, subnet, **it, cluster));
         let Some(address) = lacking.next() else { return Ok(()) };

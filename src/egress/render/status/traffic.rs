@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use agent::protocol::probe::{State, THRESHOLD};
+use agent::{
+    protocol::probe::{State, THRESHOLD},
+    settings::NAMES_PORT,
+};
 
 use super::StatusBuilder;
 use crate::{
@@ -37,6 +40,11 @@ impl StatusBuilder<'_> {
                 "apply the destinations"
             } else if resolvers.any(|address| !report.resolvers.contains(&address)) {
                 "take DNS queries"
+            } else if let Some(peer) = report.unreached.first() {
+                return Err(Reason::Processing.because(format!(
+                    "waiting for pod {} to reach the replica at {peer} on TCP port {NAMES_PORT}, to share the addresses of names",
+                    replica.key.name
+                )));
             } else {
                 continue;
             };

@@ -43,6 +43,13 @@ struct State {
     netfilter: Option<Netfilter>,
 }
 
+/// What a write does with the kernel's other addresses.
+#[derive(Clone, Copy)]
+enum Others {
+    Keep,
+    Delete,
+}
+
 impl Default for Admitter {
     fn default() -> Self {
         Self { state: Mutex::default(), news: broadcast::Sender::new(MOST_BEHIND), confirmed: watch::Sender::default() }
@@ -58,12 +65,20 @@ impl Admitter {
         self.state.lock().learnt.expire(Instant::now())
     }
 
+    pub fn admits(&self, address: IpAddr) -> bool {
+        self.state.lock().learnt.lifetime(address, Instant::now()).is_some()
+    }
+
     pub fn list(&self, names: &[NamePattern]) {
         let mut state = self.state.lock();
+        let is_narrowed = state.names.iter().any(|old| !names.iter().any(|name| name.covers(old)));
         if *state.names != *names {
             state.names = names.into();
-            let unlisted = state.learnt.keep_only(names);
-            state.write(&unlisted);
+        }
+        if is_narrowed {
+            // The kernel may have addresses from before a restart, of which nobody knows the names.
+            let staying = state.learnt.keep_only(names);
+            state.write(&staying, Others::Delete);
         }
     }
 
@@ -76,7 +91,7 @@ impl Admitter {
                 state.number += 1;
                 let _ = self.news.send((state.number, news.into()));
             }
-            state.write(&changed);
+            state.write(&changed, Others::Keep);
             state.number
         };
         // Also for an address that was known, as the answer that brought it may be waiting still.
@@ -89,7 +104,7 @@ impl Admitter {
     pub fn adopt(&self, admissions: Vec<Admission>) {
         let mut state = self.state.lock();
         let (_, changed) = state.learn(admissions);
-        state.write(&changed);
+        state.write(&changed, Others::Keep);
     }
 
     /// All that is known, and the news from then on.
@@ -108,10 +123,13 @@ impl State {
     }
 
     /// After a failure all is forgotten, so that the next answer writes its addresses again.
-    fn write(&mut self, addresses: &BTreeSet<IpAddr>) {
+    fn write(&mut self, addresses: &BTreeSet<IpAddr>, others: Others) {
         for family in Family::ALL {
             let own: Vec<IpAddr> = addresses.iter().copied().filter(|it| Family::of(*it) == family).collect();
-            if let Err(error) = own.chunks(MOST_AT_ONCE).try_for_each(|some| self.commit(family, some)) {
+            let (first, rest) = own.split_at(own.len().min(MOST_AT_ONCE));
+            let rest = rest.chunks(MOST_AT_ONCE).map(|some| (some, Others::Keep));
+            let mut parts = [(first, others)].into_iter().chain(rest);
+            if let Err(error) = parts.try_for_each(|(some, others)| self.commit(family, some, others)) {
                 tracing::warn!(%error, "cannot admit the addresses of a listed name");
                 (self.netfilter, self.learnt) = (None, Learnt::default());
             }
@@ -120,23 +138,26 @@ impl State {
 
     /// Older kernels keep the timeout of an element that exists, and all refuse to delete one that does not. So each is
     /// added, deleted and, if it stays, added again.
-    fn commit(&mut self, family: Family, addresses: &[IpAddr]) -> io::Result<()> {
+    fn commit(&mut self, family: Family, addresses: &[IpAddr], others: Others) -> io::Result<()> {
         let now = Instant::now();
-        let message = |elements: Vec<_>| SetElementMessage {
-            attributes: vec![
-                SetElementList::Table(firewall::TABLE.into()),
-                SetElementList::Set(filter::learnt(family)),
-                SetElementList::Elements(elements),
-            ],
+        let set = [SetElementList::Table(firewall::TABLE.into()), SetElementList::Set(filter::learnt(family))];
+        let message = |elements: Option<Vec<_>>| SetElementMessage {
+            attributes: set.iter().cloned().chain(elements.map(SetElementList::Elements)).collect(),
         };
-        let all = message(addresses.iter().map(|address| element(*address, None)).collect());
+        let all = message(Some(addresses.iter().map(|address| element(*address, None)).collect()));
         let staying: Vec<_> =
             addresses.iter().filter_map(|it| Some(element(*it, Some(self.learnt.lifetime(*it, now)?)))).collect();
-        let mut changes = vec![
-            (NfTablesMessage::NewSetElement(all.clone()), NLM_F_CREATE),
-            (NfTablesMessage::DeleteSetElement(all), 0),
-        ];
-        changes.extend((!staying.is_empty()).then(|| (NfTablesMessage::NewSetElement(message(staying)), NLM_F_CREATE)));
+        let mut changes = match others {
+            Others::Delete => vec![(NfTablesMessage::DeleteSetElement(message(None)), 0)],
+            Others::Keep if addresses.is_empty() => return Ok(()),
+            Others::Keep => vec![
+                (NfTablesMessage::NewSetElement(all.clone()), NLM_F_CREATE),
+                (NfTablesMessage::DeleteSetElement(all), 0),
+            ],
+        };
+        changes.extend(
+            (!staying.is_empty()).then(|| (NfTablesMessage::NewSetElement(message(Some(staying))), NLM_F_CREATE)),
+        );
         match &mut self.netfilter {
             Some(netfilter) => netfilter,
             None => self.netfilter.insert(Netfilter::connect()?),

@@ -14,6 +14,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ipnet::{Ipv4Net, Ipv6Net};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -22,7 +23,8 @@ pub use self::admitter::Admitter;
 use self::sharing::Peers;
 use crate::dataplane::dns::{Proxy, proxies};
 use crate::dataplane::interfaces::Interfaces;
-use crate::settings::Settings;
+use crate::linux::conntrack;
+use crate::settings::{Filter, Settings};
 
 /// A replica that has not told of its addresses by then may be dead.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -35,6 +37,8 @@ pub struct Names {
     informants: watch::Receiver<Vec<IpAddr>>,
     /// Until when it waits for the other replicas' addresses.
     waits_until: Option<Instant>,
+    /// That of the last settings, once there have been some.
+    filter: Option<Filter>,
 }
 
 impl Names {
@@ -48,13 +52,14 @@ impl Names {
         if let Some(secret) = secret {
             tasks.spawn_on(sharing::run(secret, peers.subscribe(), admitter.clone(), informed), thread);
         }
-        Self { admitter, proxies, serving, peers, informants, waits_until }
+        Self { admitter, proxies, serving, peers, informants, waits_until, filter: None }
     }
 
     /// The firewall of `settings` must be in place, as it has the sets.
     pub fn configure(&mut self, settings: &Settings, families: &[Interfaces]) {
         let names = settings.filter.as_ref().map_or(&[][..], |filter| &filter.names);
         self.admitter.list(names);
+        self.end_unlisted_connections(settings.filter.as_ref());
         let wanted: Vec<Proxy> = families.iter().flat_map(|it| proxies(it, settings)).collect();
         self.proxies.send_if_modified(|previous| std::mem::replace(previous, wanted) != *previous);
         let peers = settings.dns.as_ref().zip(families.first()).map(|(dns, first)| {
@@ -66,6 +71,30 @@ impl Names {
         let until = self.waits_until.get_or_insert_with(|| Instant::now() + PATIENCE);
         *until = if is_informed { Instant::now().min(*until) } else { *until };
         self.peers.send_if_modified(|previous| std::mem::replace(previous, peers) != *previous);
+    }
+
+    /// With names, the firewall lets every open connection go on. So those must end whose address has left the list.
+    fn end_unlisted_connections(&mut self, filter: Option<&Filter>) {
+        let everything =
+            || Filter { include: vec![Ipv4Net::default().into(), Ipv6Net::default().into()], ..Filter::default() };
+        let new = filter.cloned().unwrap_or_else(everything);
+        let Some(old) = self.filter.replace(new.clone()).filter(|old| *old != new && !new.names.is_empty()) else {
+            return;
+        };
+        let admitter = self.admitter.clone();
+        tokio::task::spawn_blocking(move || {
+            let is_unlisted = |to: IpAddr| old.includes(to) && !new.includes(to) && !admitter.admits(to);
+            // One without ports, such as a ping, is judged anew by its next packet.
+            if let Err(error) = conntrack::delete(|it| it.destination.is_none_or(|to| is_unlisted(to.address))) {
+                tracing::warn!(%error, "cannot end the connections to addresses that have left the list");
+            }
+        });
+    }
+
+    /// The other replicas that do not get what it learns.
+    pub fn unreached(&self) -> Vec<IpAddr> {
+        let (peers, reached) = (self.peers.borrow(), self.admitter.confirmed.borrow());
+        peers.iter().flat_map(|it| &it.others).filter(|peer| !reached.contains_key(peer)).copied().collect()
     }
 
     /// The resolvers whose queries it takes.

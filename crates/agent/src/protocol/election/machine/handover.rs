@@ -46,6 +46,8 @@ impl Election {
             Role::Offering { .. } if own.can_wait() => (Role::Holding, now + timers.detection()),
             Role::Offering { .. } => (released, now),
             _ if now >= since + patience && own.can_wait() => (released, now),
+            // No router would know where the addresses had gone.
+            _ if own.can_wait() && heard.heartbeat.fitness == Fitness::Unprepared => (Role::Holding, next_offer),
             _ if peer.progress.is_current(now) && now >= next_offer => (Role::Offering { to }, now),
             _ if now >= since + patience => (released, now),
             _ => (Role::Holding, next_offer),
