@@ -5,7 +5,7 @@ metadata: {name: routed, namespace: archive}
 spec:
   replicas: 2
   external: {subnet: external}
-  egressIPs: [203.0.113.200]
+  egressIPs: [203.0.113.150]
   sources:
     - pods: {}
   bgp:

@@ -193,6 +193,7 @@ fn a_field_of_the_other_version_is_answered_with_the_one_to_use() {
     }
     assert_eq!(unknown(v1, "precedence: 1"), ["spec.precedence: unknown field; only postern.dev/v2 has it"]);
     assert_eq!(unknown(v2, "evpnConf: a"), ["spec.evpnConf: unknown field; Postern does not support it"]);
+    assert_eq!(unknown(v2, "destinations: {hosts: []}"), ["spec.destinations.hosts: unknown field; use names"]);
     assert_eq!(unknown(v2, "bfd: {selectors: []}"), ["spec.bfd.selectors: unknown field"]);
 }
 

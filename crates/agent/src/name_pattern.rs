@@ -47,6 +47,8 @@ impl TryFrom<String> for NamePattern {
             Err("must be only a host name, with no scheme, port or path")
         } else if name.contains('*') {
             Err("may have a wildcard only as its whole first label, as in *.pay.example")
+        } else if name.starts_with('.') {
+            Err("begins with a dot; for every name below one, write it as *.pay.example")
         } else if !name.is_ascii() {
             Err("is not ASCII; write it in Punycode, as DNS has it")
         } else if name.len() > 253 || !name.split('.').all(is_label) {

@@ -1,4 +1,4 @@
-//! What to write in place of a field that belongs to the other version.
+//! What to write in place of a field that belongs to the other version, or to a like product.
 
 use super::{
     V2,
@@ -11,6 +11,10 @@ pub fn advice(name: &str, known: &[&str]) -> Option<String> {
     let instead = match name {
         _ if beside("sources") && UNSUPPORTED.contains(&name) => return Some("Postern does not support it".into()),
         _ if beside("policies") && ADDED.contains(&name) => return Some(format!("only {V2} has it")),
+        "hosts" | "domains" | "fqdns" if beside("otherwise") => return Some("use names".into()),
+        "neighbors" | "neighbours" if beside("peers") => return Some("use peers".into()),
+        "remoteASN" | "peerASN" if beside("asn") => return Some("use asn".into()),
+        "password" if beside("asn") => return Some("put it in a Secret, and use passwordSecretRef".into()),
 
         "observability" if beside("sources") => "spec.flowLogs".into(),
         "flowLogs" if beside("policies") => "spec.observability.conntrack.log".into(),

@@ -27,6 +27,7 @@ pub struct BgpConfSpec {
     pub hold_time: String,
     pub keepalive_time: String,
     pub connect_time: String,
+    pub graceful_restart: bool,
 }
 
 fn password<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Password>, D::Error> {

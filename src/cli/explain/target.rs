@@ -54,6 +54,10 @@ fn host(text: &str) -> Result<Target, String> {
             Err("it is neither an address nor a name".into())
         }
         Ok(name) if name.is_wildcard() => Err("it is a wildcard; give one name below it".into()),
+        Ok(_) if !host.contains('.') || host.split('.').nth(2) == Some("svc") => {
+            Err("it is a Service's name; give its address or, for an ExternalName, the whole name that it leads to"
+                .into())
+        }
         Ok(name) => Ok(Target { address: None, name: Some(name), port }),
         Err(reason) => Err(format!("it {reason}")),
     }
@@ -106,6 +110,8 @@ mod tests {
             ("203.0.113.0/24", "a network"),
             ("203.0.113.700", "neither an address nor a name"),
             ("*.pay.example", "a wildcard"),
+            ("bank:443", "a Service's name"),
+            ("kubernetes.default.svc.cluster.local", "a Service's name"),
             ("https://bank.example", "no scheme"),
             ("bank.example:0", "from 1 to 65535"),
             ("bank.example:53/icmp", "/sctp"),

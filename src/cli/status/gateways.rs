@@ -64,7 +64,9 @@ pub fn read(object: &Value) -> (Row, Vec<Problem>) {
         .map(|it| (format!("keeps its pods: {}", it.message), "correct the chart's agent values".into()));
     // With no other session, `Ready` says so.
     let down = unmet("BgpEstablished").filter(|_| status.ready);
-    let down = down.map(|it| (format!("has lost a BGP peer: {}", it.message), "check that router".into()));
+    let down = down.map(|it| {
+        (format!("lacks a BGP peer: {}", it.message), "compare the peer's settings with that router's".into())
+    });
     let problems = [problem, shadowed, refused, down].into_iter().flatten();
     let problems = problems.map(|(what, fix)| Problem::new(format!("{namespace}/{name} {what}"), fix)).collect();
     let (ready, selected_pods, members) = (status.ready, status.selected_pods, status.members);

@@ -13,7 +13,6 @@ use super::{
 use crate::{
     api::{
         gateway::{limits, v2},
-        hash,
         net::Family,
         views::{BgpConfSpec, Subnet},
     },
@@ -50,6 +49,9 @@ pub(super) fn parse(subject: &Subject, egress_ips: &[IpAddr], report: &mut Findi
             "its password is copied to an annotation of the gateway's pods; spec.bgp of v2 takes one from a Secret";
         report.warn("spec.bgpConf", message);
     }
+    if conf.is_some_and(|conf| conf.spec.graceful_restart) {
+        report.warn("spec.bgpConf", "its gracefulRestart has no effect, as a replica that stops must lose its routes");
+    }
     Some(Bgp::Conf(name.clone()))
 }
 
@@ -65,7 +67,8 @@ pub(super) fn check_families(subject: &Subject, spec: &Spec, report: &mut Findin
 
 fn asn(number: i64) -> Result<u32, String> {
     let fitting = u32::try_from(number).ok().filter(|number| (1..u32::MAX).contains(number));
-    fitting.ok_or_else(|| format!("must be from 1 to {}, not {number}", u32::MAX - 1))
+    let instead = if number == 0 { "and is required".into() } else { format!("not {number}") };
+    fitting.ok_or_else(|| format!("must be from 1 to {}, {instead}", u32::MAX - 1))
 }
 
 fn peer_address(text: &str, earlier: &[BgpPeer]) -> Result<IpAddr, String> {
@@ -109,13 +112,13 @@ fn own(
             |field: &str, reason: String| report.error(format_args!("spec.bgp.peers[{index}].{field}"), reason);
         let password = peer.password_secret_ref.as_ref().map(|v2::SecretKey { name, key }| {
             syntax::name(name).unwrap_or_else(|reason| refuse("passwordSecretRef.name", reason));
-            if key.is_empty()
+            if ["", "."].contains(&key.as_str())
                 || key.starts_with("..")
                 || !key.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it))
             {
                 refuse("passwordSecretRef.key", format!("{} is not a key of a Secret", Quoted(key)));
             }
-            let file = hash(&format!("{name}/{key}"), 8);
+            let file = format!("{name}/{key}");
             secrets.insert(file.clone(), (name.clone(), key.clone()));
             Password::File(file)
         });

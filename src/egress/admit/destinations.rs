@@ -140,8 +140,14 @@ fn check_resolvers(subject: &Subject, report: &mut FindingsBuilder) {
                 format!("{address} is listed twice; remove one")
             }
             Ok(address) if syntax::is_special(address) => format!("{address} is not the address of a host"),
-            Ok(_) => continue,
-            Err(reason) => reason,
+            Ok(address) => {
+                if subject.subnets_with(address).any(|(_, subnet)| subnet.routed && subject.is_in_vpc(subnet)) {
+                    let message = "is a pod's address, whose queries cannot be sent to a gateway; list its Service's";
+                    report.warn(format_args!("{field}[{index}]"), message);
+                }
+                continue;
+            }
+            Err(reason) => reason + "; of a Service, list the cluster address",
         };
         report.error(format_args!("{field}[{index}]"), fault);
     }

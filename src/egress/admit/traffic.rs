@@ -159,6 +159,9 @@ impl Rules<'_, '_> {
                         self.carried(net, field);
                     }
                 }
+                Err(reason) if path.ends_with("include") && is_host_name(text) => {
+                    self.report.error(field, reason + "; list a host name in names");
+                }
                 Err(reason) => self.report.error(field, reason),
             }
         }
@@ -190,4 +193,8 @@ impl Rules<'_, '_> {
             self.report.warn("spec.bfd.enabled", message);
         }
     }
+}
+
+fn is_host_name(text: &str) -> bool {
+    text.ends_with(char::is_alphabetic) && agent::NamePattern::try_from(text.to_owned()).is_ok()
 }

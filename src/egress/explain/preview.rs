@@ -37,7 +37,11 @@ impl ClusterPlan {
             };
             let (node_group, hops) = (Some(format!("node.of.replica{index}")), paths.iter().filter_map(hop).collect());
             let resolvers = traffic.lookups.resolvers.iter().map(|resolver| resolver.address).collect();
-            let report = Some(Report { resolvers, ..Report::default() });
+            let report = Some(Report {
+                resolvers,
+                filter: traffic.filter.as_ref().map(|(_, digest)| *digest),
+                ..Report::default()
+            });
             let pod = GatewayPod { elects: !spec.egress_ips.is_empty(), report, ..GatewayPod::default() };
             let held = if index == 0 { spec.egress_ips.clone() } else { Vec::new() };
             Replica { pod, held, node_group, hops, ..Replica::default() }

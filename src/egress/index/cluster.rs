@@ -275,6 +275,8 @@ impl ClusterIndex {
             .flat_map(|kind| changes.of_kind(kind).map(move |key| Reference::Object(kind, key.clone())));
         let policies = changes.of::<NetworkPolicy>().flat_map(|key| [Some(key.namespace.clone()), None]);
         let objects = objects.chain(policies.collect::<BTreeSet<_>>().into_iter().map(Reference::Policies));
+        let services = changes.of::<Service>().filter_map(|key| cluster.services.get(key));
+        let objects = objects.chain(services.flat_map(|it| &it.cluster_ips).copied().map(Reference::ClusterIp));
         // Even a gateway with no router may have a BFD session on a port that has just gone.
         let any_router = (!routers.is_empty()).then_some(None);
         for reference in objects.chain(routers.into_iter().map(Some).chain(any_router).map(Reference::Router)) {

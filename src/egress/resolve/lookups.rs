@@ -59,19 +59,30 @@ impl Lookups {
                     .push(Resolver { address, is_outside: !topology.uncaptured(vpc.is_default).contains(address) });
             }
         }
+        let services: Vec<_> = cluster
+            .services
+            .iter()
+            .filter(|(_, it)| it.cluster_ips.iter().any(|own| addresses.contains(own)))
+            .collect();
+        let is_unused = |address: &&IpAddr| {
+            cluster.service_cidrs.iter().any(|(_, range)| range.cidrs().iter().any(|it| it.contains(*address)))
+                && !services.iter().any(|(_, service)| service.cluster_ips.contains(address))
+        };
+        if let Some(address) = addresses.iter().find(is_unused).filter(|_| vpc.is_default && cluster.services.synced) {
+            fault = Some(format!("no Service has the address {address}; {fix}"));
+        }
         lookups.fault = fault.map(|fault| Reason::NoResolver.because(format!("no name can be learnt: {fault}")));
 
         let is_confined = spec.ranges.is_empty() && spec.pods.iter().all(|it| it.selector.is_confined_to(namespace));
         lookups.references =
             [Reference::Object(Service::KIND, default), Reference::Policies(is_confined.then(|| namespace.into()))]
                 .into();
-        let services =
-            cluster.services.iter().filter(|(_, it)| it.cluster_ips.iter().any(|own| addresses.contains(own)));
-        for (key, service, selector) in services.filter_map(|(key, it)| Some((key, it, it.dns_pods.as_deref()?))) {
-            lookups.references.extend([
-                Reference::Object(Service::KIND, key.clone()),
-                Reference::Object(Namespace::KIND, Key::global(&key.namespace)),
-            ]);
+        lookups.references.extend(addresses.iter().copied().map(Reference::ClusterIp));
+        lookups.references.extend(services.iter().map(|(key, _)| Reference::Object(Service::KIND, (*key).clone())));
+        for (key, service, selector) in
+            services.into_iter().filter_map(|(key, it)| Some((key, it, it.dns_pods.as_deref()?)))
+        {
+            lookups.references.insert(Reference::Object(Namespace::KIND, Key::global(&key.namespace)));
             let server = Server::of(&key.namespace, selector, cluster);
             for (key, policy) in
                 cluster.network_policies.iter().filter(|(key, _)| !is_confined || key.namespace == namespace)

@@ -26,6 +26,8 @@ pub enum Reference {
     Untranslated(String),
     /// The NetworkPolicies of a namespace. With `None`, those of all.
     Policies(Option<String>),
+    /// Whichever Service has this cluster address.
+    ClusterIp(IpAddr),
 }
 
 /// Those of the present spec, which decide whether it is valid, and those of the `accepted` one.

@@ -34,3 +34,15 @@ fn lookups_follow_the_name_servers_service_and_nothing_leaks_while_there_is_none
         assert_eq!(world.settings("postern-system/gw10")["dns"]["resolvers"], resolvers);
     }
 }
+
+#[test]
+fn a_listed_resolver_that_no_service_has_is_reported_until_one_does() {
+    let destinations = json!({"names": ["a.example"], "resolvers": ["10.96.0.53"], "otherwise": "Drop"});
+    let mut world = World::with(&batch(&json!({"destinations": destinations})), &[10]);
+    let is_reported = |world: &mut World| world.condition("Ready").contains("no Service has the address 10.96.0.53");
+    assert!(is_reported(&mut world));
+    world.api.patch::<Service>("shop/dns", &json!({"spec": {"clusterIPs": ["10.96.0.53"]}}));
+    assert!(!is_reported(&mut world));
+    world.api.remove::<Service>("shop/dns");
+    assert!(is_reported(&mut world));
+}

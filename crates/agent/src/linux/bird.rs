@@ -158,8 +158,10 @@ fn password(peer: &BgpPeer) -> Result<Option<Quotable>, String> {
         Some(Password::Text(text)) => text.clone(),
         Some(Password::File(name)) => {
             std::fs::read_to_string(Path::new(PASSWORDS_DIR).join(name)).map_err(|error| {
+                let (secret, key) = name.split_once('/').unwrap_or_default();
                 format!(
-                    "its password cannot be read ({}); the Secret must be in the namespace of this pod, with that key",
+                    "its password cannot be read ({}); create the Secret {secret} with the key {key} in Postern's own \
+                     namespace, and wait a few minutes or delete this pod",
                     error.kind()
                 )
             })?

@@ -12,7 +12,7 @@ fn a_fault_in_the_peers_or_the_announced_addresses_is_refused_at_its_field() {
     };
     let with_peer = |more| json!({"bgp": {"peers": [peer(more)]}});
     for (more, field, reason) in [
-        (json!({"bgp": {"localASN": 0}}), "bgp.localASN", "must be from 1 to 4294967294, not 0"),
+        (json!({"bgp": {"localASN": 0}}), "bgp.localASN", "must be from 1 to 4294967294, and is required"),
         (json!({"bgp": {"holdTimeSeconds": 2}}), "bgp.holdTimeSeconds", "must be from 3"),
         (json!({"bgp": {"peers": [peer(json!({})), peer(json!({}))]}}), "bgp.peers[1].address", "listed twice"),
         (with_peer(json!({"asn": 1_u64 << 32})), "bgp.peers[0].asn", "must be from 1"),

@@ -16,6 +16,7 @@ fn what_is_no_host_name_is_refused_with_what_to_write() {
         ("203.0.113.0/24", "list it in include"),
         ("https://api.bank.example", "no scheme, port or path"),
         ("api.bank.example:443", "no scheme, port or path"),
+        (".pay.example", "begins with a dot"),
         ("api.*.example", "first label"),
         ("b\u{fc}cher.example", "Punycode"),
         ("a\" }; flush ruleset", "letters"),
@@ -41,10 +42,17 @@ fn names_are_refused_where_they_could_not_be_kept() {
             "no effect",
         ),
         (json!({"destinations": {"names": []}}), "destinations.otherwise", "would drop nothing"),
+        (json!({"destinations": {"include": ["bank.example"]}}), "destinations.include[0]", "host name in names"),
         (json!({"probe": {"tcp": "203.0.113.7:443"}}), "probe.tcp", "probe an address of include"),
     ] {
         assert_said(create(&named(&more), &lab()).errors(), &[(&format!("spec.{field}"), reason)]);
     }
+}
+
+#[test]
+fn a_resolver_at_a_pods_address_is_warned_of() {
+    let findings = create(&named(&json!({"destinations": {"resolvers": ["10.16.0.5"]}})), &lab());
+    assert_said(findings.iter(), &[("spec.destinations.resolvers[0]", "is a pod's address")]);
 }
 
 #[test]
