@@ -31,7 +31,7 @@ pub type News = (u64, Arc<[Admission]>);
 pub struct Admitter {
     state: Mutex<State>,
     news: broadcast::Sender<News>,
-    /// For each replica with a stream: the number of the last news that is in its kernel.
+    /// For each replica with a stream: the number of the last news that is in its kernel, or on its way to a standby.
     pub confirmed: watch::Sender<BTreeMap<IpAddr, u64>>,
 }
 
@@ -82,7 +82,7 @@ impl Admitter {
         }
     }
 
-    /// Returns once every replica lets connections to these through.
+    /// Returns once a connection to these would pass, whichever replica it came to.
     pub async fn admit(&self, admissions: Vec<Admission>) {
         let number = {
             let mut state = self.state.lock();

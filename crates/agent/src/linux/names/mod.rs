@@ -65,7 +65,13 @@ impl Names {
         let peers = settings.dns.as_ref().zip(families.first()).map(|(dns, first)| {
             let own = first.internal.ip();
             let others = dns.peers.iter().copied().filter(|peer| peer.is_ipv4() == own.is_ipv4()).collect();
-            Peers { gateway: dns.gateway.clone(), own, others, names: names.to_vec() }
+            Peers {
+                gateway: dns.gateway.clone(),
+                own,
+                others,
+                names: names.to_vec(),
+                are_standbys: settings.egress.is_some(),
+            }
         });
         let is_informed = peers.iter().flat_map(|it| &it.others).all(|peer| self.informants.borrow().contains(peer));
         let until = self.waits_until.get_or_insert_with(|| Instant::now() + PATIENCE);

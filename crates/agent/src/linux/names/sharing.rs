@@ -34,6 +34,8 @@ pub struct Peers {
     pub own: IpAddr,
     pub others: Vec<IpAddr>,
     pub names: Vec<NamePattern>,
+    /// With egress addresses, a replica that does not hold them relays. It needs an address only after a takeover.
+    pub are_standbys: bool,
 }
 
 /// The replicas that have told all that they knew, each once for every stream of theirs.
@@ -62,8 +64,10 @@ pub async fn run(
         let wanted: Vec<_> =
             config.iter().flat_map(|it| it.others.iter().chain(&called).map(|to| (it.own, *to))).collect();
         streams.extract_if(.., |ends, _| !wanted.contains(ends)).for_each(|(_, task)| task.abort());
+        let is_standby = config.is_some_and(|it| it.are_standbys);
         for ends in wanted {
-            streams.entry(ends).or_insert_with(|| senders.spawn(keep_sending(ends, key.clone(), admitter.clone())));
+            let start = || senders.spawn(keep_sending(ends, is_standby, key.clone(), admitter.clone()));
+            streams.entry(ends).or_insert_with(start);
         }
         tokio::select! {
             changed = configs.changed() => changed?,
@@ -91,10 +95,10 @@ impl<F: FnMut()> Drop for OnDrop<F> {
     }
 }
 
-async fn keep_sending(ends @ (_, replica): (IpAddr, IpAddr), key: Key, admitter: Arc<Admitter>) {
+async fn keep_sending(ends @ (_, replica): (IpAddr, IpAddr), is_standby: bool, key: Key, admitter: Arc<Admitter>) {
     let mut last_cause = String::new();
     loop {
-        let Err(error) = send(ends, &key, &admitter).await;
+        let Err(error) = send(ends, is_standby, &key, &admitter).await;
         if std::mem::replace(&mut last_cause, format!("{error:#}")) != last_cause {
             tracing::info!(%replica, cause = last_cause, "cannot share learnt addresses; trying again");
         }
@@ -102,7 +106,12 @@ async fn keep_sending(ends @ (_, replica): (IpAddr, IpAddr), key: Key, admitter:
     }
 }
 
-async fn send((own, to): (IpAddr, IpAddr), key: &Key, admitter: &Admitter) -> anyhow::Result<Infallible> {
+async fn send(
+    (own, to): (IpAddr, IpAddr),
+    is_standby: bool,
+    key: &Key,
+    admitter: &Admitter,
+) -> anyhow::Result<Infallible> {
     let mut stream = Stream::connect(own, SocketAddr::new(to, NAMES_PORT), key).await?;
     let _stop_waiting = OnDrop(|| admitter.confirmed.send_modify(|all| all.retain(|replica, _| *replica != to)));
     let ((mut number, known), mut news) = admitter.follow();
@@ -111,8 +120,9 @@ async fn send((own, to): (IpAddr, IpAddr), key: &Key, admitter: &Admitter) -> an
         stream.send(&some).await?;
         stream.receive::<()>().await?;
     }
+    let confirm = |number| admitter.confirmed.send_modify(|all| all.extend([(to, number)]));
     loop {
-        admitter.confirmed.send_modify(|all| all.extend([(to, number)]));
+        confirm(number);
         let mut gathered = Vec::new();
         while gathered.is_empty() || !news.is_empty() && gathered.len() < MOST_AT_ONCE / 2 {
             let Ok(next) = tokio::time::timeout(IDLE, news.recv()).await else { break };
@@ -121,6 +131,9 @@ async fn send((own, to): (IpAddr, IpAddr), key: &Key, admitter: &Admitter) -> an
             number = latest;
         }
         stream.send(&gathered).await?;
+        if is_standby {
+            confirm(number);
+        }
         stream.receive::<()>().await?;
     }
 }
