@@ -14,7 +14,8 @@ use crate::egress::until_carried;
 use crate::turn;
 
 /// A gateway of the examples, and a pod that it must carry: its namespace's, with `app=api` and this address.
-const CARRIED: [(&str, &str, Option<&str>); 6] = [
+const CARRIED: [(&str, &str, Option<&str>); 7] = [
+    ("archive", "routed", None),
     ("batch", "batch", Some("10.16.8.8,fd00:10:16::808")),
     ("billing", "partner", None),
     ("network", "catch-all", None),
@@ -53,6 +54,7 @@ fn the_api_server_accepts_every_manifest_and_the_examples_carry_traffic_together
     let lab = turn::lab()?;
     let _edge = label_edge_nodes(&lab)?;
     let _exports = lab.define(&["serviceexports.networking.kubeslice.io"])?;
+    let (_dns, _router) = (lab.cluster_dns()?, lab.router(None)?);
     let examples = pages::examples()?;
     let all = [ledger::manifests()?, examples.clone()].concat();
     let scopes = scopes(&lab, &objects(&all)?)?;

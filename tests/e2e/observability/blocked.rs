@@ -52,7 +52,7 @@ fn what_cuts_the_sources_off_is_named_and_explain_fails_with_it_and_ovn_trace_ag
     let southbound = format!("--live --ovn-southbound tcp:{}:6642", CONTROL.v4());
     let explain = || run(&format!("-o json --ovn-northbound {NORTHBOUND} --live --kube-ovn-namespace {namespace}"));
     let verdict = |ran: &Ran| (ran.code, ran.json().unwrap()["paths"][0]["live"].clone());
-    let live = |output: Value| json!({"to": "203.0.113.7:443", "output": output, "confirms": true});
+    let live = |output: Value| json!({"protocol": "TCP", "to": "203.0.113.7:443", "output": output, "confirms": true});
     let passes = || {
         gateway.ready(1);
         client[0].until_exit_in(&replica.exits);
