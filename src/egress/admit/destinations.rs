@@ -141,7 +141,7 @@ fn check_resolvers(subject: &Subject, report: &mut FindingsBuilder) {
             }
             Ok(address) if syntax::is_special(address) => format!("{address} is not the address of a host"),
             Ok(address) => {
-                if subject.subnets_with(address).any(|(_, subnet)| subnet.routed && subject.is_in_vpc(subnet)) {
+                if subject.is_routed_in_vpc(address) {
                     let message = "is a pod's address, whose queries cannot be sent to a gateway; list its Service's";
                     report.warn(format_args!("{field}[{index}]"), message);
                 }

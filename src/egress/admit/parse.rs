@@ -38,8 +38,7 @@ pub(super) fn parse(subject: &Subject, report: &mut FindingsBuilder) -> Spec {
         Some(Probe { target: target.map_err(|fault| report.error("spec.probe.tcp", fault)).ok()?, period_seconds })
     });
     // Not an error, as a subnet that is added later must not make a stored spec invalid.
-    let is_in_vpc = |address: &_| subject.subnets_with(*address).any(|(_, it)| it.routed && subject.is_in_vpc(it));
-    if let Some(address) = probe.map(|it| it.target.ip()).filter(is_in_vpc) {
+    if let Some(address) = probe.map(|it| it.target.ip()).filter(|it| subject.is_routed_in_vpc(*it)) {
         let fix = "the gateway will not be Ready until it probes an address outside the cluster";
         report.warn("spec.probe.tcp", format_args!("{address} is in a subnet of the gateway's VPC; {fix}"));
     }

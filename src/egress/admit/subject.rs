@@ -143,6 +143,10 @@ impl<'a> Subject<'a> {
         subnets.filter(move |(_, subnet)| subnet.has(address))
     }
 
+    pub(super) fn is_routed_in_vpc(&self, address: std::net::IpAddr) -> bool {
+        self.subnets_with(address).any(|(_, subnet)| subnet.routed && self.is_in_vpc(subnet))
+    }
+
     pub(super) fn check_in_vpc(&self, name: &str, subnet: &Subnet, field: &str, report: &mut FindingsBuilder) {
         let (theirs, ours) = (subnet.vpc_or(&self.config.cluster_router), report::Quoted(self.vpc()));
         if theirs != ours.0 {

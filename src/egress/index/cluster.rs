@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
     sync::Arc,
 };
 
@@ -192,16 +193,17 @@ impl ClusterIndex {
         }
     }
 
-    /// A pod that still has an egress address, and is no replica of `gateway`.
-    pub fn other_holder(&self, gateway: &Key, address: std::net::IpAddr, cluster: &Cluster) -> Option<&Key> {
-        let is_live = |key: &&Key| {
+    /// The pods that have an egress address, or have been told to.
+    pub fn holders<'a>(&'a self, address: IpAddr, cluster: &'a Cluster) -> impl Iterator<Item = &'a Key> {
+        self.held_addresses.pods_with(address).filter(|key| {
             let pod = cluster.pods.get(key).and_then(|pod| pod.gateway.as_deref());
             pod.is_some_and(|pod| !self.topology.has_lost(pod))
-        };
-        self.held_addresses
-            .pods_with(address)
-            .filter(is_live)
-            .find(|pod| self.replicas.gateway_of(pod) != Some(gateway))
+        })
+    }
+
+    /// Whether one of those is no replica of `gateway`.
+    pub fn has_other_holder(&self, gateway: &Key, address: IpAddr, cluster: &Cluster) -> bool {
+        self.holders(address, cluster).any(|pod| self.replicas.gateway_of(pod) != Some(gateway))
     }
 
     /// The pods that have to go for an address which is not theirs.

@@ -85,7 +85,7 @@ impl Plan {
                     index.vips.is_reserved(key, &spec.external.subnet, *address, cluster)
                         || !gateway.reserved_ips.contains(address)
                             && gateway.sharing.holder.is_none()
-                            && index.other_holder(key, *address, cluster).is_none()
+                            && !index.has_other_holder(key, *address, cluster)
                         || plan.replicas.iter().any(|replica| replica.pod.told_addresses().contains(address))
                 };
                 plan.egress_ips = spec.egress_ips.iter().copied().filter(is_usable).collect();

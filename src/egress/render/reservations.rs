@@ -79,14 +79,11 @@ fn has_as_own(pod: &GatewayPod, address: IpAddr) -> bool {
 /// Whether an agent may still answer for an address that the Vip has, and the spec has not. Its gateway may be gone.
 fn is_in_use(vip: &Vip, owner: &Key, index: &ClusterIndex, cluster: &Cluster) -> bool {
     let listed = index.gateways.get(owner).and_then(|it| wanted(it)).filter(|(subnet, _)| *subnet == vip.subnet);
-    let is_removed =
-        |address: &IpAddr| vip.asked.contains(address) && listed.is_none_or(|(_, all)| !all.contains(address));
+    let removed = vip.asked.iter().filter(|address| listed.is_none_or(|(_, all)| !all.contains(address)));
     let labels = names::pod_labels(owner);
-    let pods = cluster.pods.in_namespace(&index.config.admit.namespace).map(|(_, pod)| pod);
-    let own = pods.filter(|pod| pod.live && labels.iter().all(|(name, value)| pod.labels.get(name) == Some(value)));
-    own.filter_map(|pod| pod.gateway.as_deref())
-        .filter(|pod| !index.topology.has_lost(pod))
-        .any(|pod| pod.told_addresses().iter().chain(pod.report.iter().flat_map(|it| &it.held)).any(is_removed))
+    let mut holders =
+        removed.flat_map(|address| index.holders(*address, cluster)).filter_map(|key| cluster.pods.get(key));
+    holders.any(|pod| labels.iter().all(|(name, value)| pod.labels.get(name) == Some(value)))
 }
 
 fn creation(gateway: &Key, subnet: &str, addresses: [Option<&IpAddr>; 2]) -> ApiWrite {

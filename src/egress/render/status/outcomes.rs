@@ -249,7 +249,7 @@ impl StatusBuilder<'_> {
             .egress_ips
             .iter()
             .filter(|it| !plan.egress_ips.contains(it) && !self.resolved.reserved_ips.contains(it));
-        if let Some(address) = waiting.find(|it| index.other_holder(&plan.key, **it, cluster).is_some()) {
+        if let Some(address) = waiting.find(|it| index.has_other_holder(&plan.key, **it, cluster)) {
             return Err(
                 Reason::AddressNotReserved.because(format!("waiting for another gateway's pods to give {address} up"))
             );

@@ -82,11 +82,13 @@ impl Names {
     /// With names, the firewall lets every open connection go on. So those must end whose address has left the list.
     fn end_unlisted_connections(&mut self, filter: Option<&Filter>) {
         let everything =
-            || Filter { include: vec![Ipv4Net::default().into(), Ipv6Net::default().into()], ..Filter::default() };
-        let new = filter.cloned().unwrap_or_else(everything);
-        let Some(old) = self.filter.replace(new.clone()).filter(|old| *old != new && !new.names.is_empty()) else {
+            Filter { include: vec![Ipv4Net::default().into(), Ipv6Net::default().into()], ..Filter::default() };
+        let new = filter.unwrap_or(&everything);
+        if self.filter.as_ref() == Some(new) {
             return;
-        };
+        }
+        let new = new.clone();
+        let Some(old) = self.filter.replace(new.clone()).filter(|_| !new.names.is_empty()) else { return };
         let admitter = self.admitter.clone();
         tokio::task::spawn_blocking(move || {
             let is_unlisted = |to: IpAddr| old.includes(to) && !new.includes(to) && !admitter.admits(to);
