@@ -16,7 +16,7 @@ use socket2::{Domain, Type};
 use crate::namespace::{PATIENCE, command, throughout, until};
 use crate::pair::{EGRESS, GATEWAY, Pair, SECRET, of_replica};
 use crate::rig::V4;
-use crate::traffic::{Connection, Datagrams, assert_alive, ip};
+use crate::traffic::{Connection, Datagrams, assert_alive, half_closed, ip, tracked};
 
 fn standbys_port() -> SocketAddr {
     SocketAddr::new(ip(&of_replica(V4.internal, 1)), PEER_PORT)
@@ -68,6 +68,25 @@ fn a_terminating_holder_hands_over_without_losing_a_packet_and_then_relays() {
     assert_alive(&mut pair.connect());
     assert_alive(&mut connections);
     assert!(first.exit().success());
+}
+
+#[test]
+fn a_connection_whose_source_has_repeated_its_fin_gets_its_answer_after_a_takeover() {
+    let (pair, [first, _second]) = Pair::serving();
+    let [holder, standby] = &pair.replicas;
+    let [mut client, mut server] = half_closed(&pair.vpc, &pair.outside, V4.sources[0], V4.server);
+    let source = client.local_addr().unwrap();
+    until("the kernel takes it for closed", || tracked(&holder.pod, source).contains("TIME_WAIT"));
+    // Changes are copied in order.
+    let [later, _] = pair.connect();
+    until("a later connection is copied", || !tracked(&standby.pod, later.address()).is_empty());
+    assert_ne!(tracked(&standby.pod, source), "", "the standby has no copy");
+
+    drop(first);
+    until("the second holds", || standby.metric("holder") == Some(1));
+    server.write_all(&[0; 5000]).unwrap();
+    drop(server);
+    assert_eq!(client.read_to_end(&mut Vec::new()).unwrap(), 5000);
 }
 
 #[test]

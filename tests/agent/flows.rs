@@ -12,7 +12,7 @@ use socket2::{Domain, Socket, Type};
 
 use crate::namespace::{PATIENCE, Process, command, until};
 use crate::rig::{BOTH, Rig, V4, settings};
-use crate::traffic::{Datagrams, ip};
+use crate::traffic::{Datagrams, half_closed, ip, tracked};
 
 struct Reader(TcpStream);
 
@@ -102,6 +102,26 @@ fn each_protocol_is_reported_with_its_ports_and_bytes_and_only_on_loopback() {
 
     let from_the_vpc = rig.vpc.enter(|| TcpStream::connect((ip(V4.internal), FLOWS_PORT)));
     assert_eq!(from_the_vpc.unwrap_err().kind(), std::io::ErrorKind::ConnectionRefused);
+}
+
+#[test]
+fn a_source_that_repeats_its_fin_is_reported_with_the_answer_that_follows() {
+    let (rig, _agent) = recording();
+    let mut reader = Reader::connect(&rig);
+    for family in BOTH {
+        let [mut client, mut server] = half_closed(&rig.vpc, &rig.outside, family.sources[0], family.server);
+        let source = client.local_addr().unwrap();
+        until("the kernel takes it for closed", || tracked(&rig.pod, source).contains("TIME_WAIT"));
+        // Once a later connection is reported, the agent has seen that state.
+        let later = rig.connect(family, 0).address();
+        reader.until(|it| it.flow.source == later && it.state == State::Ended);
+
+        server.write_all(&[0; 5000]).unwrap();
+        drop(server);
+        assert_eq!(client.read_to_end(&mut Vec::new()).unwrap(), 5000);
+        let ended = reader.until(|it| it.flow.source == source && it.state == State::Ended);
+        assert!(ended.inbound.bytes > 5000, "{ended:?}");
+    }
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::thread;
 
 use socket2::{Domain, SockRef, Socket, Type};
 
-use crate::namespace::{Namespace, PATIENCE};
+use crate::namespace::{Namespace, PATIENCE, command};
 
 const ECHO_PORT: u16 = 7;
 
@@ -53,6 +53,10 @@ impl Connection {
         Ok(Self { stream, seen_as: ip(line.trim()) })
     }
 
+    pub fn address(&self) -> SocketAddr {
+        self.stream.get_ref().local_addr().unwrap()
+    }
+
     pub fn echo(&mut self, bytes: usize) -> io::Result<()> {
         self.stream.get_mut().write_all(&vec![0; bytes])?;
         self.stream.read_exact(&mut vec![0; bytes])
@@ -65,6 +69,27 @@ pub fn assert_alive(connections: &mut [Connection]) {
         let outcome = connection.echo(100);
         assert!(outcome.is_ok(), "the connection seen as {} broke: {outcome:?}", connection.seen_as);
     }
+}
+
+/// The two ends of a connection whose client has sent its FIN twice, while the server has yet to answer.
+pub fn half_closed(vpc: &Namespace, outside: &Namespace, from: &str, to: &str) -> [TcpStream; 2] {
+    let lose_first_fin = "table inet lossy { chain input { type filter hook input priority 0; \
+                          tcp flags & fin == fin numgen inc mod 1000 == 0 drop; }; }";
+    outside.run(command("nft").arg(lose_first_fin)).unwrap();
+    let listener = outside.enter(|| TcpListener::bind((ip(to), 0))).unwrap();
+    let client = socket(vpc, from, Type::STREAM, 0);
+    client.connect_timeout(&listener.local_addr().unwrap().into(), PATIENCE).unwrap();
+    let (mut server, _) = listener.accept().unwrap();
+    client.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(server.read(&mut [0]).unwrap(), 0);
+    outside.run(command("nft").arg("delete table inet lossy")).unwrap();
+    [client.into(), server]
+}
+
+/// The line of `conntrack -L` for the connection from `client`.
+pub fn tracked(pod: &Namespace, client: SocketAddr) -> String {
+    let (family, port) = (if client.is_ipv4() { "ipv4" } else { "ipv6" }, client.port().to_string());
+    pod.run(command("conntrack").args(["-L", "-f", family, "-p", "tcp", "--sport", &port])).unwrap()
 }
 
 /// One end of a UDP exchange, or of a raw one.

@@ -19,6 +19,7 @@ use super::{bgp, dns, filter, probe};
 use crate::Family;
 use crate::buckets::winner;
 use crate::protocol::bfd;
+use crate::protocol::replication::{DESTINATION_FIN, SOURCE_FIN};
 use crate::settings::{PEER_PORT, Settings};
 
 pub const TABLE: &str = "postern";
@@ -77,7 +78,7 @@ pub fn script(families: &[Interfaces], settings: &Settings, limits: &[Limit]) ->
     let rules = families.iter().flat_map(|it| parts.into_iter().flat_map(|rules| rules(it, settings)));
     let rules = rules.chain(common_rules(families)).chain(filter::rules(settings));
     let handover = settings.egress.iter().flat_map(|_| handover_rules());
-    let rules = limits.iter().map(limit_rule).chain(handover).chain(rules);
+    let rules = limits.iter().map(limit_rule).chain(fin_rules()).chain(handover).chain(rules);
 
     let mut lines = vec![closed()];
     if settings.flow_logs {
@@ -103,6 +104,13 @@ fn limit_rule(Limit { source, destination }: &Limit) -> String {
     });
     // `ct state new` would also match an open UDP flow that has had no answer.
     format!("forward ct status & confirmed == 0 {ip} saddr {source} {to} counter name {LIMITED} drop")
+}
+
+/// The kernel takes a repeated FIN for the other end's, so its state alone does not tell whether both ends have finished.
+fn fin_rules() -> [String; 2] {
+    [("original", SOURCE_FIN), ("reply", DESTINATION_FIN)].map(|(direction, bit)| {
+        format!("forward tcp flags & fin == fin ct direction {direction} ct mark set ct mark | {bit}")
+    })
 }
 
 /// A successor that is about to take over could not learn of a new connection in time.

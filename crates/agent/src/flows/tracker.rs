@@ -15,7 +15,7 @@ pub struct Entry {
     pub began: u64,
     /// The replication marks what it writes.
     pub is_marked: bool,
-    /// TCP's `TIME_WAIT` or `CLOSE`.
+    /// Both ends have finished, or one has sent a reset.
     pub is_closed: bool,
     /// TCP's `LAST_ACK`.
     pub is_closing: bool,

@@ -5,20 +5,22 @@ use std::net::{IpAddr, SocketAddr};
 
 use netlink_packet_core::{DefaultNla, NLA_TYPE_MASK, Nla};
 use netlink_packet_netfilter::conntrack::{
-    ConntrackAttribute as Attribute, ConntrackMessage, IPTuple, ProtoInfo, ProtoInfoTCP, ProtoTuple, Tuple,
+    ConntrackAttribute as Attribute, ConntrackMessage, IPTuple, ProtoInfo, ProtoInfoTCP, ProtoTuple, Status, Tuple,
 };
 use netlink_packet_netfilter::{NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily};
 
 use super::netfilter::{Netfilter, nested_number, number, raw};
 use crate::dataplane::source_limits::{Connection, Destination};
+use crate::protocol::replication::{BOTH_FINS, DESTINATION_FIN, SOURCE_FIN};
 
 // From linux/netfilter/nfnetlink_conntrack.h.
 pub const ID: u16 = 12;
-pub const TIMESTAMP: u16 = 20;
-pub const TIMESTAMP_START: u16 = 1;
+const TIMESTAMP: u16 = 20;
+const TIMESTAMP_START: u16 = 1;
 const ICMP_IDS: [u16; 2] = [4, 7];
-// TIME_WAIT and CLOSE, from linux/netfilter/nf_conntrack_tcp.h.
-pub const TCP_ENDED: [u8; 2] = [7, 8];
+// From linux/netfilter/nf_conntrack_tcp.h.
+pub const TCP_TIME_WAIT: u8 = 7;
+pub const TCP_CLOSE: u8 = 8;
 /// New, updated and destroyed connections, from `linux/netfilter/nfnetlink_compat.h`.
 const EVENT_GROUPS: u32 = 0b111;
 /// The kernel doubles it, and an event takes about 1 KiB.
@@ -101,32 +103,85 @@ pub fn sysctl(name: &str) -> Option<usize> {
 }
 
 fn connection(entry: &[Attribute]) -> Option<Connection> {
-    let (mut original, mut reply, mut has_ended) = (Direction::default(), Direction::default(), false);
-    let mut others: Vec<&DefaultNla> = Vec::new();
-    for attribute in entry {
-        match attribute {
-            Attribute::CtaTupleOrig(tuple) => original = Direction::of(tuple),
-            Attribute::CtaTupleReply(tuple) => reply = Direction::of(tuple),
-            Attribute::CtaProtoInfo(protocols) => {
-                has_ended = tcp_state(protocols).is_some_and(|it| TCP_ENDED.contains(&it));
-            }
-            Attribute::Other(other) => others.push(other),
-            _ => {}
-        }
-    }
+    let fields = Fields::of(entry);
+    let Fields { original, reply, .. } = &fields;
     let (address, protocol) = original.destination.zip(original.protocol)?;
     let egress = reply.destination?;
     Some(Connection {
-        id: number(&raw(others.iter().copied(), ID)),
+        id: number(&fields.raw(ID)),
         source: original.source.filter(|source| egress != *source)?,
         egress,
         destination: original.destination_port.map(|port| Destination { address, protocol, port, egress }),
-        began: nested_number(&raw(others, TIMESTAMP), TIMESTAMP_START),
-        has_ended,
+        began: fields.began(),
+        has_ended: fields.has_ended(),
     })
 }
 
-pub fn tcp_state(protocols: &[ProtoInfo]) -> Option<u8> {
+/// An entry of the table, or an event about one.
+pub struct Fields<'a> {
+    pub original: Direction,
+    pub reply: Direction,
+    pub status: Status,
+    /// An update has it only if it has changed.
+    pub tcp_state: Option<u8>,
+    pub timeout: u32,
+    mark: u32,
+    others: Vec<&'a DefaultNla>,
+}
+
+impl<'a> Fields<'a> {
+    /// With whether the message tells of its destruction.
+    pub fn of_message(message: &'a NetfilterMessage) -> Option<(Self, bool)> {
+        match &message.inner {
+            NetfilterMessageInner::Conntrack(ConntrackMessage::New(entry)) => Some((Self::of(entry), false)),
+            NetfilterMessageInner::Conntrack(ConntrackMessage::Delete(entry)) => Some((Self::of(entry), true)),
+            _ => None,
+        }
+    }
+
+    fn of(entry: &'a [Attribute]) -> Self {
+        let (original, reply, status) = (Direction::default(), Direction::default(), Status::empty());
+        let mut this = Self { original, reply, status, tcp_state: None, timeout: 0, mark: 0, others: Vec::new() };
+        for attribute in entry {
+            match attribute {
+                Attribute::CtaTupleOrig(tuple) => this.original = Direction::of(tuple),
+                Attribute::CtaTupleReply(tuple) => this.reply = Direction::of(tuple),
+                Attribute::CtaProtoInfo(protocols) => this.tcp_state = tcp_state(protocols),
+                Attribute::CtaStatus(status) => this.status = *status,
+                Attribute::CtaTimeout(timeout) => this.timeout = *timeout,
+                Attribute::CtaMark(mark) => this.mark = *mark,
+                Attribute::Other(other) => this.others.push(other),
+                _ => {}
+            }
+        }
+        this
+    }
+
+    /// An attribute that the netlink crate does not parse.
+    pub fn raw(&self, kind: u16) -> Vec<u8> {
+        raw(self.others.iter().copied(), kind)
+    }
+
+    pub fn began(&self) -> u64 {
+        nested_number(&self.raw(TIMESTAMP), TIMESTAMP_START)
+    }
+
+    /// 0 unless the replication wrote it.
+    pub fn copy_mark(&self) -> u32 {
+        self.mark & !BOTH_FINS
+    }
+
+    /// A repeated FIN leads to `TIME_WAIT` while the other end may still send. Its own FIN then changes only the mark.
+    pub fn has_ended(&self) -> bool {
+        match (self.tcp_state, self.mark & BOTH_FINS) {
+            (Some(TCP_TIME_WAIT), SOURCE_FIN | DESTINATION_FIN) => false,
+            (Some(TCP_TIME_WAIT | TCP_CLOSE), _) | (None, BOTH_FINS) => true,
+            _ => false,
+        }
+    }
+}
+
+fn tcp_state(protocols: &[ProtoInfo]) -> Option<u8> {
     let [ProtoInfo::TCP(fields), ..] = protocols else { return None };
     fields.iter().find_map(|field| if let ProtoInfoTCP::State(state) = field { Some(*state) } else { None })
 }
@@ -143,7 +198,7 @@ pub struct Direction {
 }
 
 impl Direction {
-    pub fn of(tuple: &[Tuple]) -> Self {
+    fn of(tuple: &[Tuple]) -> Self {
         let mut this = Self::default();
         for part in tuple {
             match part {

@@ -3,11 +3,11 @@
 use std::net::SocketAddr;
 use std::sync::LazyLock;
 
-use netlink_packet_netfilter::conntrack::{ConntrackAttribute as Attribute, ConntrackMessage, Status};
-use netlink_packet_netfilter::{NetfilterMessage, NetfilterMessageInner};
+use netlink_packet_netfilter::NetfilterMessage;
+use netlink_packet_netfilter::conntrack::Status;
 use nix::libc::{IPPROTO_TCP, IPPROTO_UDP};
 
-use crate::linux::conntrack::{self, Direction, TCP_ENDED, tcp_state};
+use crate::linux::conntrack::{self, Fields};
 use crate::protocol::replication::{Change, Entry, Protocol, Tuple};
 
 /// From `linux/netfilter/nf_conntrack_tcp.h`.
@@ -20,24 +20,8 @@ static ESTABLISHED_TIMEOUT: LazyLock<u32> = LazyLock::new(|| {
 
 /// What an event or a listed entry means for a copy, and the connection's mark. `None` unless it is translated TCP or UDP.
 pub fn change(message: &NetfilterMessage) -> Option<(Change, u32)> {
-    let (attributes, is_destroyed) = match &message.inner {
-        NetfilterMessageInner::Conntrack(ConntrackMessage::New(attributes)) => (attributes, false),
-        NetfilterMessageInner::Conntrack(ConntrackMessage::Delete(attributes)) => (attributes, true),
-        _ => return None,
-    };
-    let (mut original, mut reply) = (Direction::default(), Direction::default());
-    let (mut status, mut state, mut timeout, mut mark) = (Status::empty(), None, 0, 0);
-    for attribute in attributes {
-        match attribute {
-            Attribute::CtaTupleOrig(tuple) => original = Direction::of(tuple),
-            Attribute::CtaTupleReply(tuple) => reply = Direction::of(tuple),
-            Attribute::CtaProtoInfo(protocols) => state = tcp_state(protocols),
-            Attribute::CtaStatus(value) => status = *value,
-            Attribute::CtaTimeout(value) => timeout = *value,
-            Attribute::CtaMark(value) => mark = *value,
-            _ => {}
-        }
-    }
+    let (fields, is_destroyed) = Fields::of_message(message)?;
+    let (Fields { original, reply, status, .. }, mut timeout, mark) = (&fields, fields.timeout, fields.copy_mark());
     let protocol = match i32::from(original.protocol?) {
         IPPROTO_TCP => Protocol::Tcp,
         IPPROTO_UDP => Protocol::Udp,
@@ -48,11 +32,11 @@ pub fn change(message: &NetfilterMessage) -> Option<(Change, u32)> {
         Tuple { protocol, source, destination: SocketAddr::new(original.destination?, original.destination_port?) };
     let egress =
         Some(SocketAddr::new(reply.destination?, reply.destination_port?)).filter(|it| it.ip() != source.ip())?;
-    if is_destroyed || state.is_some_and(|state| TCP_ENDED.contains(&state)) {
+    if is_destroyed || fields.has_ended() {
         return Some((Change::Remove(tuple), mark));
     }
     let (is_answered, is_assured) = (status.contains(Status::SeenReply), status.contains(Status::Assured));
-    if is_answered && state == Some(TCP_ESTABLISHED) {
+    if is_answered && fields.tcp_state == Some(TCP_ESTABLISHED) {
         timeout = timeout.max(*ESTABLISHED_TIMEOUT);
     }
     Some((Change::Put(Entry { tuple, egress, timeout, is_answered, is_assured }), mark))

@@ -11,5 +11,5 @@ mod sender;
 
 pub use channel::{Channel, MOST_BYTES, Nonce, Side};
 pub use frame::{Change, Entry, Frame, Protocol, Tuple};
-pub use receiver::{Operation, Receiver};
+pub use receiver::{BOTH_FINS, DESTINATION_FIN, Operation, Receiver, SOURCE_FIN};
 pub use sender::{Progress, Sender};

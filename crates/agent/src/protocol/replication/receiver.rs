@@ -3,6 +3,11 @@
 use super::sender::SNAPSHOT_INTERVAL;
 use super::{Change, Entry, Frame, Tuple};
 
+/// In a connection's mark: its source, or its destination, has sent a FIN. The other bits are the mark of a copy.
+pub const SOURCE_FIN: u32 = 1 << 30;
+pub const DESTINATION_FIN: u32 = 1 << 31;
+pub const BOTH_FINS: u32 = SOURCE_FIN | DESTINATION_FIN;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
     /// With this connection mark, and in the place of any entry that has the same tuple or the same egress port.
@@ -22,13 +27,13 @@ pub struct Receiver {
 impl Receiver {
     /// `random` keeps its marks apart from those that an earlier run of the agent has left in the kernel.
     pub fn new(random: u32) -> Self {
-        Self { mark: random }
+        Self { mark: random & !BOTH_FINS }
     }
 
     pub fn operations(&mut self, frame: Frame) -> impl Iterator<Item = Operation> + use<> {
         if frame.begins_snapshot {
             // The connections that this replica translated itself have the mark 0.
-            self.mark = self.mark.checked_add(1).unwrap_or(1);
+            self.mark = ((self.mark + 1) & !BOTH_FINS).max(1);
         }
         let mark = self.mark;
         // A copy sees no packets, so it has to last until the next snapshot, even a late one.
