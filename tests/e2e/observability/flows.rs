@@ -153,7 +153,7 @@ fn logged(gateway: &str) -> Vec<Line> {
 
 #[test]
 fn each_of_ten_thousand_connections_is_found_once_with_its_pod_and_bytes_across_reuse_and_takeovers() {
-    let _turn = turn::alone();
+    let _turn = turn::quiet();
     let (scene, outside) = (Scene::new(48), Net::of("outside"));
     let sources = [scene.select("client")];
     let gateway =
