@@ -1,5 +1,5 @@
 # `make demo` shows Postern at work, and `make test` checks everything. Both need root on Linux: see docs/lab.md.
-.PHONY: test lint unit integration e2e bench fuzz demo lab-up lab-down build shellcheck python-lint
+.PHONY: test lint unit integration e2e originals bench fuzz demo lab-up lab-down build shellcheck python-lint
 .NOTPARALLEL:
 
 # A failed test names its cause; a backtrace of the lab would only bury it.
@@ -60,6 +60,14 @@ e2e: build
 		echo "There is no suite $(SUITE). These exist:" $$(sed -n 's/^mod \(.*\);/\1/p' tests/e2e/main.rs) >&2; exit 1; }
 	$(if $(filter $(SANDBOXED),$(SUITE)),,$(LAB) up --labs $(LABS))
 	$(TOOLS) cargo test --locked --test e2e -- --test-threads=512 $(addsuffix ::,$(SUITE))
+
+# Other projects' programs get a network of loopback alone, and a /run of their own: see docs/lab.md.
+originals: build
+	@test -d "$(POSTERN_ORIGINALS)" || { echo "Set POSTERN_ORIGINALS to a folder of the programs: see docs/lab.md." >&2; exit 1; }
+	$(LAB) fetch
+	cargo test --locked --test e2e --no-run
+	$(TOOLS) POSTERN_ORIGINALS=$(abspath $(POSTERN_ORIGINALS)) unshare --net --mount sh -c \
+		'ip link set lo up && mount -t tmpfs tmpfs /run && cargo test --frozen --test e2e -- --ignored originals::$(ONLY)'
 
 # KEYS="a b" takes only those measures: see docs/performance.md.
 bench: build

@@ -14,7 +14,7 @@ use serde_json::{Map, Value};
 /// Keys whose target is the least that they may be.
 const RATES: [&str; 3] = ["egress_throughput_ratio", "egress_connections_ratio", "flow_logs_connections_ratio"];
 /// Each other key with the most that it may be.
-const TARGETS: [(&str, f64); 34] = [
+const TARGETS: [(&str, f64); 35] = [
     ("admission_p99_ratio", 2.0),
     ("apply_ratio", 1.15),
     ("convert_ratio", 2.0),
@@ -45,6 +45,7 @@ const TARGETS: [(&str, f64); 34] = [
     ("egress_loaded_mib", 60.0),
     ("flow_logs_connections_ratio", 0.9),
     ("lookup_added_ms", 1.0),
+    ("check_growth", 12.0),
     ("repair_ms", f64::INFINITY),
     ("hold_added_ms", 100.0),
     ("hold_burst_ratio", 1.1),

@@ -10,6 +10,7 @@
 
 mod admission;
 mod apply;
+mod check;
 mod control;
 mod convert;
 mod egress_ips;
@@ -58,6 +59,7 @@ fn main() -> Result<ExitCode> {
         |it| traffic::measure(it, shrink),
     );
     figures.attempt(&["convert_ratio"], convert::measure);
+    figures.attempt(check::KEYS, check::measure);
     figures.attempt(growth::KEYS, |figures| growth::measure(figures, shrink));
     let staged =
         [routed::KEYS, replan::KEYS, &["apply_ratio", "admission_p99_ratio"], start::KEYS, &["restart_writes"]]

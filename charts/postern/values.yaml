@@ -28,14 +28,18 @@ modules:
     mode: "off"
     # Required: a Secret in the release's namespace. Changes to it need no restart.
     secretName: ""
+    # Or its files, of which the chart makes one: --set-file 'modules.cloudRoutes.secretData.cloud\.conf=cloud.conf'
+    secretData: {}
     # The key within it. One that ends in .yaml or .yml is read as a clouds.yaml.
     secretKey: cloud.conf
     # The entry of clouds.yaml, if it has several.
     cloud: ""
     # The Neutron router. Empty means router-id of cloud.conf.
     routerId: ""
-    # Required: the ranges that nodes' pod CIDRs come from. Any route wholly inside them that no node needs is removed.
+    # Required: the ranges that nodes' pod CIDRs come from. A pod CIDR outside them gets no route.
     podCidrs: []
+    # Turn this off on a shared network, where only its owner may set a port's allowed address pairs.
+    addressPairs: true
     # How soon someone else's change to the router or a port is noticed. Changes to nodes do not wait for it.
     resyncSeconds: 300
   # OVN switches declared as ovn4nfv's Network objects: see docs/networks.md.
@@ -45,9 +49,19 @@ modules:
     router: ovn4nfv-master
     # Leave this off where ovn4nfv has installed the CRD. Uninstalling the chart keeps it.
     installCRD: false
+    # A northbound database of the module's own. Empty means ovn.northbound.
+    northbound: ""
+    # For its ssl: endpoints, a Secret in the release's namespace with ca.crt, tls.crt and tls.key, or those files.
+    secretName: ""
+    secretData: {}
+    # On kube-ovn's database the module writes nothing, unless the Deployment kube-ovn-controller has
+    # --enable-external-vpc=true. Set this where kube-ovn gets that flag in another way.
+    assumeExternalVpc: false
   # Keeps Antrea's multi-cluster Gateway on an annotated node. See docs/gateway-node.md before you choose manage.
   gatewayNode:
     mode: "off"
+    # With labels here, Postern puts Antrea's annotation on one Ready node that has them, and Antrea makes the Gateway.
+    nodeSelector: {}
     # Where Antrea's agents look for it.
     namespace: kube-system
     # The node's address that other clusters use: internal or external.
@@ -67,8 +81,9 @@ modules:
     hubEndpoint: ""
     # The project's namespace on the hub, as in kubeslice-acme.
     hubNamespace: ""
-    # A Secret in the release's namespace with the hub's ca.crt and a token.
+    # A Secret in the release's namespace with the hub's ca.crt and a token, or those two files.
     secretName: ""
+    secretData: {}
 
 # The gateway pods. A change here is tried as a dry run, and reaches one gateway at a time.
 agent:

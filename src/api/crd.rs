@@ -49,7 +49,7 @@ pub fn pool_definition() -> CustomResourceDefinition {
         subresources: Some(CustomResourceSubresources { status, scale: None }),
         additional_printer_columns: Some(vec![
             column("Subnet", "string", ".spec.subnet", false),
-            column("Addresses", "string", ".spec.addresses", false),
+            column("Addresses", "string", ".status.addresses", false),
             column("Used", "integer", ".status.used", false),
             column("Age", "date", ".metadata.creationTimestamp", false),
             column("Problem", "string", ".status.problems[0]", true),
@@ -117,8 +117,8 @@ fn version(name: &str, spec: &JSONSchemaProps, external_subnet: &str) -> CustomR
         additional_printer_columns: Some(vec![
             column("VPC", "string", ".spec.vpc", false),
             column("Replicas", "integer", ".spec.replicas", false),
-            column("Egress IPs", "string", ".status.egressIPs", false),
-            column("External IPs", "string", ".status.externalIPs", false),
+            column("Egress IPs", "string", ".status.columns.egress", false),
+            column("External IPs", "string", ".status.columns.external", false),
             column("Ready", "boolean", ".status.ready", false),
             column("Reason", "string", r#".status.conditions[?(@.type=="Ready")].reason"#, false),
             column("Age", "date", ".metadata.creationTimestamp", false),
@@ -126,8 +126,8 @@ fn version(name: &str, spec: &JSONSchemaProps, external_subnet: &str) -> CustomR
             column("BFD", "boolean", ".spec.bfd.enabled", true),
             column("Pods", "integer", ".status.selectedPods", true),
             column("External Subnet", "string", external_subnet, true),
-            column("Internal IPs", "string", ".status.internalIPs", true),
-            column("Nodes", "string", ".status.workload.nodes", true),
+            column("Internal IPs", "string", ".status.columns.internal", true),
+            column("Nodes", "string", ".status.columns.nodes", true),
         ]),
         ..CustomResourceDefinitionVersion::default()
     }

@@ -67,6 +67,8 @@ pub struct Status {
     pub observed_generation: i64,
     /// When Postern first saw that generation. It deletes a later pod that takes one of the addresses.
     pub observed_time: String,
+    /// The first entries of `spec.addresses`, joined by commas for `kubectl get`.
+    pub addresses: String,
     /// The number of addresses that are in use.
     pub used: i64,
     /// One entry for each address and each gateway that lists it or has it, up to 1,000.

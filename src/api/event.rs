@@ -20,7 +20,25 @@ impl Notice {
     }
 
     pub fn about<T: View>(self, key: &Key, uid: &str) -> Event {
-        Event { kind: T::KIND, key: key.clone(), uid: uid.into(), notice: self }
+        Subject::of::<T>(key, uid).event(self)
+    }
+}
+
+/// An object that events can be about.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    kind: Kind,
+    key: Key,
+    uid: String,
+}
+
+impl Subject {
+    pub fn of<T: View>(key: &Key, uid: &str) -> Self {
+        Self { kind: T::KIND, key: key.clone(), uid: uid.into() }
+    }
+
+    pub fn event(self, notice: Notice) -> Event {
+        Event { kind: self.kind, key: self.key, uid: self.uid, notice }
     }
 }
 

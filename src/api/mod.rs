@@ -23,7 +23,7 @@ mod write;
 
 pub use changes::Changes;
 pub use cluster::{Cluster, View};
-pub use event::{Event, Notice};
+pub use event::{Event, Notice, Subject};
 pub use finding::{Finding, Findings, Severity};
 pub use kind::Kind;
 pub use loader::{AnyTable, AnyView, Filter, KindLoader};

@@ -69,6 +69,16 @@ impl ApiWrite {
         Self { verb: Verb::Status, ..Self::patch::<T>(key, version, json!({"status": status})) }
     }
 
+    /// The same for one incarnation of an object, whatever its version.
+    pub fn status_by_uid<T: View>(key: &Key, uid: &str, status: &Value) -> Self {
+        Self {
+            kind: T::KIND,
+            key: key.clone(),
+            verb: Verb::Status,
+            body: json!({"metadata": {"uid": uid}, "status": status}),
+        }
+    }
+
     /// Adds or removes `finalizer`, unless `present` is already as wanted.
     pub fn finalizer<T: View>(
         key: &Key,
@@ -113,8 +123,8 @@ impl ApiWrite {
         Self { kind, key, verb: if known { Verb::Apply } else { Verb::ApplyUnlessForeign }, body: object }
     }
 
-    /// A merge patch of one incarnation of an object, whatever its version.
-    pub fn annotate<T: View>(key: &Key, uid: &str, name: &str, value: &str) -> Self {
+    /// A merge patch of one incarnation of an object, whatever its version. `None` removes the annotation.
+    pub fn annotate<T: View>(key: &Key, uid: &str, name: &str, value: Option<&str>) -> Self {
         let body = json!({"metadata": {"uid": uid, "annotations": {name: value}}});
         Self { kind: T::KIND, key: key.clone(), verb: Verb::Patch, body }
     }

@@ -6,7 +6,11 @@ use anyhow::{Context, bail};
 use kube::api::{ListParams, Patch, PatchParams};
 use serde_json::json;
 
-use super::{live, options};
+use super::{
+    live,
+    modules::{HubArgs, Module, ModuleArgs},
+    options,
+};
 use crate::{
     api::{
         ApiWrite, Key, View,
@@ -26,20 +30,23 @@ const ATTEMPTS: usize = 5;
 ///
 /// It needs no controller, and one that runs puts everything back: scale it to zero first, or annotate the gateway with
 /// postern.dev/paused. Gateways and their Deployments stay. With --all, held pods start too.
+///
+/// With --module it removes what that module has written, and leaves its users' own objects.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   postern cleanup --ovn-northbound 'tcp:[10.0.0.1]:6641' --dry-run --all
   postern cleanup --ovn-northbound 'tcp:[10.0.0.1]:6641' shop/payments
-  postern cleanup --held-pods")]
+  postern cleanup --held-pods
+  postern cleanup --module cloud-routes --cloud-config cloud.conf --all")]
 pub struct Args {
-    /// One gateway, which need not exist any more
+    /// One gateway, or one object of another module, which need not exist any more
     #[arg(value_name = "NAMESPACE/NAME", required_unless_present_any = ["all", "held_pods"], value_parser = namespaced)]
     gateway: Option<Key>,
-    /// Every gateway
+    /// Every one
     #[arg(long, conflicts_with = "gateway")]
     all: bool,
     /// Only let the pods start that Postern holds, routed or not. This needs no access to OVN
-    #[arg(long, conflicts_with_all = ["gateway", "all"])]
+    #[arg(long, conflicts_with_all = ["gateway", "all", "module"])]
     held_pods: bool,
     /// Say what would go, and change nothing
     #[arg(long)]
@@ -48,6 +55,10 @@ pub struct Args {
     ovn: options::Ovn,
     #[command(flatten)]
     kube: options::Kube,
+    #[command(flatten)]
+    module: ModuleArgs,
+    #[command(flatten)]
+    hub: HubArgs,
 }
 
 fn namespaced(text: &str) -> Result<Key, &'static str> {
@@ -55,7 +66,10 @@ fn namespaced(text: &str) -> Result<Key, &'static str> {
     parts.map(|(namespace, name)| Key::new(namespace, name)).ok_or("write it as NAMESPACE/NAME")
 }
 
-pub async fn run(Args { gateway, all, held_pods, dry_run, ovn, kube }: Args) -> anyhow::Result<()> {
+pub async fn run(Args { gateway, all, held_pods, dry_run, ovn, kube, module, hub }: Args) -> anyhow::Result<()> {
+    if module.module != Module::Egress {
+        return module.cleanup(&kube.client().await?, gateway.as_ref(), dry_run, (ovn, &hub)).await;
+    }
     let chosen = |key: &Key| gateway.as_ref().is_none_or(|gateway| gateway == key);
     let say = |line: &str| super::output::print(&format!("{line}{}\n", if dry_run { " (dry run)" } else { "" }));
     if held_pods {

@@ -22,16 +22,20 @@ pub async fn fill(
     cluster: &mut Cluster,
     mut each: impl FnMut(Value),
 ) -> Listed<()> {
-    let table = (loader.table_mut)(cluster);
     let put = |object| {
-        table.store(input::key(&object), (loader.decode_value)(&object).map_err(|error| error.to_string()));
+        store(loader, &object, cluster);
         each(object);
     };
     // The controller reads only the API server's endpoints, and `explain` reads those of every Service.
     let label = if let Filter::Labelled(label) = loader.filter { Some(label) } else { None };
     visit(client, loader.kind, None, labelled(label), put).await?;
-    table.set_synced();
+    (loader.table_mut)(cluster).set_synced();
     Ok(())
+}
+
+pub fn store(loader: &KindLoader, object: &Value, cluster: &mut Cluster) {
+    (loader.table_mut)(cluster)
+        .store(input::key(object), (loader.decode_value)(object).map_err(|error| error.to_string()));
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -12,6 +12,7 @@ mod explain;
 mod flows;
 mod kube_ovn;
 mod live;
+mod modules;
 #[cfg(unix)]
 mod node_metrics;
 mod options;

@@ -12,7 +12,7 @@ use kube::{
 
 use super::output;
 use crate::{
-    input::{self, Document},
+    input::{self, Document, Input},
     ovn,
 };
 use ovsdb::{Endpoints, TlsFiles};
@@ -29,6 +29,10 @@ pub struct Kube {
 }
 
 impl Kube {
+    pub fn of_file(kubeconfig: PathBuf) -> Self {
+        Self { kubeconfig: Some(kubeconfig), context: None }
+    }
+
     pub async fn client(&self) -> anyhow::Result<Client> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let mut config = match &self.kubeconfig {
@@ -51,17 +55,20 @@ pub struct Files {
 
 impl Files {
     pub fn read(&self) -> anyhow::Result<Vec<Document>> {
-        read(&self.paths)
+        let (documents, is_whole) = self.read_what_can_be();
+        if is_whole { Ok(documents) } else { Err(output::AlreadyPrinted.into()) }
     }
-}
 
-/// Shows why any of `paths` cannot be read.
-pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Document>> {
-    input::read(paths).map_err(|refusals| {
+    /// Shows why any file cannot be read, and tells whether all could.
+    pub fn read_what_can_be(&self) -> (Vec<Document>, bool) {
+        let Input { documents, refusals, skipped } = input::read(&self.paths);
+        if !skipped.is_empty() {
+            eprintln!("note: skipped what holds no Kubernetes object: {}", output::some_of(&skipped));
+        }
         let colour = output::has_colour(&std::io::stderr());
         eprint!("{}", refusals.iter().map(|refusal| refusal.render(colour)).collect::<String>());
-        output::AlreadyPrinted.into()
-    })
+        (documents, refusals.is_empty())
+    }
 }
 
 #[derive(Clone, clap::Args)]
@@ -80,8 +87,8 @@ pub struct Ovn {
     /// The client certificate's key
     #[arg(long = "ovn-key-file", env = "POSTERN_OVN_KEY_FILE", value_name = "FILE", requires = "ca")]
     key: Option<PathBuf>,
-    /// Whether the database's certificate must name its endpoint. Its chain is always verified
-    #[arg(long = "ovn-verify-name", env = "POSTERN_OVN_VERIFY_NAME", default_value_t = true, action = ArgAction::Set)]
+    /// Whether the database's certificate must name its endpoint, which kube-ovn's does not. Its chain is always verified
+    #[arg(long = "ovn-verify-name", env = "POSTERN_OVN_VERIFY_NAME", default_value_t = false, action = ArgAction::Set)]
     verify_name: bool,
 }
 
@@ -111,14 +118,20 @@ impl Ovn {
         let Self { northbound, ca, cert, key, verify_name } = self;
         let (endpoints, _) = northbound.context("--ovn-northbound is needed, such as tcp:[10.0.0.1]:6641")?;
         let tls = ca.zip(cert).zip(key).map(|((ca, cert), key)| TlsFiles { ca, cert, key, verify_name });
-        let secure = endpoints.to_string().split(',').any(|endpoint| endpoint.starts_with("ssl:"));
-        ensure!(tls.is_some() || !secure, "ssl: endpoints need --ovn-ca-file, --ovn-cert-file and --ovn-key-file");
+        ensure!(
+            tls.is_some() || !needs_tls(&endpoints),
+            "ssl: endpoints need --ovn-ca-file, --ovn-cert-file and --ovn-key-file"
+        );
         Ok(ovn::Config { endpoints, tls })
     }
 }
 
+pub fn needs_tls(endpoints: &Endpoints) -> bool {
+    endpoints.to_string().split(',').any(|endpoint| endpoint.starts_with("ssl:"))
+}
+
 /// Waits a while for the database to be read.
-pub async fn reach(ovn: &ovn::Ovn) -> anyhow::Result<()> {
+pub async fn reach<C: ovn::Cache>(ovn: &ovn::Ovn<C>) -> anyhow::Result<()> {
     let deadline = tokio::time::Instant::now() + Duration::from_secs(10);
     while let ovn::Link::Down { reason } = ovn.link() {
         if tokio::time::timeout_at(deadline, ovn.changed()).await.is_err() {
@@ -131,4 +144,8 @@ pub async fn reach(ovn: &ovn::Ovn) -> anyhow::Result<()> {
 pub fn network(text: &str) -> Result<IpNet, &'static str> {
     let text = text.trim();
     text.parse().or_else(|_| text.parse::<std::net::IpAddr>().map(IpNet::from)).map_err(|_| "not a CIDR or an address")
+}
+
+pub fn label(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
 }

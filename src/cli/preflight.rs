@@ -1,16 +1,20 @@
 //! `postern preflight`
 
 mod multus;
+pub(super) mod report;
 mod stored;
 
 use std::net::IpAddr;
 
 use kube::{Client, api::ListParams};
-use serde_json::{Value, json};
+use serde_json::json;
 
+use self::report::PreflightReport;
 use super::{
     kube_ovn::{self, KubeOvn},
-    live, options,
+    live,
+    modules::{Module, ModuleArgs},
+    options,
     output::{self, Problem},
 };
 use crate::{
@@ -25,12 +29,13 @@ const SECRET: Kind = Kind { group: "", version: "v1", name: "Secret", plural: "s
 const TLS: &str = "kube-ovn-tls";
 const OLDEST_KUBERNETES: u32 = 33;
 
-/// Look at a kube-ovn cluster before installing or upgrading, and print the chart values that fit it
+/// Look at a cluster before installing or upgrading, and print the chart values that fit it
 ///
 /// The values go to standard output, and everything else to standard error. Exits with 1 if something stands in the way.
 #[derive(clap::Args)]
-#[command(after_help = "Example:
-  postern preflight --image registry.example.com/postern:0.1.0 > values.yaml")]
+#[command(after_help = "Examples:
+  postern preflight --image registry.example.com/postern:0.1.0 > values.yaml
+  postern preflight --module cloud-routes --cloud-config cloud.conf")]
 pub struct Args {
     /// Your copy of Postern's image, to put in the values
     #[arg(long, value_name = "REPOSITORY:TAG", value_parser = tagged)]
@@ -40,6 +45,8 @@ pub struct Args {
     namespace: String,
     #[command(flatten)]
     kube: options::Kube,
+    #[command(flatten)]
+    module: ModuleArgs,
 }
 
 fn tagged(image: &str) -> Result<(String, String), &'static str> {
@@ -47,39 +54,30 @@ fn tagged(image: &str) -> Result<(String, String), &'static str> {
     parts.map(|(repository, tag)| (repository.into(), tag.into())).ok_or("write it as REPOSITORY:TAG")
 }
 
-#[derive(Default)]
-struct PreflightResult {
-    values: Value,
-    notes: Vec<String>,
-    problems: Vec<Problem>,
-}
-
 pub async fn run(args: Args) -> anyhow::Result<bool> {
     let client = args.kube.client().await?;
-    let mut report =
-        PreflightResult { problems: kube_ovn::missing_kinds(&client).await?, ..PreflightResult::default() };
+    let mut report = PreflightReport::default();
     let version = live::with_timeout(client.apiserver_version()).await??;
     if version.minor.trim_end_matches('+').parse().is_ok_and(|minor: u32| minor < OLDEST_KUBERNETES) {
         let what = format!("Kubernetes {} is too old", version.git_version);
         report.problems.push(Problem::new(what, format!("upgrade to 1.{OLDEST_KUBERNETES} or later")));
     }
-    if let Some(kube_ovn) = KubeOvn::find(&client).await? {
-        report.notes.push(format!("found kube-ovn {} in {}", kube_ovn.describe(), kube_ovn.namespace()));
-        report.problems.extend(kube_ovn.too_old());
-        report.database(&client, &kube_ovn, &args.namespace).await?;
-        report.network(&client, &kube_ovn).await?;
+    let is_egress = args.module.module == Module::Egress;
+    if is_egress {
+        report.egress(&client, &args.namespace).await?;
     } else {
-        let fix = "install kube-ovn or, if it runs in another way, set the chart value ovn.northbound yourself";
-        report.problems.push(Problem::new("there is no Deployment kube-ovn-controller", fix));
+        args.module.preflight(&client, &mut report).await?;
+        if KubeOvn::find(&client).await?.is_none() {
+            report.values["modules"]["egress"]["mode"] = "off".into();
+        }
     }
-    report.notes.extend(kube_ovn::webhook_note(&client).await?);
-    report.notes.push(multus::note(&client).await?);
-    report.notes.extend(stored::notes(&client).await?);
     if let Some((repository, tag)) = &args.image {
         report.values["image"] = json!({"repository": repository, "tag": tag});
-        report.values["agent"] = json!({"image": format!("{repository}:{tag}")});
+        if is_egress {
+            report.values["agent"] = json!({"image": format!("{repository}:{tag}")});
+        }
     } else {
-        report.notes.push("the chart also needs image and agent.image; pass --image to have them written".into());
+        report.notes.push("the chart also needs Postern's image; pass --image to have it written".into());
     }
     report.notes.iter().for_each(|note| eprintln!("note: {note}"));
     report.problems.iter().for_each(|problem| eprint!("{problem}"));
@@ -89,7 +87,24 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     Ok(report.problems.is_empty())
 }
 
-impl PreflightResult {
+impl PreflightReport {
+    async fn egress(&mut self, client: &Client, release: &str) -> anyhow::Result<()> {
+        self.problems.extend(kube_ovn::missing_kinds(client).await?);
+        if let Some(kube_ovn) = KubeOvn::find(client).await? {
+            self.notes.push(format!("found kube-ovn {} in {}", kube_ovn.describe(), kube_ovn.namespace()));
+            self.problems.extend(kube_ovn.too_old());
+            self.database(client, &kube_ovn, release).await?;
+            self.network(client, &kube_ovn).await?;
+        } else {
+            let fix = "install kube-ovn or, if it runs in another way, set the chart value ovn.northbound yourself";
+            self.problems.push(Problem::new("there is no Deployment kube-ovn-controller", fix));
+        }
+        self.notes.extend(kube_ovn::webhook_note(client).await?);
+        self.notes.push(multus::note(client).await?);
+        self.notes.extend(stored::notes(client).await?);
+        Ok(())
+    }
+
     async fn database(&mut self, client: &Client, kube_ovn: &KubeOvn, release: &str) -> anyhow::Result<()> {
         let namespace = kube_ovn.namespace();
         let pods = live::list(client, Pod::KIND, Some(namespace), Some("app=ovn-central")).await?;

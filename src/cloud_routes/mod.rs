@@ -11,12 +11,17 @@ mod condition;
 mod config;
 mod module;
 mod openstack;
-mod plan;
+pub mod plan;
 mod reconcile;
+mod record;
+mod router;
 mod writer;
 
 pub use self::{
     condition::{NOT_ROUTED, ROUTED},
     config::Source,
     module::Module,
+    openstack::Requests,
+    record::{Record, Routes},
+    router::Router,
 };

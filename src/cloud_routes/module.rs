@@ -5,27 +5,28 @@ use std::{sync::Arc, time::Duration};
 use ipnet::IpNet;
 use parking_lot::Mutex;
 use prometheus_client::metrics::{family::Family, gauge::Gauge};
+use serde_json::{Value, json};
 use tokio::task::block_in_place;
 
 use super::{
-    Source,
-    config::Settings,
-    openstack::{self, Neutron, Requests},
+    Record, Requests, Router, Source, openstack,
     reconcile::{CloudError, CloudReply, CloudRequest, CloudRoutesReconciler},
-    writer::{self, Writer},
 };
 use crate::{
-    api::{KindLoader, views},
+    api::{Key, KindLoader, views},
     runtime::{self, Backend, BackendKind, Host, Runtime, step::Mode},
 };
 
 const MODULE: &str = "cloud_routes";
+const API_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Module {
     pub mode: Mode,
     pub source: Source,
-    /// A route is ours if it lies wholly inside one of these.
+    /// Only a pod CIDR inside one of these gets a route.
     pub pod_cidrs: Vec<IpNet>,
+    pub address_pairs: bool,
+    pub release: Key,
     /// The time between comparisons that no change to a node prompts.
     pub resync: Duration,
 }
@@ -39,14 +40,22 @@ impl runtime::Module for Module {
         self.mode
     }
 
+    fn settings(&self) -> Value {
+        json!(self.pod_cidrs)
+    }
+
     fn start(self: Box<Self>, host: &mut Host) {
         if self.mode < Mode::Observe {
             return;
         }
         let backend = CloudBackend {
             runtime: host.runtime.clone(),
+            record: Record::new(
+                &host.runtime.client,
+                Key::new(&self.release.namespace, Record::name(&self.release.name)),
+            ),
             module: *self,
-            cloud: Mutex::default(),
+            router: Mutex::default(),
             requests: Requests::default(),
             failing: Gauge::default(),
             nodes: Family::default(),
@@ -65,8 +74,9 @@ impl runtime::Module for Module {
 struct CloudBackend {
     runtime: Runtime,
     module: Module,
-    /// The client, which holds a token, and the settings that it was made from.
-    cloud: Mutex<Option<Arc<(Settings, Neutron)>>>,
+    record: Record,
+    /// Kept between passes, because its client holds a token, or the wait after a refused login.
+    router: Mutex<Option<Arc<Router>>>,
     requests: Requests,
     failing: Gauge,
     nodes: Family<[(&'static str, &'static str); 1], Gauge>,
@@ -74,30 +84,41 @@ struct CloudBackend {
 
 impl CloudBackend {
     /// The settings are read for each pass, so that a changed Secret needs no restart.
-    fn connect(&self) -> Result<Arc<(Settings, Neutron)>, CloudError> {
+    fn connect(&self) -> Result<Arc<Router>, CloudError> {
         let settings = self.module.source.load().map_err(CloudError::Settings)?;
-        if let Some(cloud) = self.cloud.lock().clone().filter(|cloud| cloud.0 == settings) {
-            return Ok(cloud);
+        if let Some(router) = self.router.lock().clone().filter(|router| router.settings == settings) {
+            return Ok(router);
         }
-        let neutron = Neutron::new(settings.account.clone(), self.requests.clone()).map_err(CloudError::Settings)?;
-        Ok(self.cloud.lock().insert(Arc::new((settings, neutron))).clone())
+        let router = Router::new(settings, self.requests.clone()).map_err(CloudError::Settings)?;
+        Ok(self.router.lock().insert(Arc::new(router)).clone())
     }
 
     async fn perform(&self, request: CloudRequest) -> Result<CloudReply, CloudError> {
         match request {
             CloudRequest::Read => {
-                let (Settings { router, .. }, neutron) = &*block_in_place(|| self.connect())?;
-                Ok(CloudReply::Read(router.clone(), writer::read(neutron, router).await?))
+                let router = block_in_place(|| self.connect())?;
+                let cloud = router.read(self.module.address_pairs).await?;
+                let recorded = self.use_record(self.record.read(router.id())).await?;
+                Ok(CloudReply::Read { router: router.id().into(), cloud, recorded })
             }
             CloudRequest::Apply { plan, features, refusing } => {
                 self.runtime.leadership.confirm().await.map_err(|error| CloudError::Unconfirmed(error.to_string()))?;
-                let cloud = self.cloud.lock().clone();
-                let cloud = cloud.ok_or_else(|| openstack::Error::Other("the cloud has not been read".into()))?;
-                let outcome =
-                    Writer { neutron: &cloud.1, router: &cloud.0.router, features }.apply(&plan, &refusing).await;
+                let router = self.router.lock().clone();
+                let router = router.ok_or_else(|| openstack::Error::Other("the cloud has not been read".into()))?;
+                // First, or a crash could leave a route that is known to nobody.
+                if let Some(routes) = &plan.record {
+                    self.use_record(self.record.write(router.id(), routes)).await?;
+                }
+                let outcome = router.apply(&plan, features, &refusing).await;
                 Ok(CloudReply::Applied(plan, outcome))
             }
         }
+    }
+
+    async fn use_record<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T, CloudError> {
+        let answer = tokio::time::timeout(API_TIMEOUT, call).await.map_err(|_| "the API server did not answer".into());
+        let answer = answer.and_then(|result| result.map_err(runtime::describe_error));
+        answer.map_err(|cause| CloudError::Record(self.record.key.clone(), cause))
     }
 }
 

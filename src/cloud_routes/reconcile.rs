@@ -17,13 +17,13 @@ use ipnet::IpNet;
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
-    condition,
+    Routes, condition,
     openstack::{self, Features},
     plan::{self, Cloud, Node, Outcome, Plan},
 };
 use crate::{
     api::{Cluster, Event, Key, Notice, WriteError, views},
-    runtime::step::{Backoff, Counts, Finished, Mode, Observed, Reconciler, Time, Write},
+    runtime::step::{Backoff, Counts, Finished, Goal, Mode, Observed, Reconciler, Rivals, Time, Write},
 };
 
 /// Nodes come in groups. Waiting this long after the first lets them share a pass.
@@ -40,8 +40,7 @@ pub enum CloudRequest {
 }
 
 pub enum CloudReply {
-    /// The router's ID, and what the cloud has.
-    Read(String, Cloud),
+    Read { router: String, cloud: Cloud, recorded: Routes },
     Applied(Plan, Outcome),
     Failed(CloudError),
 }
@@ -54,6 +53,8 @@ pub enum CloudError {
     Cloud(#[from] openstack::Error),
     #[error("cannot confirm the Lease: {0}")]
     Unconfirmed(String),
+    #[error("cannot use the ConfigMap {0}, which lists Postern's routes: {1}")]
+    Record(Key, String),
 }
 
 pub struct CloudRoutesReconciler {
@@ -74,24 +75,18 @@ pub struct CloudRoutesReconciler {
     complaints: BTreeSet<String>,
     /// The pod CIDRs outside ours that have had their event, by the node's UID.
     foreign: BTreeSet<(String, IpNet)>,
-    /// The nodes whose condition is being written, each with the event that follows it.
-    reporting: BTreeMap<Key, Option<Event>>,
+    /// The nodes whose condition is being written, each with what it is to say and the event that follows it.
+    reporting: BTreeMap<Key, (Goal, Option<Event>)>,
+    /// By pod CIDR for routes and pairs, and by node for conditions.
+    rivals: Rivals,
+    /// The keys of `rivals` that have had their event.
+    contested: BTreeSet<Key>,
     /// How many nodes are routed, and how many are not.
     node_counts: Option<(usize, usize)>,
     counts: Counts,
 }
 
 type Writes = Vec<Write<CloudRequest>>;
-
-fn nodes(cluster: &Cluster) -> Vec<Node> {
-    let nodes = cluster.nodes.iter().map(|(key, node)| Node {
-        name: key.name.clone(),
-        uid: node.uid.clone(),
-        cidrs: node.pod_cidrs.clone(),
-        addresses: [&node.internal_ips[..], &node.external_ips].concat(),
-    });
-    nodes.collect()
-}
 
 impl CloudRoutesReconciler {
     pub fn new(pod_cidrs: Vec<IpNet>, resync: Duration, mode: Mode, seed: u64) -> Self {
@@ -109,6 +104,8 @@ impl CloudRoutesReconciler {
             complaints: BTreeSet::new(),
             foreign: BTreeSet::new(),
             reporting: BTreeMap::new(),
+            rivals: Rivals::default(),
+            contested: BTreeSet::new(),
             node_counts: None,
             counts: Counts::default(),
         }
@@ -123,31 +120,82 @@ impl CloudRoutesReconciler {
     }
 
     /// Returns the pass's complaints once it is over.
-    fn advance(&mut self, reply: CloudReply, cluster: &Cluster, writes: &mut Writes) -> Option<BTreeSet<String>> {
+    fn advance(
+        &mut self,
+        reply: CloudReply,
+        cluster: &Cluster,
+        now: Time,
+        writes: &mut Writes,
+    ) -> Option<BTreeSet<String>> {
         match reply {
-            CloudReply::Read(router, cloud) => {
-                let mut plan = plan::plan(&self.compared, &cloud, &self.pod_cidrs);
+            CloudReply::Read { router, cloud, recorded } => {
+                let mut plan = plan::plan(&self.compared, &cloud, &recorded, &self.pod_cidrs);
                 if !cluster.nodes.undecodable.is_empty() {
                     // What looks stale may belong to a node that we cannot read.
                     plan.stale_routes.clear();
                     plan.stale_pairs.clear();
                 }
+                self.yield_to_rivals(&mut plan, now, writes);
                 let changes = plan.changes();
                 if self.mode == Mode::Observe {
                     writes.push(Write::Preview(Key::global(router), changes));
-                } else if !changes.is_empty() {
+                } else if !changes.is_empty() || plan.record.is_some() {
                     let (features, refusing) = (cloud.features, self.refusing.clone());
                     writes.push(Write::Backend(CloudRequest::Apply { plan, features, refusing }));
                     return None;
                 }
                 Some(self.record(plan, Outcome::default()))
             }
-            CloudReply::Applied(plan, outcome) => Some(self.record(plan, outcome)),
+            CloudReply::Applied(plan, outcome) => {
+                for (cidr, write) in plan.writes().into_iter().filter(|_| outcome.leftovers.is_empty()) {
+                    let holder = self.holder(cidr);
+                    if !outcome.failures.iter().any(|(node, _)| holder.is_some_and(|it| it.name == *node)) {
+                        self.rivals.wrote(&Key::global(cidr.to_string()), &Goal::new(&holder), write, now);
+                    }
+                }
+                Some(self.record(plan, outcome))
+            }
             CloudReply::Failed(error) => {
                 self.problems.clear();
                 Some([error.to_string()].into())
             }
         }
+    }
+
+    fn holder(&self, cidr: IpNet) -> Option<&Node> {
+        self.compared.iter().find(|node| node.cidrs.contains(&cidr))
+    }
+
+    fn yield_to_rivals(&mut self, plan: &mut Plan, now: Time, writes: &mut Writes) {
+        // A CIDR that needs no write is no longer contested.
+        let mut planned: BTreeMap<IpNet, Vec<String>> =
+            self.contested.iter().filter_map(|key| Some((key.name.parse().ok()?, Vec::new()))).collect();
+        for (cidr, write) in plan.writes() {
+            planned.entry(cidr).or_default().push(write);
+        }
+        for (cidr, words) in planned {
+            let (key, holder) = (Key::global(cidr.to_string()), self.holder(cidr).cloned());
+            let withheld = self.rivals.withhold(&key, &Goal::new(&holder), words, now);
+            if let Some((notice, _)) = &withheld {
+                plan.withhold(cidr, &notice.message);
+            }
+            writes.extend(self.announce(key, holder.as_ref(), withheld));
+        }
+    }
+
+    /// The event for a key whose writes have just come to be withheld.
+    fn announce(
+        &mut self,
+        key: Key,
+        node: Option<&Node>,
+        withheld: Option<(Notice, Time)>,
+    ) -> Option<Write<CloudRequest>> {
+        let Some((notice, _)) = withheld else {
+            self.contested.remove(&key);
+            return None;
+        };
+        let node = self.contested.insert(key).then_some(node).flatten()?;
+        Some(Write::Event(notice.about::<views::Node>(&Key::global(&node.name), &node.uid)))
     }
 
     fn record(&mut self, mut plan: Plan, outcome: Outcome) -> BTreeSet<String> {
@@ -178,9 +226,9 @@ impl CloudRoutesReconciler {
         if self.is_failing() { self.retries.failed(&key, now) } else { self.retries.succeeded(&key) }
     }
 
-    fn report(&mut self, cluster: &Cluster, date: Timestamp, writes: &mut Writes) {
+    fn report(&mut self, cluster: &Cluster, (date, now): (Timestamp, Time), writes: &mut Writes) {
         let mut foreign = BTreeSet::new();
-        for node in self.compared.iter().filter(|_| self.mode == Mode::Manage) {
+        for node in &if self.mode == Mode::Manage { self.compared.clone() } else { Vec::new() } {
             let key = Key::global(&node.name);
             let event = |reason, message| Notice::warning(reason, message).about::<views::Node>(&key, &node.uid);
             // Such a CIDR is no fault of the node's. A condition would taint every node over one wrong setting.
@@ -192,14 +240,15 @@ impl CloudRoutesReconciler {
                 foreign.insert((node.uid.clone(), *cidr));
             }
             let present = cluster.nodes.get(&key).filter(|present| present.uid == node.uid);
-            if let Some((present, problems)) = present.zip(self.problems.get(&node.name))
-                && let Some(write) = condition::write(&key, present, problems, date)
-                && !self.reporting.contains_key(&key)
-            {
-                let failure = (!problems.is_empty()).then(|| event("FailedToCreateRoute", problems.join("; ")));
-                self.reporting.insert(key.clone(), failure);
-                writes.push(Write::Api(key, write));
+            let Some((present, problems)) = present.zip(self.problems.get(&node.name)) else { continue };
+            let (goal, write) = (Goal::new(problems), condition::write(&key, present, problems, date));
+            let failure = (!problems.is_empty()).then(|| event("FailedToCreateRoute", problems.join("; ")));
+            let withheld = self.rivals.withhold(&key, &goal, write.iter().map(ToString::to_string), now);
+            if let Some(write) = write.filter(|_| withheld.is_none() && !self.reporting.contains_key(&key)) {
+                self.reporting.insert(key.clone(), (goal, failure));
+                writes.push(Write::Api(key.clone(), write));
             }
+            writes.extend(self.announce(key, Some(node), withheld));
         }
         self.foreign = foreign;
     }
@@ -215,8 +264,11 @@ impl Reconciler for CloudRoutesReconciler {
         let (mut writes, mut must_report) = (Vec::new(), false);
         for finished in results {
             match finished {
-                Finished::Api(key, _, result) => {
-                    writes.extend(self.reporting.remove(&key).flatten().filter(|_| result.is_ok()).map(Write::Event));
+                Finished::Api(key, write, result) => {
+                    if let Some((goal, event)) = self.reporting.remove(&key).filter(|_| result.is_ok()) {
+                        self.rivals.wrote(&key, &goal, write.to_string(), now);
+                        writes.extend(event.map(Write::Event));
+                    }
                     if result.is_err_and(|error| error != WriteError::Outdated)
                         && !self.retries.is_waiting(&Key::default())
                     {
@@ -224,7 +276,7 @@ impl Reconciler for CloudRoutesReconciler {
                     }
                 }
                 Finished::Backend(reply) => {
-                    if let Some(complaints) = self.advance(reply, cluster, &mut writes) {
+                    if let Some(complaints) = self.advance(reply, cluster, now, &mut writes) {
                         self.end_pass(complaints, now);
                         must_report = true;
                     }
@@ -239,12 +291,13 @@ impl Reconciler for CloudRoutesReconciler {
         }
         let must_look = self.next_look.take_if(|at| *at <= now).is_some();
         let is_due = !self.retries.take_due(now).is_empty() || now >= self.next_pass;
-        let is_outdated = must_look && nodes(cluster) != self.compared;
+        let is_outdated = must_look && Node::all(cluster) != self.compared;
         if must_report || must_look && !is_outdated {
-            self.report(cluster, date, &mut writes);
+            self.report(cluster, (date, now), &mut writes);
         }
+        self.counts.contested = self.rivals.count(now);
         if is_due || is_outdated {
-            (self.compared, self.is_passing) = (nodes(cluster), true);
+            (self.compared, self.is_passing) = (Node::all(cluster), true);
             writes.push(Write::Backend(CloudRequest::Read));
             return (writes, None);
         }
@@ -252,6 +305,7 @@ impl Reconciler for CloudRoutesReconciler {
     }
 
     fn take_counts(&mut self) -> Counts {
-        std::mem::take(&mut self.counts)
+        let contested = self.counts.contested;
+        std::mem::replace(&mut self.counts, Counts { contested, ..Counts::default() })
     }
 }

@@ -1,4 +1,4 @@
-//! Reads the cloud, and carries out a plan in an order that a crash at any point leaves the next pass able to finish.
+//! Carries out a plan in an order that a crash at any point leaves the next pass able to finish.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,25 +7,14 @@ use ipnet::IpNet;
 
 use crate::cloud_routes::{
     openstack::{Error, Features, Neutron, Pair, Port, Route},
-    plan::{self, Cloud, Gap, Outcome, Plan},
+    plan::{self, Gap, Outcome, Plan},
 };
 
 const PORTS_AT_ONCE: usize = 4;
+const PAIRS_FORBIDDEN: &str =
+    " On a shared network, have its owner add the pairs, and set modules.cloudRoutes.addressPairs=false.";
 
 type Pairs = BTreeMap<String, BTreeSet<IpNet>>;
-
-pub async fn read(neutron: &Neutron, router_id: &str) -> Result<Cloud, Error> {
-    let (features, routes) = (neutron.features().await?, neutron.router(router_id).await?.routes);
-    let mut interfaces = neutron.ports("device_id", router_id).await?;
-    // Behind the gateway port are other projects' machines.
-    interfaces.retain(|port| port.device_owner != "network:router_gateway");
-    let subnets = interfaces.iter().flat_map(|port| &port.fixed_ips).map(|fixed| fixed.subnet_id.clone()).collect();
-    let mut ports = Vec::new();
-    for network in interfaces.iter().map(|port| &port.network_id).collect::<BTreeSet<_>>() {
-        ports.extend(neutron.ports("network_id", network).await?);
-    }
-    Ok(Cloud { features, routes, subnets, ports })
-}
 
 pub struct Writer<'a> {
     pub neutron: &'a Neutron,
@@ -75,7 +64,9 @@ impl Writer<'_> {
             let Some((port, error)) = gap.port.as_ref().and_then(|port| refused.get_key_value(port)) else {
                 return true;
             };
-            outcome.failures.push((gap.node.clone(), format!("address pair {} on port {port}: {error}", gap.cidr)));
+            let advice = if error.is_forbidden() { PAIRS_FORBIDDEN } else { "" };
+            let failure = format!("address pair {} on port {port}: {error}{advice}", gap.cidr);
+            outcome.failures.push((gap.node.clone(), failure));
             routes.extend(gap.route.clone());
             false
         });

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value;
 
 use crate::api::{
-    Cluster, Findings, Key, review,
+    Cluster, Finding, Findings, Key, Severity, review,
     syntax::{self, Quoted},
     views::{ExportPort, ExportSpec, ServiceExport, Slice},
 };
@@ -16,6 +16,10 @@ pub fn review(object: &Value, old: Option<&Value>, cluster: &Cluster) -> Finding
         check_aliases(export, cluster, &mut findings);
         check_name(&export.metadata.key(), cluster, &mut findings);
         check_slice(export, cluster, &mut findings);
+        if let Some(value) = export.publish_not_ready.as_deref().filter(|value| !["true", "false"].contains(value)) {
+            let field = format!("metadata.annotations[{}]", ServiceExport::PUBLISH_NOT_READY);
+            findings.error(field, format!("must be \"true\" or \"false\", not {}", Quoted(value)));
+        }
         findings
     })
 }
@@ -55,7 +59,8 @@ fn check_selector(spec: &ExportSpec, findings: &mut Findings) {
     };
     syntax::check_label_selector(selector, "spec.selector", &mut |field, message| findings.error(field, message));
     if selector.match_labels.iter().flatten().count() + selector.match_expressions.iter().flatten().count() == 0 {
-        findings.warn("spec.selector", "an empty selector exports every pod of the namespace");
+        let message = "an empty selector would export every pod of the namespace; name a label that the pods have";
+        findings.error("spec.selector", message);
     }
 }
 
@@ -87,6 +92,10 @@ fn check_ports(ports: &[ExportPort], findings: &mut Findings) {
         let protocol = port.protocol_or_tcp();
         if !["TCP", "UDP", "SCTP"].contains(&protocol) {
             findings.error(field("protocol"), format!("must be TCP, UDP or SCTP, not {}", Quoted(protocol)));
+        }
+        if !["", "HTTP", "HTTPS"].contains(&&*port.service_protocol) {
+            let message = format!("must be HTTP or HTTPS, not {}", Quoted(&port.service_protocol));
+            findings.error(field("serviceProtocol"), message);
         }
         if !served.insert((port.container_port, port.service_port, protocol)) {
             let message = format!("{}/{protocol} is listed twice; remove one", port.container_port);
@@ -141,8 +150,21 @@ fn check_slice(ServiceExport { metadata, spec, .. }: &ServiceExport, cluster: &C
             let message = format!("the namespace {namespace} is not in slice {name}; nothing is exported until it is");
             findings.warn("spec.slice", message);
         }
-        _ => {}
+        Some(slice) => findings.extend(unreachable_ports(spec, slice).map(|message| Finding {
+            severity: Severity::Warning,
+            field: "spec.ports[1]".into(),
+            message,
+        })),
+        None => {}
     }
+}
+
+/// A slice's ingress has one port, and so cannot tell which port of an export a client asked for.
+pub fn unreachable_ports(spec: &ExportSpec, slice: &Slice) -> Option<String> {
+    let first = spec.ports.first().filter(|_| slice.ingress && spec.ports.len() > 1)?.container_port;
+    Some(format!(
+        "the slice's ingress leads every port to the first, {first}; give each other port an export of its own"
+    ))
 }
 
 #[cfg(test)]
@@ -173,8 +195,9 @@ mod tests {
             (port(json!({"name": "B", "containerPort": 1})), Error, r#"name: "B" is not a port name"#),
             (port(json!({"containerPort": 1})), Warning, "spec.ports[1].name: importing clusters"),
             (port(json!({"containerPort": "http"})), Error, "spec.ports[1].containerPort: invalid type"),
+            (port(json!({"name": "b", "containerPort": 1, "serviceProtocol": "TCP"})), Error, "must be HTTP or HTTPS"),
             (json!({"selector": null}), Error, "spec.selector: say which pods"),
-            (json!({"selector": {"matchLabels": null}}), Warning, "spec.selector: an empty selector"),
+            (json!({"selector": {"matchLabels": null}}), Error, "spec.selector: an empty selector"),
             (expression, Error, "spec.selector.matchExpressions[0].values: the operator In needs"),
             (json!({"aliases": ["a_b"]}), Error, r#"spec.aliases[0]: "a_b" is not a DNS name"#),
             (json!({"aliases": ["a", "A"]}), Error, r#"spec.aliases[1]: "A" is listed twice"#),
@@ -192,6 +215,13 @@ mod tests {
                 "{findings:?}"
             );
         }
+    }
+
+    #[test]
+    fn several_ports_behind_an_ingress_get_a_warning() {
+        let ports = json!({"ports": [{"name": "a", "containerPort": 80}, {"name": "b", "containerPort": 81}]});
+        let findings = review(&export("shop", "web", &ports), None, &cluster([&slice(&[], true)]));
+        assert!(matches!(&*findings, [it] if it.severity == Warning && it.message.contains("to the first, 80")));
     }
 
     #[test]

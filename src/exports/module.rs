@@ -6,6 +6,7 @@ use futures::future::BoxFuture;
 use prometheus_client::registry::Registry;
 
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::{
@@ -45,6 +46,10 @@ impl runtime::Module for Module {
 
     fn mode(&self) -> Mode {
         self.mode
+    }
+
+    fn settings(&self) -> Value {
+        json!(self.publishing.as_ref().map(|(config, _)| config))
     }
 
     fn start(self: Box<Self>, host: &mut Host) {

@@ -24,6 +24,7 @@ pub struct HubSeen<'a> {
 
 pub struct ExportsReconciler {
     config: Config,
+    mode: Mode,
     queue: KeyQueue<ApiWrite>,
     /// Whether the hub was up, and whether it was down, at the last step.
     link: Option<(bool, bool)>,
@@ -33,7 +34,7 @@ pub struct ExportsReconciler {
 
 impl ExportsReconciler {
     pub fn new(config: Config, mode: Mode, seed: u64) -> Self {
-        Self { config, queue: KeyQueue::new(mode, seed), link: None, refusals: BTreeMap::new() }
+        Self { config, mode, queue: KeyQueue::new(mode, seed), link: None, refusals: BTreeMap::new() }
     }
 
     fn finish(&mut self, (key, write): HubWrite, result: &WriteResult, now: Time) {
@@ -69,8 +70,7 @@ impl ExportsReconciler {
         for Key { name, .. } in changes.of::<Slice>() {
             keys.extend(cluster.exports.iter().filter(|(_, it)| it.spec.slice == *name).map(|(key, _)| key.clone()));
         }
-        let members = changes.of::<Pod>().filter(|pod| cluster.slices.iter().any(|(_, it)| it.pods.contains_key(pod)));
-        for namespace in members.map(|pod| &pod.namespace).collect::<BTreeSet<_>>() {
+        for namespace in changes.of::<Pod>().map(|pod| &pod.namespace).collect::<BTreeSet<_>>() {
             keys.extend(cluster.exports.in_namespace(namespace).map(|(key, _)| key.clone()));
         }
         keys
@@ -96,10 +96,10 @@ impl Reconciler for ExportsReconciler {
             self.queue.mark(self.keys(cluster, hub));
         }
         self.queue.mark(self.affected(changes, cluster, hub).into_iter().chain(self.named_on_hub(&on_hub)));
-        let Self { config, queue, refusals, .. } = self;
+        let Self { config, mode, queue, refusals, .. } = self;
         let writes = queue.advance(now, |key| {
             let refusal = refusals.get(key).map(String::as_str);
-            let plan = plan::plan(key, &World { cluster, hub, refusal, now: date.as_second() }, config);
+            let plan = plan::plan(key, &World { cluster, hub, mode: *mode, refusal, now: date.as_second() }, config);
             if plan.steps.iter().all(|write| write.kind == ServiceExport::KIND) {
                 refusals.remove(key);
             }

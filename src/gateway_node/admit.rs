@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use ipnet::Ipv4Net;
 use serde_json::Value;
 
 use crate::api::{Cluster, Findings, Key, review, syntax, views::AntreaGateway};
@@ -16,8 +17,9 @@ pub fn review(object: &Value, old: Option<&Value>, cluster: &Cluster) -> Finding
             }
         }
         let range = &gateway.service_cidr;
-        if !range.is_empty() && (!range.contains('/') || syntax::network(range).is_err()) {
-            findings.error("serviceCIDR", format!("{} is not a CIDR, such as 10.96.0.0/12", syntax::Quoted(range)));
+        if !range.is_empty() && range.parse::<Ipv4Net>().is_err() {
+            let message = format!("{} is not an IPv4 CIDR, such as 10.96.0.0/12", syntax::Quoted(range));
+            findings.error("serviceCIDR", message);
         }
         let mut others = cluster.antrea_gateways.in_namespace(&gateway.metadata.namespace);
         if creating && let Some((other, _)) = others.find(|(key, _)| key.name != gateway.metadata.name) {
@@ -34,6 +36,9 @@ pub fn tunnel_end(text: &str) -> Result<IpAddr, String> {
         return Err("an address is required".into());
     }
     let address = syntax::address(text)?;
+    if address.is_ipv6() {
+        return Err(format!("Antrea's tunnels between clusters carry only IPv4, and {address} is IPv6"));
+    }
     if address.is_unspecified() || address.is_loopback() || address.is_multicast() {
         return Err(format!("no other machine can reach {address}; use an address of the node"));
     }
@@ -80,10 +85,18 @@ mod tests {
         let wanted = [
             "gatewayIP: no other machine can reach 127.0.0.1; use an address of the node",
             "internalIP: an address is required",
-            r#"serviceCIDR: "10.96.0.0" is not a CIDR, such as 10.96.0.0/12"#,
+            r#"serviceCIDR: "10.96.0.0" is not an IPv4 CIDR, such as 10.96.0.0/12"#,
         ];
         assert_eq!(errors(&review(&bad, None, &Cluster::default())), wanted);
         assert!(!review(&bad, Some(&bad), &Cluster::default()).has_errors());
+    }
+
+    #[test]
+    fn ipv6_is_refused() {
+        let mut bad = gateway("a", "2001:db8::1");
+        bad["serviceCIDR"] = "fd00:96::/112".into();
+        let errors = errors(&review(&bad, None, &Cluster::default()));
+        assert!(errors[0].contains("carry only IPv4") && errors[1].contains("is not an IPv4 CIDR"), "{errors:?}");
     }
 
     #[test]

@@ -3,12 +3,14 @@
 use std::convert::Infallible;
 
 use futures::future::BoxFuture;
+use kube::api::ListParams;
+use serde_json::{Value, json};
 
-use super::{admit, plan::Config, reconcile::GatewayNodeReconciler};
+use super::{admit, choice::Config, reconcile::GatewayNodeReconciler};
 use crate::{
-    api::{Findings, Key, KindLoader, views},
-    runtime::{self, Backend, Host, Store, metrics, step::Mode},
-    webhook::{Admission, Request},
+    api::{Cluster, Findings, Key, KindLoader, views},
+    runtime::{self, Backend, Host, Runtime, metrics, step::Mode},
+    webhook::{Admission, Operation, Request},
 };
 
 const MODULE: &str = "gateway_node";
@@ -31,11 +33,14 @@ impl runtime::Module for Module {
         self.mode
     }
 
+    fn settings(&self) -> Value {
+        json!(self.config)
+    }
+
     fn start(self: Box<Self>, host: &mut Host) {
         let (Self { mode, config, account, mut writers }, runtime) = (*self, host.runtime.clone());
-        runtime.watches.watch(&[GATEWAYS]);
         writers.push(account);
-        host.admit(MODULE, Admitter { store: runtime.store.clone(), writers });
+        host.admit(MODULE, Admitter { runtime: runtime.clone(), writers });
         if mode < Mode::Observe {
             return;
         }
@@ -77,14 +82,31 @@ impl Backend for Config {
 }
 
 struct Admitter {
-    store: Store,
+    runtime: Runtime,
     writers: Vec<Key>,
+}
+
+impl Admitter {
+    /// A failover deletes one Gateway and makes the next at once, sooner than a watch tells of it.
+    async fn gateways(&self, namespace: &str) -> Cluster {
+        let listed =
+            runtime::api(&self.runtime.client, GATEWAYS.kind, Some(namespace)).list(&ListParams::default()).await;
+        let mut cluster = Cluster::default();
+        for gateway in listed.into_iter().flatten() {
+            cluster.insert_manifest(&json!(gateway)).ok();
+        }
+        cluster
+    }
 }
 
 impl Admission for Admitter {
     fn validate<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Findings> {
-        let mut findings = admit::writer(request.user.username.as_deref().unwrap_or_default(), &self.writers);
-        findings.extend(admit::review(&request.object, Some(&request.old_object), &self.store.cluster.read()));
-        Box::pin(async { findings })
+        Box::pin(async {
+            let mut findings = admit::writer(request.user.username.as_deref().unwrap_or_default(), &self.writers);
+            let is_new = request.operation == Operation::Create;
+            let cluster = if is_new { self.gateways(&request.namespace).await } else { Cluster::default() };
+            findings.extend(admit::review(&request.object, Some(&request.old_object), &cluster));
+            findings
+        })
     }
 }

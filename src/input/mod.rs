@@ -73,20 +73,45 @@ pub fn key(object: &Value) -> Key {
     Key::new(text("namespace"), text("name"))
 }
 
-/// Every object in `paths`, in order, or the first fault of each file that has one. The path `-` is standard input.
-pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, Vec<Refusal>> {
-    let (mut documents, mut refusals) = (Vec::new(), Vec::new());
-    for file in files::expand(paths, &mut refusals) {
-        match files::text(&file).and_then(|(name, text)| parse(name, &text)) {
-            Ok(more) => documents.extend(more),
-            Err(refusal) => refusals.push(refusal),
+/// What some paths hold.
+#[derive(Debug, Default)]
+pub struct Input {
+    /// Every object, in order.
+    pub documents: Vec<Document>,
+    /// The first fault of each file that has one.
+    pub refusals: Vec<Refusal>,
+    /// The files of folders that are something else than manifests, such as a chart's values.
+    pub skipped: Vec<String>,
+}
+
+/// The path `-` is standard input.
+pub fn read(paths: &[PathBuf]) -> Input {
+    let mut input = Input::default();
+    for file in files::expand(paths, &mut input.refusals) {
+        match files::text(&file) {
+            Err(refusal) => input.refusals.push(refusal),
+            Ok((name, text)) => match parse(name.clone(), &text) {
+                Ok(more) => input.documents.extend(more),
+                Err(_) if !paths.contains(&file) && is_no_manifest(&text) => input.skipped.push(name),
+                Err(refusal) => input.refusals.push(refusal),
+            },
         }
     }
     // A template or an export that failed leaves nothing, which must not pass for a clean result.
-    if documents.is_empty() && refusals.is_empty() {
-        refusals.push(Refusal { message: "the input holds no objects".into(), place: None });
+    if input.documents.is_empty() && input.refusals.is_empty() {
+        input.refusals.push(Refusal { message: "the input holds no objects".into(), place: None });
     }
-    if refusals.is_empty() { Ok(documents) } else { Err(refusals) }
+    input
+}
+
+/// A manifest that lacks its kind is a mistake and not another sort of file, so any two of these fields make one.
+fn is_no_manifest(text: &str) -> bool {
+    let is_object = |value: &Value| {
+        ["apiVersion", "kind", "metadata", "spec"].iter().filter(|it| value.get(it).is_some()).count() > 1
+    };
+    let has_object =
+        |Node { value, .. }: &Node| is_object(value) || value.as_array().is_some_and(|all| all.iter().any(is_object));
+    yaml::parse(text).is_ok_and(|nodes| !nodes.iter().any(has_object))
 }
 
 /// The objects in one file's text.

@@ -2,9 +2,12 @@
 
 use std::{fmt, ops::Range, sync::Arc};
 
-use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 
 use crate::api::Severity;
+
+/// Of a longer line, as JSON often has, only this many bytes around the place are shown.
+const SHOWN: usize = 240;
 
 /// The text of one file.
 #[derive(Debug)]
@@ -35,13 +38,20 @@ impl Place {
     pub fn render(&self, severity: Severity, message: &str, colour: bool) -> String {
         let (Source { name, text, breaks }, line) = (&*self.source, self.line());
         let start = line.checked_sub(2).map_or(0, |index| breaks[index]);
-        let shown = text[start..breaks.get(line - 1).copied().unwrap_or(text.len())].trim_end();
-        let within = |offset: usize| shown.floor_char_boundary(offset.saturating_sub(start));
+        let whole = &text[start..breaks.get(line - 1).copied().unwrap_or(text.len())];
+        let column = self.span.start - start;
+        let skipped = whole.floor_char_boundary(if column < SHOWN { 0 } else { column - SHOWN / 2 });
+        let shown = whole[skipped..whole.floor_char_boundary(column + SHOWN)].trim_end();
+        let within = |offset: usize| shown.floor_char_boundary(offset.saturating_sub(start + skipped));
         let mark = AnnotationKind::Primary.span(within(self.span.start)..within(self.span.end));
-        let level = if severity == Severity::Error { Level::ERROR } else { Level::WARNING };
-        let snippet = Snippet::source(shown).line_start(line).path(name).annotation(mark);
-        let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
-        renderer.render(&[level.primary_title(message).element(snippet)]) + "\n"
+        let title = if severity == Severity::Error { Level::ERROR } else { Level::WARNING }.primary_title(message);
+        let snippet = Snippet::source(shown).line_start(line).annotation(mark);
+        let group = if skipped == 0 {
+            title.element(snippet.path(name))
+        } else {
+            title.element(Origin::path(name).line(line).char_column(column + 1)).element(snippet)
+        };
+        if colour { Renderer::styled() } else { Renderer::plain() }.render(&[group]) + "\n"
     }
 }
 

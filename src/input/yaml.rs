@@ -13,6 +13,8 @@ const NODE_WEIGHT: usize = 64;
 /// The weight that one file's anchors and aliases may copy.
 const MOST_COPIED: usize = 16 << 20;
 const MOST_NODES: usize = 2_000_000;
+/// Each takes most of a kilobyte in memory, however short its text.
+const MOST_MAPPINGS: usize = 300_000;
 
 pub type Result<T> = std::result::Result<T, (Range<usize>, String)>;
 
@@ -65,6 +67,7 @@ struct Builder {
     weight: usize,
     copied: usize,
     nodes: usize,
+    mappings: usize,
 }
 
 impl Builder {
@@ -93,12 +96,17 @@ impl Builder {
                 return Err((span, format!("this file has more than {MOST_NODES} values; split it")));
             }
         }
+        if self.mappings > MOST_MAPPINGS {
+            return Err((span, format!("this file has more than {MOST_MAPPINGS} mappings; split it")));
+        }
         let mut begin = |value, anchor| self.open.push(Open { node: node(value), anchor, weight, key: None });
         match event {
             Event::MappingStart(_, anchor, _) => begin(Map::new().into(), anchor),
             Event::SequenceStart(_, anchor, _) => begin(Value::Array(Vec::new()), anchor),
             Event::MappingEnd | Event::SequenceEnd => {
-                if let Some(Open { node, anchor, weight, .. }) = self.open.pop() {
+                if let Some(Open { mut node, anchor, weight, .. }) = self.open.pop() {
+                    self.mappings += usize::from(!node.outline.fields.is_empty());
+                    node.outline.close();
                     self.finish(node, anchor, weight)?;
                 }
             }
@@ -178,9 +186,9 @@ fn insert(fields: &mut Map<String, Value>, outline: &mut Outline, key: Node, mut
     }
     let is_scalar = !(field.value.is_object() || field.value.is_array() || field.value.is_null());
     field.outline.span = span.start..if is_scalar { field.outline.span.end } else { span.end };
-    field.outline.repeats = outline.fields.get(&name).is_some_and(|old| !old.merged);
+    (field.outline.repeats, field.outline.merged) = (false, false);
     fields.insert(name.clone(), field.value);
-    outline.fields.insert(name, field.outline);
+    outline.fields.push((name, field.outline));
     Ok(())
 }
 

@@ -11,6 +11,7 @@ use self::grant::{Grant, WATCH, on, rule};
 use crate::{
     api::{Filter, KindLoader, View, egress_pool::EgressPool, gateway::v2::Gateway, views},
     egress::{ADMISSION_INPUTS, PLANNING_INPUTS, hold_webhooks, names},
+    runtime::step::Mode,
 };
 
 /// The chart puts the release's name in its place.
@@ -27,9 +28,9 @@ pub(super) fn grants() -> BTreeMap<&'static str, Grant> {
         ("egress.admit", admit()),
         ("egress.observe", observe()),
         ("egress.manage", manage()),
-        ("networks.admit", networks(false)),
-        ("networks.observe", networks(false)),
-        ("networks.manage", networks(true)),
+        ("networks.admit", networks(Mode::Admit)),
+        ("networks.observe", networks(Mode::Observe)),
+        ("networks.manage", networks(Mode::Manage)),
     ]);
     grants.extend(multicluster::grants());
     grants
@@ -81,7 +82,9 @@ fn cloud_routes(manage: bool) -> Grant {
         everywhere
             .extend([rule("", "nodes/status", &["patch"]), rule("events.k8s.io", "events", &["create", "patch"])]);
     }
-    Grant { everywhere, ..Grant::default() }
+    let verbs: &[_] = if manage { &["get", "create", "patch"] } else { &["get"] };
+    let record = named(&crate::cloud_routes::Record::name(RELEASE), rule("", "configmaps", verbs));
+    Grant { everywhere, own_namespace: vec![record] }
 }
 
 fn admit() -> Grant {
@@ -145,10 +148,13 @@ fn manage() -> Grant {
     grant
 }
 
-fn networks(manages: bool) -> Grant {
+fn networks(mode: Mode) -> Grant {
     // A Subnet of kube-ovn has a switch of its own name, which no Network may take.
     let mut everywhere = vec![on::<views::Network>(WATCH), on::<views::Subnet>(WATCH)];
-    if manages {
+    if mode >= Mode::Observe {
+        everywhere.push(named(crate::networks::kube_ovn::CONTROLLER, on::<views::Deployment>(&["list"])));
+    }
+    if mode == Mode::Manage {
         everywhere.extend([
             on::<views::Network>(&["patch"]),
             rule(views::Network::KIND.group, "networks/status", &["patch"]),

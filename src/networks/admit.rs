@@ -54,14 +54,15 @@ fn validate(network: &Network, world: World) -> Findings {
     neighbours(network, &segments, world.cluster, |_| true, &mut findings);
     let intent = Intent::Keep { router: world.router.into(), segments };
     let cache = world.cache.filter(|_| !findings.has_errors());
+    findings.extend(spec::unsupported(&network.spec));
     if let Some(obstacle) = cache.and_then(|cache| cache.converge(&owner(network), &intent).err()) {
+        let of_switch = |switch: &str| if switch == network.metadata.name { Family::V4 } else { Family::V6 };
         let field = match &obstacle {
             // Not the fault of this object, and its status will say so.
             Obstacle::AmbiguousRouter(_) => return findings,
             Obstacle::Overlap { subnet, .. } => spec::path(Family::of(subnet.addr()), "subnet"),
-            Obstacle::Occupied { switch, .. } => {
-                spec::path(if *switch == network.metadata.name { Family::V4 } else { Family::V6 }, "subnet")
-            }
+            Obstacle::Occupied { switch, .. } => spec::path(of_switch(switch), "subnet"),
+            Obstacle::GatewayInUse { switch, .. } => spec::path(of_switch(switch), "gateway"),
             _ => "metadata.name".into(),
         };
         findings.error(field, obstacle.to_string());
@@ -100,25 +101,25 @@ pub(super) fn neighbours(
     }
 }
 
-/// Warns of edits that attached pods would feel.
+/// Warns of edits that take effect late.
 fn edits(before: &[Segment], after: &[Segment], cache: Option<&NetworkCache>, findings: &mut Findings) {
     for old in before {
-        let (new, family) = (after.iter().find(|new| new.switch == old.switch), family(old.gateway));
-        match new.filter(|new| new.subnet() == old.subnet()) {
-            Some(new) if new.gateway != old.gateway => {
-                let pods = match cache.map(|cache| cache.is_occupied(old)) {
-                    Some(false) => continue,
-                    Some(true) => "the switch has ports attached, whose pods",
-                    None => "if pods are attached, they",
-                };
-                let message = format!("{pods} go on using {} until they are restarted", old.gateway.addr());
-                findings.warn(spec::path(family, "gateway"), message);
-            }
-            None if cache.is_none() => {
-                let message = format!("{} stays in place for as long as ports are attached to it", old.subnet());
-                findings.warn(spec::path(family, "subnet"), message);
-            }
-            _ => {}
+        let new = after.iter().find(|new| new.switch == old.switch);
+        if new.is_some_and(|new| new.gateway == old.gateway) {
+            continue;
+        }
+        let (field, value) = match new {
+            Some(new) if new.subnet() == old.subnet() => ("gateway", old.gateway),
+            _ => ("subnet", old.subnet()),
+        };
+        let field = spec::path(family(old.gateway), field);
+        if cache.is_none() {
+            findings.warn(&field, format!("{value} stays in place for as long as ports are attached"));
+        }
+        if new.is_some() {
+            let message =
+                "Nodus remembers a switch's gateway and prefix length; restart nfn-operator before pods attach";
+            findings.warn(field, message);
         }
     }
 }

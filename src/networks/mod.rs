@@ -6,6 +6,7 @@
 //! ```
 
 pub mod admit;
+pub mod kube_ovn;
 mod module;
 pub mod plan;
 mod reconcile;
@@ -13,7 +14,7 @@ mod spec;
 #[cfg(test)]
 mod tests;
 
-pub use module::Module;
+pub use module::{Module, Settings};
 
 /// ovn4nfv's router.
 pub const ROUTER: &str = "ovn4nfv-master";

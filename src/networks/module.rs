@@ -2,11 +2,14 @@
 
 use futures::{FutureExt, future::BoxFuture};
 use prometheus_client::registry::Registry;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, watch};
 
 use super::{
     admit::{self, World},
-    reconcile::NetworksReconciler,
+    kube_ovn,
+    reconcile::{NetworksReconciler, Seen},
 };
 use crate::{
     api::{
@@ -18,8 +21,8 @@ use crate::{
     },
     ovn::{self, Link, NetworkCache, Ovn},
     runtime::{
-        self, Backend, Host, OvnBackend, Runtime, Store, metrics,
-        step::{Mode, OvnReply, OvnRequest, OvnSeen},
+        self, Backend, BackendKind, Host, OvnBackend, Runtime, Store, metrics,
+        step::{Mode, OvnReply, OvnRequest},
     },
     webhook::{Admission, Request},
 };
@@ -29,9 +32,19 @@ const INPUTS: [KindLoader; 2] = [KindLoader::of::<Network>(), KindLoader::of::<S
 
 pub struct Module {
     pub mode: Mode,
-    pub router: String,
+    pub settings: Settings,
     /// Needed from `observe` up.
     pub ovn: Option<ovn::Config>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Settings {
+    pub router: String,
+    /// Whether the database is another than that of the `egress` module.
+    pub has_own_database: bool,
+    /// Whether kube-ovn is taken to spare other programs' rows, without a look at its Deployment.
+    pub assume_external_vpc: bool,
 }
 
 impl runtime::Module for Module {
@@ -39,9 +52,8 @@ impl runtime::Module for Module {
         MODULE
     }
 
-    /// The name of the router.
     fn settings(&self) -> Value {
-        self.router.as_str().into()
+        json!(self.settings)
     }
 
     fn mode(&self) -> Mode {
@@ -49,13 +61,21 @@ impl runtime::Module for Module {
     }
 
     fn start(self: Box<Self>, host: &mut Host) {
-        let (Self { mode, router, ovn }, runtime) = (*self, host.runtime.clone());
+        let (Self { mode, settings, ovn }, runtime) = (*self, host.runtime.clone());
+        let Settings { router, has_own_database, assume_external_vpc } = settings;
         runtime.watches.watch(&INPUTS);
-        let ovn = ovn.map(|config| host.connect_ovn(config));
-        host.admit(MODULE, Admitter { store: runtime.store.clone(), router: router.clone(), ovn: ovn.clone() });
+        let kind = if has_own_database { BackendKind::NetworksOvn } else { BackendKind::Ovn };
+        let ovn = ovn.map(|config| host.connect_ovn(kind, config));
+        let spared = watch::Sender::new(assume_external_vpc.then_some(true));
+        let store = runtime.store.clone();
+        host.admit(MODULE, Admitter { store, router: router.clone(), ovn: ovn.clone(), spared: spared.subscribe() });
         if let Some(ovn) = ovn {
+            if !assume_external_vpc {
+                host.spawn(kube_ovn::follow(runtime.client.clone(), spared.clone()));
+            }
             register(host.registry, runtime.clone(), ovn.clone());
-            host.control(mode, NetworksBackend { ovn: OvnBackend { ovn, runtime }, router });
+            let changes = spared.subscribe().into();
+            host.control(mode, NetworksBackend { ovn: OvnBackend { ovn, runtime }, router, spared, changes });
         }
     }
 }
@@ -63,6 +83,8 @@ impl runtime::Module for Module {
 struct NetworksBackend {
     ovn: OvnBackend<NetworkCache>,
     router: String,
+    spared: watch::Sender<Option<bool>>,
+    changes: Mutex<watch::Receiver<Option<bool>>>,
 }
 
 impl Backend for NetworksBackend {
@@ -77,12 +99,17 @@ impl Backend for NetworksBackend {
         NetworksReconciler::new(self.router.clone(), mode, seed)
     }
 
-    fn view<T>(&self, read: impl FnOnce(OvnSeen<NetworkCache>) -> T) -> T {
-        self.ovn.view(read)
+    fn view<T>(&self, read: impl FnOnce(Seen) -> T) -> T {
+        let is_spared = *self.spared.borrow();
+        self.ovn.view(|ovn| read(Seen { ovn, is_spared }))
     }
 
     async fn changed(&self) {
-        self.ovn.ovn.changed().await;
+        let mut spared = self.changes.lock().await;
+        tokio::select! {
+            () = self.ovn.ovn.changed() => {}
+            _ = spared.changed() => {}
+        }
     }
 
     async fn send(&self, request: OvnRequest) -> OvnReply {
@@ -94,6 +121,7 @@ struct Admitter {
     store: Store,
     router: String,
     ovn: Option<Ovn<NetworkCache>>,
+    spared: watch::Receiver<Option<bool>>,
 }
 
 impl Admission for Admitter {
@@ -106,6 +134,9 @@ impl Admission for Admitter {
             let cache = self.ovn.as_ref().filter(|ovn| matches!(ovn.link(), Link::Up { .. })).map(Ovn::read);
             let world = World { cluster: &cluster, router: &self.router, cache: cache.as_deref() };
             let mut findings = admit::review(&request.object, Some(&request.old_object), world);
+            if *self.spared.borrow() == Some(false) && cache.is_some_and(|cache| cache.is_used_by_kube_ovn()) {
+                findings.warn("spec", format!("it gets no rows, because {}", kube_ovn::SWEEP));
+            }
             if !cluster.networks.synced {
                 findings
                     .warn("spec", "Postern has not listed the other Networks yet, so it did not check against them");

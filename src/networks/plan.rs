@@ -4,17 +4,17 @@ use std::fmt;
 
 use serde_json::json;
 
-use super::{admit, spec};
+use super::{admit, kube_ovn::SWEEP, spec};
 use crate::{
     api::{
-        ApiWrite, Cluster, Key, Notice,
+        ApiWrite, Cluster, Key, Notice, Subject,
         views::{
             Network,
             ovn4nfv::{CREATE_FAILED, CREATED, DELETE_FAILED, FINALIZER, FORCE_DELETE},
         },
     },
     ovn::{Intent, NetworkCache, Owner, Segment},
-    runtime::step::Plan,
+    runtime::step::{Goal, Plan},
 };
 
 #[derive(Debug)]
@@ -49,6 +49,8 @@ pub enum Backend<'a> {
     Up {
         cache: &'a NetworkCache,
         refusal: Option<&'a str>,
+        /// Whether kube-ovn would delete the rows.
+        is_swept: bool,
     },
     /// It has been away too briefly to be worth a report.
     Connecting,
@@ -66,7 +68,8 @@ pub fn plan(key: &Key, cluster: &Cluster, router: &str, backend: Backend) -> Pla
     } else {
         draft.keep(cluster, router, backend);
     }
-    draft.plan
+    let goal = Goal::new(&(&network.metadata.uid, &network.spec, network.is_deleted(), &draft.plan.events));
+    Plan { goal: Some((goal, Subject::of::<Network>(key, &network.metadata.uid))), ..draft.plan }
 }
 
 /// The rows that a Network asks for, each as a title and lines, for where OVN cannot be asked.
@@ -118,7 +121,8 @@ struct Draft<'a> {
 impl Draft<'_> {
     fn keep(&mut self, cluster: &Cluster, router: &str, backend: Backend) {
         let (cache, refusal) = match backend {
-            Backend::Up { cache, refusal } => (cache, refusal),
+            Backend::Up { is_swept: true, .. } => return self.fail("SweptByKubeOvn", SWEEP),
+            Backend::Up { cache, refusal, .. } => (cache, refusal),
             Backend::Connecting => return,
             // Its rows go on working.
             Backend::Down(cause) if self.network.status.state == CREATED => return self.warn("OvnUnreachable", cause),
@@ -129,6 +133,9 @@ impl Draft<'_> {
             Ok(segments) => segments,
             Err(cause) => return self.fail("Invalid", &cause),
         };
+        for unsupported in spec::unsupported(&self.network.spec).iter() {
+            self.warn("FieldIgnored", &unsupported.to_string());
+        }
         match rows(cache, owner, Intent::Keep { router: router.into(), segments }) {
             Err(cause) => self.fail("Blocked", &cause),
             Ok(step) => {
@@ -149,7 +156,7 @@ impl Draft<'_> {
         let (reason, cause, retry) = match backend {
             Backend::Connecting => return,
             Backend::Down(cause) => ("OvnUnreachable", cause.to_owned(), None),
-            Backend::Up { cache, refusal } => {
+            Backend::Up { cache, refusal, .. } => {
                 let unmarked = if is_held { inherited(self.network, cluster) } else { Vec::new() };
                 match (rows(cache, admit::owner(self.network), Intent::Remove { unmarked, force }), refusal) {
                     (Err(cause), _) => ("Blocked", cause, None),

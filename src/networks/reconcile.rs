@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::{
+    kube_ovn::SWEEP,
     plan::{self, Backend, Step},
     spec,
 };
@@ -19,6 +20,12 @@ use crate::{
     },
 };
 
+pub struct Seen<'a> {
+    pub ovn: OvnSeen<'a, NetworkCache>,
+    /// Whether kube-ovn leaves other programs' rows alone, once that is known.
+    pub is_spared: Option<bool>,
+}
+
 pub struct NetworksReconciler {
     router: String,
     queue: KeyQueue<Step>,
@@ -29,12 +36,22 @@ pub struct NetworksReconciler {
     committing: Option<(Key, Option<Event>)>,
     /// Why the database refused each Network's last transaction.
     refusals: BTreeMap<Key, String>,
+    /// Whether kube-ovn would delete the rows, once that is known.
+    is_swept: Option<bool>,
 }
 
 impl NetworksReconciler {
     pub fn new(router: String, mode: Mode, seed: u64) -> Self {
         let (queue, session) = (KeyQueue::new(mode, seed), OvnSession::new(mode));
-        Self { router, queue, session, waiting: VecDeque::new(), committing: None, refusals: BTreeMap::new() }
+        Self {
+            router,
+            queue,
+            session,
+            waiting: VecDeque::new(),
+            committing: None,
+            refusals: BTreeMap::new(),
+            is_swept: None,
+        }
     }
 
     fn committed(&mut self, result: Result<(), Error>, now: Time) -> Option<Event> {
@@ -56,13 +73,15 @@ impl NetworksReconciler {
     }
 
     fn plan(&mut self, cluster: &Cluster, cache: &NetworkCache, now: Time) -> Vec<Write<OvnRequest>> {
-        let Self { router, queue, session, waiting, refusals, .. } = self;
+        let Self { router, queue, session, waiting, refusals, is_swept, .. } = self;
         let planned = queue.advance(now, |key| {
             let outage;
-            let backend = match session.access() {
-                Access::Ready => Backend::Up { cache, refusal: refusals.get(key).map(String::as_str) },
-                Access::Connecting => Backend::Connecting,
-                Access::Unreachable(cause) => {
+            let backend = match (session.access(), *is_swept) {
+                (Access::Ready, Some(is_swept)) => {
+                    Backend::Up { cache, refusal: refusals.get(key).map(String::as_str), is_swept }
+                }
+                (Access::Connecting, _) | (Access::Ready, None) => Backend::Connecting,
+                (Access::Unreachable(cause), _) => {
                     outage = format!("cannot reach OVN's northbound database: {cause}");
                     Backend::Down(&outage)
                 }
@@ -119,12 +138,12 @@ fn affected(changes: &Changes, cluster: &Cluster, ovn: &OvnSeen<NetworkCache>, e
 }
 
 impl Reconciler for NetworksReconciler {
-    type View<'a> = OvnSeen<'a, NetworkCache>;
+    type View<'a> = Seen<'a>;
     type Request = OvnRequest;
     type Reply = OvnReply;
 
     fn step(&mut self, seen: Observed<Self::View<'_>, OvnReply>, now: Time) -> (Vec<Write<OvnRequest>>, Option<Time>) {
-        let Observed { cluster, changes, backend: ovn, results, .. } = seen;
+        let Observed { cluster, changes, backend: Seen { ovn, is_spared }, results, .. } = seen;
         let mut writes = Vec::new();
         for finished in results {
             match finished {
@@ -139,7 +158,12 @@ impl Reconciler for NetworksReconciler {
         // No Network is planned while OVN is connecting, so the first change of access stands for the first step too.
         let (access_changed, lock) = self.session.update(&ovn, now);
         writes.extend(lock.map(Write::Backend));
-        self.queue.mark(affected(changes, cluster, &ovn, access_changed || ovn.changes.everything));
+        let is_swept = if ovn.cache.is_used_by_kube_ovn() { is_spared.map(|it| !it) } else { Some(false) };
+        let sweep_changed = std::mem::replace(&mut self.is_swept, is_swept) != is_swept;
+        if sweep_changed && is_swept == Some(true) {
+            tracing::error!("no Network gets rows, because {SWEEP}");
+        }
+        self.queue.mark(affected(changes, cluster, &ovn, access_changed || sweep_changed || ovn.changes.everything));
         writes.extend(self.plan(cluster, ovn.cache, now));
         while (self.committing.is_none() || *self.session.access() != Access::Ready)
             && let Some(rows) = self.waiting.pop_front()

@@ -9,7 +9,10 @@ use crate::{
         Findings,
         net::Family,
         syntax::Quoted,
-        views::{Network, ovn4nfv::Subnet},
+        views::{
+            Network,
+            ovn4nfv::{Spec, Subnet},
+        },
     },
     ovn::Segment,
 };
@@ -48,21 +51,27 @@ pub fn read(network: &Network) -> (Vec<Segment>, Findings) {
     if spec.ipv4_subnets.is_empty() && spec.ipv6_subnets.is_empty() {
         findings.error("spec.ipv4Subnets", "a Network needs a subnet; add one here or to spec.ipv6Subnets");
     }
-    let mut segments = Vec::new();
-    for family in Family::ALL {
-        let Some((first, rest)) = spec.subnets(family).split_first() else { continue };
-        segments.extend(segment(&metadata.name, family, first, &mut findings));
-        if !rest.is_empty() {
-            let message = "only the first subnet of a family is used; give each other one a Network of its own";
-            findings.warn(format!("spec.{}[1]", list(family)), message);
-        }
+    let first = |family| segment(&metadata.name, family, spec.subnets(family).first()?, &mut findings);
+    (Family::ALL.into_iter().filter_map(first).collect(), findings)
+}
+
+/// The fields that would have no effect. Admission refuses them, and a stored Network that has any keeps its rows.
+pub fn unsupported(spec: &Spec) -> Findings {
+    let mut findings = Findings::default();
+    for family in Family::ALL.into_iter().filter(|family| spec.subnets(*family).len() > 1) {
+        let message = "only one subnet of a family is supported; give each other one a Network of its own";
+        findings.error(format!("spec.{}[1]", list(family)), message);
     }
     for (field, is_set) in [("spec.dns", !spec.dns.is_empty()), ("spec.routes", !spec.routes.is_empty())] {
         if is_set {
-            findings.warn(field, "this has no effect; set it on the pods");
+            findings.error(field, "is not supported, as nothing gives it to pods; remove it, and set it on the pods");
         }
     }
-    (segments, findings)
+    if spec.ipv6_subnets.first().is_some_and(|subnet| !subnet.exclude_ips.trim().is_empty()) {
+        let message = "is not supported, as OVN makes each IPv6 address from the port's MAC; remove it";
+        findings.error(path(Family::V6, "excludeIps"), message);
+    }
+    findings
 }
 
 fn segment(name: &str, family: Family, entry: &Subnet, findings: &mut Findings) -> Option<Segment> {
@@ -76,8 +85,6 @@ fn segment(name: &str, family: Family, entry: &Subnet, findings: &mut Findings) 
                 Err(message) => findings.error(&field, message),
             }
         }
-    } else if !entry.exclude_ips.trim().is_empty() {
-        findings.warn(field, "this has no effect, because OVN makes each IPv6 address from the port's MAC");
     }
     let router_port = if family == Family::V4 { format!("rtos-{name}") } else { format!("rtosv6-{name}") };
     Some(Segment { switch: switch_name(name, family), router_port, gateway, excluded })

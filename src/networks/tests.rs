@@ -60,6 +60,10 @@ fn each_mistake_is_refused_on_its_field() {
         (v4("10.1.0.0/24", "", "fd00::1"), "[0].excludeIps: \"fd00::1\" is not an IPv4 address"),
         (v4("10.1.0.0/24", "", "10.1.0.9..10.1.0.2"), "runs backwards"),
         (v4("10.1.0.0/24", "", "10.1.0.2 10.1.0.9..10.1.1.2"), "10.1.0.9..10.1.1.2 is not within 10.1.0.0/24"),
+        (json!({"dns": {"domain": "example.com"}}), "spec.dns: is not supported"),
+        (json!({"routes": [{"dst": "0.0.0.0/0"}]}), "spec.routes: is not supported"),
+        (json!({"ipv4Subnets": [{"subnet": "10.1.0.0/24"}, {"subnet": "x"}]}), "spec.ipv4Subnets[1]: only one subnet"),
+        (v6("fd00:1::/64", "fd00:1::2"), "spec.ipv6Subnets[0].excludeIps: is not supported"),
         (v4("10.9.1.0/24", "", ""), "overlaps 10.9.0.0/16 of the Network other/red"),
         (v6("fd00:9::/48", ""), "spec.ipv6Subnets[0].subnet: fd00:9::/48 overlaps fd00:9::/64"),
     ] {
@@ -80,14 +84,10 @@ fn a_name_whose_switch_is_spoken_for_is_refused() {
 }
 
 #[test]
-fn what_has_no_effect_gets_a_warning() {
+fn what_is_read_in_another_way_gets_a_warning() {
     for (spec, text) in [
-        (json!({"dns": {"domain": "example.com"}}), "spec.dns: this has no effect"),
-        (json!({"routes": [{"dst": "0.0.0.0/0"}]}), "spec.routes: this has no effect"),
-        (json!({"ipv4Subnets": [{"subnet": "10.1.0.0/24"}, {"subnet": "x"}]}), "spec.ipv4Subnets[1]: only the first"),
         (v4("10.1.0.7/24", "", ""), "is read as 10.1.0.0/24"),
         (v4("10.1.0.0/24", "10.1.0.9/", ""), "is read as 10.1.0.9/24"),
-        (v6("fd00:1::/64", "fd00:1::2"), "spec.ipv6Subnets[0].excludeIps: this has no effect"),
         (v6("fd00:1::/112", ""), "each port needs a static one"),
     ] {
         assert_only(&manifest("own", "blue", &spec), None, Severity::Warning, text);
@@ -100,21 +100,22 @@ fn an_update_is_refused_only_for_what_is_new_and_warns_of_what_pods_would_feel()
     let (old, overlapping) = (blue(json!({})), blue(v4("10.9.1.0/24", "", "")));
     assert_only(&blue(v4("10.9.1.0/24", "", "10.9.1.2")), Some(&overlapping), Severity::Warning, "overlaps");
     assert_only(&blue(v4("10.1.0.0/24", "", "x")), Some(&old), Severity::Error, "excludeIps");
-    assert_only(&blue(v4("10.2.0.0/24", "", "")), Some(&old), Severity::Warning, "10.1.0.0/24 stays in place");
+    let world = World { cluster: &cluster(), router: ROUTER, cache: None };
+    let said = admit::review(&blue(v4("10.1.0.0/23", "", "")), Some(&old), world);
+    assert!(said[0].message.contains("10.1.0.0/24 stays in place") && !said.has_errors(), "{said:?}");
+    assert!(said[1].to_string().contains("subnet: Nodus remembers a switch's gateway and prefix length"), "{said:?}");
 }
 
 #[test]
-fn a_new_gateway_warns_of_pods_only_as_far_as_ports_are_known() {
+fn a_new_gateway_is_refused_while_ports_are_attached() {
     let [old, new] = ["10.1.0.1", "10.1.0.9"].map(|gateway| manifest("own", "blue", &v4("10.1.0.0/24", gateway, "")));
-    assert_only(&new, Some(&old), Severity::Warning, "gateway: if pods are attached, they go on using 10.1.0.1");
-
     let uuid = |row: u8| format!("00000000-0000-0000-0000-{row:012}");
     let apply = |cache: &mut NetworkCache, table: &str, row, change: Value| {
         cache.apply(table, uuid(row).parse().unwrap(), serde_json::from_str(&change.to_string()).unwrap());
     };
     let said = |cache: &NetworkCache| {
         let world = World { cluster: &cluster(), router: ROUTER, cache: Some(cache) };
-        admit::review(&new, Some(&old), world).iter().map(|finding| finding.message.clone()).collect::<Vec<_>>()
+        admit::review(&new, Some(&old), world).errors().map(ToString::to_string).collect::<Vec<_>>()
     };
     let mut cache = NetworkCache::default();
     let marks =
@@ -122,13 +123,17 @@ fn a_new_gateway_warns_of_pods_only_as_far_as_ports_are_known() {
     let switch = json!({"name": "blue", "ports": ["uuid", uuid(2)], "external_ids": marks});
     apply(&mut cache, "Logical_Switch", 1, json!({"insert": switch}));
     apply(&mut cache, "Logical_Switch_Port", 2, json!({"insert": {"name": "stor-blue"}}));
+    apply(
+        &mut cache,
+        "Logical_Router_Port",
+        4,
+        json!({"insert": {"name": "rtos-blue", "networks": "10.1.0.1/24", "external_ids": marks}}),
+    );
     assert_eq!(said(&cache), [""; 0]);
     apply(&mut cache, "Logical_Switch_Port", 3, json!({"insert": {"name": "pod"}}));
     apply(&mut cache, "Logical_Switch", 1, json!({"modify": {"ports": ["uuid", uuid(3)]}}));
-    assert_eq!(
-        said(&cache),
-        ["the switch has ports attached, whose pods go on using 10.1.0.1 until they are restarted"]
-    );
+    let wanted = r#"[0].gateway: the switch "blue" has ports attached, such as "pod", whose pods use 10.1.0.1"#;
+    assert!(matches!(&said(&cache)[..], [only] if only.contains(wanted)), "{:?}", said(&cache));
 }
 
 #[test]
@@ -151,7 +156,7 @@ fn a_default_gateway_follows_its_subnet_only_when_it_is_left_outside() {
 fn the_finalizer_precedes_the_rows_and_a_refused_transaction_is_reported_and_retried() {
     let (key, cache, mut cluster) = (Key::new("own", "blue"), NetworkCache::default(), cluster());
     let steps = |cluster: &Cluster, refusal| {
-        let plan = plan::plan(&key, cluster, ROUTER, Backend::Up { cache: &cache, refusal });
+        let plan = plan::plan(&key, cluster, ROUTER, Backend::Up { cache: &cache, refusal, is_swept: false });
         plan.steps.iter().map(ToString::to_string).collect::<Vec<_>>()
     };
     let rows = "create Logical_Switch_Port stor-blue; create Logical_Switch blue; \
@@ -164,4 +169,13 @@ fn the_finalizer_precedes_the_rows_and_a_refused_transaction_is_reported_and_ret
     assert_eq!(steps(&cluster, Some("not allowed")), ["update the status of Network own/blue", rows]);
     cluster.networks.undecodable.insert(key.clone(), "wrong type".into());
     assert_eq!(steps(&cluster, None), [""; 0]);
+}
+
+#[test]
+fn a_stored_network_with_an_unsupported_field_gets_its_rows_and_an_event() {
+    let (key, cache, mut cluster) = (Key::new("own", "blue"), NetworkCache::default(), cluster());
+    cluster.insert_manifest(&manifest("own", "blue", &json!({"routes": [{"dst": "0.0.0.0/0"}]}))).unwrap();
+    let plan = plan::plan(&key, &cluster, ROUTER, Backend::Up { cache: &cache, refusal: None, is_swept: false });
+    assert!(plan.steps[1].to_string().contains("create Logical_Switch blue"));
+    assert!(plan.events[0].notice.message.starts_with("spec.routes: is not supported"));
 }

@@ -1,5 +1,7 @@
 //! What stands in the way of a write, as far as the cache can tell.
 
+use std::net::IpAddr;
+
 use ipnet::IpNet;
 
 use crate::api::Key;
@@ -24,6 +26,8 @@ pub enum Obstacle {
     Unlike { switch: String, found: String },
     #[error("the switch {switch:?} still has ports attached, such as {port:?}; remove their pods first")]
     Occupied { switch: String, port: String },
+    #[error("the switch {switch:?} has ports attached, such as {port:?}, whose pods use {gateway}; remove them first")]
+    GatewayInUse { switch: String, port: String, gateway: IpAddr },
     #[error("{subnet} overlaps {other} of the router's port {port:?}; choose another range")]
     Overlap { subnet: IpNet, other: IpNet, port: String },
     #[error("the plan is invalid: {0}")]

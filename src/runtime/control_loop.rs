@@ -12,7 +12,7 @@ use super::{
     Runtime,
     observer::Observer,
     perform,
-    step::{Finished, Mode, Observed, Reconciler, Time, Write},
+    step::{Counts, Finished, Mode, Observed, Reconciler, Time, Write},
     write_pacer::WritePacer,
 };
 use crate::api::{Cluster, Event, KindLoader, WriteError};
@@ -65,7 +65,7 @@ pub(super) async fn run<B: Backend>(runtime: Runtime, mode: Mode, backend: B) {
             () = runtime.releases.until_not_first(module, mode) => {}
             () = lead(&runtime, mode, &backend, &inputs) => {}
         }
-        runtime.metrics.queued(module, 0);
+        runtime.metrics.set_gauges(module, Counts::default());
         runtime.metrics.held_back(module, 0);
         backend.set_gauges(None);
     }

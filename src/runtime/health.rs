@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Releases;
+use super::Runtime;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -14,12 +14,16 @@ pub struct ReplicaStatus {
     pub backends: BTreeMap<BackendKind, bool>,
     /// For each module that stands by, the older release that manages it.
     pub standing_by: BTreeMap<String, String>,
+    /// The modules whose writes another controller undoes or refuses.
+    pub contested: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum BackendKind {
     Ovn,
+    /// A northbound database that only the `networks` module uses.
+    NetworksOvn,
     Hub,
     Cloud,
 }
@@ -34,7 +38,7 @@ pub struct Health {
 }
 
 impl Health {
-    pub fn status(&self, reaches_api_server: bool, releases: &Releases) -> ReplicaStatus {
+    pub fn status(&self, reaches_api_server: bool, Runtime { releases, metrics, .. }: &Runtime) -> ReplicaStatus {
         let mut backends = BTreeMap::new();
         for (kind, works) in &self.backends {
             *backends.entry(*kind).or_insert(true) &= works();
@@ -44,6 +48,12 @@ impl Health {
             reaches_api_server,
             backends,
             standing_by: self.managed.iter().filter_map(standing_by).collect(),
+            contested: self
+                .managed
+                .iter()
+                .filter(|it| metrics.is_contested(it))
+                .map(|it| it.replace('_', "-"))
+                .collect(),
         }
     }
 }

@@ -29,6 +29,7 @@ pub struct Controllers {
     queue: Family<Labels<1>, Gauge>,
     writes: Family<Labels<1>, Counter>,
     pending: Family<Labels<1>, Gauge>,
+    contested: Family<Labels<1>, Gauge>,
 }
 
 impl Controllers {
@@ -39,6 +40,7 @@ impl Controllers {
             queue: Family::default(),
             writes: Family::default(),
             pending: Family::default(),
+            contested: Family::default(),
         };
         registry.register("postern_reconciles", "Objects reconciled", this.reconciles.clone());
         registry.register(
@@ -49,6 +51,8 @@ impl Controllers {
         registry.register("postern_queue_depth", "Objects with writes waiting or under way", this.queue.clone());
         registry.register("postern_writes", "Writes sent to OVN and the API server", this.writes.clone());
         registry.register("postern_pending_changes", "Writes that observe mode holds back", this.pending.clone());
+        let help = "Objects that are left alone, because another controller undoes or refuses their writes";
+        registry.register("postern_contested_objects", help, this.contested.clone());
         this
     }
 
@@ -59,11 +63,17 @@ impl Controllers {
             }
         }
         self.duration.observe(took.as_secs_f64());
-        self.queued(module, counts.queued);
+        self.set_gauges(module, counts);
     }
 
-    pub fn queued(&self, module: &'static str, depth: usize) {
-        self.queue.get_or_create(&[("module", module)]).set(depth.try_into().unwrap_or(i64::MAX));
+    pub fn set_gauges(&self, module: &'static str, counts: Counts) {
+        for (gauges, value) in [(&self.queue, counts.queued), (&self.contested, counts.contested)] {
+            gauges.get_or_create(&[("module", module)]).set(value.try_into().unwrap_or(i64::MAX));
+        }
+    }
+
+    pub fn is_contested(&self, module: &'static str) -> bool {
+        self.contested.get(&[("module", module)]).is_some_and(|gauge| gauge.get() > 0)
     }
 
     pub fn held_back(&self, module: &'static str, writes: usize) {

@@ -88,11 +88,11 @@ impl<'a> Host<'a> {
     }
 
     /// The connection has a thread of its own, because it waits while a step reads the cache.
-    pub fn connect_ovn<C: Cache>(&mut self, config: ovn::Config) -> Ovn<C> {
+    pub fn connect_ovn<C: Cache>(&mut self, kind: BackendKind, config: ovn::Config) -> Ovn<C> {
         let (ovn, task) = Ovn::new(config);
         self.spawn(run_on_thread(task));
         let watched = ovn.clone();
-        self.report(BackendKind::Ovn, move || matches!(watched.link(), Link::Up { .. }));
+        self.report(kind, move || matches!(watched.link(), Link::Up { .. }));
         ovn
     }
 

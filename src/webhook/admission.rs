@@ -111,6 +111,7 @@ pub(super) async fn mutate(rules: &dyn Admission, body: Vec<u8>, mut charge: Cha
         if findings.has_errors() {
             return verdict(response.uid, &request, &findings, charge);
         }
+        response.warnings = warning_lines(&rules.forewarn(&request).await.errors().collect::<Vec<_>>());
     }
     answer(if response.patch.is_some() { "patched" } else { "allowed" }, response, charge)
 }
@@ -179,11 +180,16 @@ fn denial(request: &Request, errors: &[&Finding]) -> Status {
 }
 
 fn warning_lines(warnings: &[&Finding]) -> Vec<String> {
-    let (listed, rest) = warnings.split_at(warnings.len().min(limits::FINDINGS));
-    // Warnings travel in HTTP headers, and the API server drops one that holds a control character.
-    let mut lines: Vec<_> = listed.iter().map(|warning| warning.to_string().replace(char::is_control, " ")).collect();
-    if !rest.is_empty() {
-        lines.push(format!("{} more warnings are not listed", rest.len()));
+    let (mut lines, mut room) = (Vec::new(), limits::WARNING_CHARACTERS);
+    for warning in warnings.iter().take(limits::FINDINGS) {
+        // Warnings travel in HTTP headers, and the API server drops one that holds a control character.
+        let line = warning.to_string().replace(char::is_control, " ");
+        let Some(left) = room.checked_sub(line.chars().count()) else { break };
+        room = left;
+        lines.push(line);
+    }
+    if lines.len() < warnings.len() {
+        lines.push(format!("{} more warnings are not listed; `postern check` lists all", warnings.len() - lines.len()));
     }
     lines
 }

@@ -31,3 +31,5 @@ pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Errors, and warnings, listed in one answer. The rest are counted.
 pub const FINDINGS: usize = 200;
+/// Of the warnings in one answer. The API server cuts off what passes 4,096 characters, other webhooks' warnings included.
+pub const WARNING_CHARACTERS: usize = 3_500;

@@ -77,9 +77,15 @@ pub trait Admission: Send + Sync + 'static {
         Box::pin(async {})
     }
 
-    /// Judges the request as those two left it. An error denies it there and then, with every finding,
-    /// before the API server's schema can deny it with only some. Without an error the findings are dropped.
+    /// Judges the request as those two left it, for rules that have no validating webhook of their own. An error denies
+    /// it, though a later webhook might still have changed it. Without an error the findings are dropped.
     fn screen<'a>(&'a self, _request: &'a Request) -> BoxFuture<'a, Findings> {
+        Box::pin(async { Findings::default() })
+    }
+
+    /// All that is wrong with a request which the API server's schema is about to refuse for only some of it. The
+    /// errors are sent as warnings, because a later webhook may yet put the object right.
+    fn forewarn<'a>(&'a self, _request: &'a Request) -> BoxFuture<'a, Findings> {
         Box::pin(async { Findings::default() })
     }
 }

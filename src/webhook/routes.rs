@@ -16,6 +16,7 @@ use axum::{
 use futures::StreamExt;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
+use tokio::{runtime::Handle, sync::Mutex};
 
 use super::{
     Admission, Conversion, admission,
@@ -33,6 +34,7 @@ pub struct Routes {
     router: Router,
     metrics: Metrics,
     budget: Budget,
+    large_reviews: Arc<Mutex<()>>,
     token: Option<Token>,
 }
 
@@ -42,7 +44,13 @@ pub type Token = watch::Receiver<Option<String>>;
 impl Routes {
     /// Registers the `postern_admission_*` metrics under their full names.
     pub fn new(registry: &mut Registry) -> Self {
-        Self { router: Router::new(), metrics: Metrics::register(registry), budget: Budget::default(), token: None }
+        Self {
+            router: Router::new(),
+            metrics: Metrics::register(registry),
+            budget: Budget::default(),
+            large_reviews: Arc::default(),
+            token: None,
+        }
     }
 
     /// Has the admission routes that are added from now on answer only at `<route>/<token>`.
@@ -57,13 +65,14 @@ impl Routes {
     pub fn admission(self, module: &str, rules: Arc<dyn Admission>) -> Self {
         let (size, time) = (limits::ADMISSION_BODY, limits::ADMISSION_TIMEOUT);
         let (validator, token) = (Arc::clone(&rules), self.token.clone());
+        let [validations, mutations] = [(); 2].map(|()| self.large_reviews.clone());
         self.route((&format!("/validate/{module}"), token.clone()), size, time, move |body, charge| {
             let rules = Arc::clone(&validator);
-            async move { admission::validate(&*rules, body, charge).await }
+            in_turn(body.len(), validations.clone(), async move { admission::validate(&*rules, body, charge).await })
         })
         .route((&format!("/mutate/{module}"), token), size, time, move |body, charge| {
             let rules = Arc::clone(&rules);
-            async move { admission::mutate(&*rules, body, charge).await }
+            in_turn(body.len(), mutations.clone(), async move { admission::mutate(&*rules, body, charge).await })
         })
     }
 
@@ -142,6 +151,22 @@ async fn read(request: Request, limit: usize, charge: &mut Charge) -> Result<Vec
         body.extend_from_slice(&chunk);
     }
     Ok(body)
+}
+
+/// Reviews of large bodies run one at a time, and off the threads that serve the usual ones.
+async fn in_turn<F>(size: usize, turns: Arc<Mutex<()>>, review: F) -> Result<Answer, Refusal>
+where
+    F: Future<Output = Result<Answer, Refusal>> + Send + 'static,
+{
+    if size <= limits::OWN_MEMORY {
+        return review.await;
+    }
+    let (turn, runtime) = (turns.lock_owned().await, Handle::current());
+    let work = move || {
+        let _turn = turn;
+        runtime.block_on(review)
+    };
+    tokio::task::spawn_blocking(work).await.map_err(Refusal::internal)?
 }
 
 /// Keeps work on a large body off the threads that serve everything else.

@@ -140,7 +140,15 @@ async fn findings_past_the_limit_are_counted() {
     let response = review("/validate/test", &admission(&json!({"errors": many, "warnings": many}))).await;
     let last = &response["status"]["details"]["causes"][limits::FINDINGS];
     assert_eq!(last["message"], "7 more problems, from this field on, are not listed");
-    assert_eq!(response["warnings"][limits::FINDINGS], "7 more warnings are not listed");
+    assert!(response["warnings"][limits::FINDINGS].as_str().unwrap().starts_with("7 more warnings are not listed"));
+}
+
+#[tokio::test]
+async fn the_count_of_warnings_is_within_what_the_api_server_passes_on() {
+    let response = review("/validate/test", &admission(&json!({"warnings": vec!["x".repeat(200); 100]}))).await;
+    let lines: Vec<_> = response["warnings"].as_array().unwrap().iter().map(|line| line.as_str().unwrap()).collect();
+    assert!(lines.concat().len() < 4096);
+    assert!(lines.last().unwrap().starts_with(&format!("{} more warnings", 101 - lines.len())), "{lines:?}");
 }
 
 #[tokio::test]

@@ -61,8 +61,24 @@ fn other_projects_kinds_are_held_to_their_layout() {
             ],
         ),
         (
+            network,
+            "cniType: ovn4nfv, ipv6Subnets: [{name: 6, subnet: 'fd00:1::/64'}]",
+            [
+                "spec.ipv4Subnets: is required; for IPv6 alone, write ipv4Subnets: []",
+                "spec.ipv6Subnets[0].name: must be a string; put it in quotes",
+            ],
+        ),
+        (
+            "networking.kubeslice.io/v1, kind: ServiceExport",
+            "slice: red, selector: {matchLabels: {app: api}}, ports: [{containerPort: 80, serviceProtocol: GRPC}]",
+            [
+                "apiVersion: no such API; did you mean networking.kubeslice.io/v1beta1?",
+                "spec.ports[0].serviceProtocol: must be HTTP or HTTPS, not \"GRPC\"",
+            ],
+        ),
+        (
             export,
-            "slice: red, aliasses: [a.example], selector: {matchLabel: {app: api}}, ports: [{name: http, containerPort: 80}]",
+            "slice: red, aliasses: [a.example], selector: {matchLabel: {app: api}, matchLabels: {a: b}}, ports: [{name: http, containerPort: 80}]",
             [
                 "spec.aliasses: unknown field; did you mean aliases?",
                 "spec.selector.matchLabel: unknown field; did you mean matchLabels?",
@@ -230,4 +246,40 @@ fn a_folder_is_read_whole_but_for_hidden_entries_and_other_files() {
     assert!(found[0]["file"].as_str().unwrap().ends_with("a.YML"));
     let ran = postern(&format!("check {path}/absent.yaml docs"), "");
     assert!(ran.code == 2 && ran.err.contains("absent.yaml: ") && ran.err.contains("holds no .yaml"), "{ran:?}");
+}
+
+#[test]
+fn kube_ovns_own_subnets_need_not_be_in_the_input() {
+    let subnet = "{apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {name: outside}, \
+                  spec: {provider: outside.default, cidrBlock: 198.51.100.0/24, gateway: 198.51.100.1}}";
+    let check = |source: &str| {
+        let spec = format!("external: {{subnet: outside}}, sources: [{{subnets: [{source}]}}]");
+        postern("check --strict -", format!("{subnet}\n---\n{}", gateway("a", &spec)))
+    };
+    assert_eq!(check("ovn-default").code, 0);
+    assert!(check("ovn-defualt").out.contains("Subnet ovn-defualt does not exist yet"));
+}
+
+#[test]
+fn what_is_valid_and_most_likely_not_meant_gets_a_warning_or_a_hint() {
+    let subnet = |name, spec| {
+        format!("{{apiVersion: kubeovn.io/v1, kind: Subnet, metadata: {{name: {name}}}, spec: {{{spec}}}}}\n---\n")
+    };
+    let world = subnet("inner", "cidrBlock: '10.16.0.0/16,fd00:10:16::/112'")
+        + &subnet("outer", "cidrBlock: '198.51.100.0/24,2001:db8:1::/64', provider: outer.default.ovn")
+        + "{apiVersion: networking.k8s.io/v1, kind: ServiceCIDR, metadata: {name: kubernetes}, spec: {cidrs: [10.96.0.0/12]}}\n---\n";
+    for (external, source, more, wanted) in [
+        ("ips: [198.51.100.9]", "inner", "", "spec.external.ips: lists no IPv6 address"),
+        ("", "inner", "bfd: {minRX: 100}", "spec.bfd.enabled: is not true"),
+        ("", "outer", "", "spec.sources[0].subnets[0]: outer is the subnet that traffic leaves by"),
+        ("", "inner", "destinations: {include: [10.96.0.20]}", "include[0]: lies in the Service range 10.96.0.0/12"),
+        ("", "inner", "priority: 1", "spec.priority: unknown field; use precedence"),
+        ("", "inner", "destinations: {ports: [443]}", "write {port: 443}"),
+    ] {
+        let spec = format!(
+            "internal: {{subnet: inner}}, external: {{subnet: outer, {external}}}, sources: [{{subnets: [{source}]}}], {more}"
+        );
+        let ran = postern("check -", world.clone() + &gateway("a", &spec));
+        assert!(ran.out.contains(wanted), "{wanted}: {ran:?}");
+    }
 }

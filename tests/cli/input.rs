@@ -104,3 +104,36 @@ fn what_kubectl_refuses_is_refused_with_the_place_and_the_reason() {
         }
     }
 }
+
+#[test]
+fn in_a_folder_other_sorts_of_files_are_skipped_and_a_broken_one_hides_no_finding() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
+    let check = |file: &str| postern(&format!("check {}/{file}", folder.path().display()), "");
+    write("Chart.yaml", "apiVersion: v2\nname: shop\n");
+    write("kustomization.yaml", "resources: [gateway.yaml]\n");
+    write("patch.json", r#"[{"op": "remove", "path": "/spec"}]"#);
+    write("values.yaml", "replicas: 2\n");
+    write("gateway.yaml", &CLEAN.replace("replicas: 2", "replicas: 11"));
+    let ran = check("");
+    assert!(ran.code == 1 && ran.out.contains("from 0 to 10") && ran.err.contains("values.yaml"), "{ran:?}");
+    assert!(check("values.yaml").err.contains("has no apiVersion"));
+    write("kindless.yaml", "apiVersion: postern.dev/v2\nmetadata: {name: a}\n");
+    let ran = check("");
+    assert!(ran.code == 2 && ran.out.contains("from 0 to 10") && ran.err.contains("has no kind"), "{ran:?}");
+}
+
+#[test]
+fn neither_one_long_line_nor_a_flood_of_mappings_multiplies_the_work() {
+    let spec = json!({"external": {"subnet": "a"}, "sources": [{"cidrs": vec!["x"; 3000]}]});
+    let object =
+        json!({"apiVersion": "postern.dev/v2", "kind": "VpcEgressGateway", "metadata": {"name": "a"}, "spec": spec});
+    let text = object.to_string();
+    let ran = postern("check -", &text);
+    let column = text.rfind(r#""x""#).unwrap() + 1;
+    assert!(ran.out.contains(&format!("<stdin>:1:{column}")) && ran.out.contains("3000 errors"));
+
+    let nested = format!("- {}1{}\n", "{a: ".repeat(100), "}".repeat(100));
+    let ran = postern("check -", format!("apiVersion: v1\nkind: ConfigMap\ndata:\n{}", nested.repeat(9000)));
+    assert!(ran.code == 2 && ran.err.contains("more than 300000 mappings"), "{}", ran.err);
+}

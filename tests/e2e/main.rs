@@ -17,6 +17,7 @@ mod modules;
 mod networks;
 mod no_leak;
 mod observability;
+mod originals;
 mod resilience;
 mod tenants;
 pub mod turn;

@@ -100,6 +100,19 @@ async fn the_name_check_can_be_turned_off_and_the_chain_check_cannot() {
     down_with(&rig.connect(false), "UnknownIssuer").await;
 }
 
+#[test]
+fn a_command_checks_no_name_by_default_as_the_chart_does_not() {
+    let rig = Rig::new();
+    let mut command = lab::tool(env!("CARGO_BIN_EXE_postern"));
+    command.args(["cleanup", "--dry-run", "a/b", "--ovn-northbound", &rig.server.endpoint()]);
+    for (flag, file) in [("ca", &rig.files.ca), ("cert", &rig.files.cert), ("key", &rig.files.key)] {
+        command.arg(format!("--ovn-{flag}-file={}", file.display()));
+    }
+    // There is no cluster, which it turns to next.
+    let said = String::from_utf8(command.output().unwrap().stderr).unwrap();
+    assert!(said.contains("OVN is done"), "{said}");
+}
+
 #[tokio::test]
 async fn unusable_files_are_named() {
     let rig = Rig::new();

@@ -113,3 +113,7 @@ exports:
     resource: serviceexports
     verbs: [validate]
     failure: Ignore
+    condition: >-
+      request.operation != 'UPDATE' || object.?spec != oldObject.?spec ||
+      ['postern.dev/publish-not-ready-addresses'].exists(key,
+      object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])

@@ -32,10 +32,10 @@ spec:
     - jsonPath: .spec.replicas
       name: Replicas
       type: integer
-    - jsonPath: .status.egressIPs
+    - jsonPath: .status.columns.egress
       name: Egress IPs
       type: string
-    - jsonPath: .status.externalIPs
+    - jsonPath: .status.columns.external
       name: External IPs
       type: string
     - jsonPath: .status.ready
@@ -63,11 +63,11 @@ spec:
       name: External Subnet
       priority: 1
       type: string
-    - jsonPath: .status.internalIPs
+    - jsonPath: .status.columns.internal
       name: Internal IPs
       priority: 1
       type: string
-    - jsonPath: .status.workload.nodes
+    - jsonPath: .status.columns.nodes
       name: Nodes
       priority: 1
       type: string
@@ -252,10 +252,6 @@ spec:
                     maxItems: 4
                     type: array
                 type: object
-                x-kubernetes-validations:
-                - fieldPath: .otherwise
-                  message: must be Drop with names
-                  rule: "!has(self.names) || size(self.names) == 0 || has(self.otherwise) && self.otherwise == 'Drop'"
               egressIPs:
                 description: >-
                   Addresses that belong to the gateway, and that sources leave with in place of a
@@ -265,9 +261,6 @@ spec:
                 items:
                   maxLength: 100
                   type: string
-                  x-kubernetes-validations:
-                  - message: must be one address
-                    rule: isIP(self)
                 maxItems: 32
                 type: array
               external:
@@ -285,9 +278,6 @@ spec:
                     items:
                       maxLength: 100
                       type: string
-                      x-kubernetes-validations:
-                      - message: must be an address, or an IPv4 and an IPv6 address joined by a comma
-                        rule: self.split(',', 2).all(address, isIP(address.trim()))
                     maxItems: 256
                     type: array
                   subnet:
@@ -300,10 +290,6 @@ spec:
                 required:
                 - subnet
                 type: object
-                x-kubernetes-validations:
-                - fieldPath: .ipPool
-                  message: cannot be set together with ips
-                  rule: "!has(self.ips) || size(self.ips) == 0 || !has(self.ipPool) || size(self.ipPool) == 0"
               flowLogs:
                 description: A record of each translated connection, which names its pod.
                 properties:
@@ -328,9 +314,6 @@ spec:
                     items:
                       maxLength: 100
                       type: string
-                      x-kubernetes-validations:
-                      - message: must be an address, or an IPv4 and an IPv6 address joined by a comma
-                        rule: self.split(',', 2).all(address, isIP(address.trim()))
                     maxItems: 256
                     type: array
                   subnet:
@@ -338,10 +321,6 @@ spec:
                     maxLength: 253
                     type: string
                 type: object
-                x-kubernetes-validations:
-                - fieldPath: .ipPool
-                  message: cannot be set together with ips
-                  rule: "!has(self.ips) || size(self.ips) == 0 || !has(self.ipPool) || size(self.ipPool) == 0"
               precedence:
                 default: 0
                 description: >-
@@ -536,14 +515,6 @@ spec:
                       maxItems: 20000
                       type: array
                   type: object
-                  x-kubernetes-validations:
-                  - message: must have either pods, or subnets or cidrs
-                    rule: >-
-                      has(self.pods) != (has(self.subnets) && size(self.subnets) > 0 ||
-                      has(self.cidrs) && size(self.cidrs) > 0)
-                  - fieldPath: .snat
-                    message: must be true for pods
-                    rule: "!has(self.pods) || self.snat"
                 maxItems: 1000
                 minItems: 1
                 type: array
@@ -727,27 +698,32 @@ spec:
             type: object
             x-kubernetes-validations:
             - fieldPath: .vpc
-              message: is immutable
+              message: cannot change; delete the gateway, and make it anew
               rule: "!has(oldSelf.vpc) || oldSelf.vpc == '' || has(self.vpc) && self.vpc == oldSelf.vpc"
             - fieldPath: .workload.prefix
-              message: is immutable
+              message: cannot change; delete the gateway, and make it anew
               rule: "(has(oldSelf.workload.prefix) ? oldSelf.workload.prefix : '') == (has(self.workload.prefix) ? self.workload.prefix : '')"
-            - fieldPath: .internal.ips
-              message: must list an address for each replica; add more, or use an IPPool
-              rule: >-
-                size(self.?internal.?ips.orValue([])) == 0 ||
-                size(self.?internal.?ips.orValue([])) >= self.replicas
-            - fieldPath: .external.ips
-              message: must list an address for each replica; add more, or use an IPPool
-              rule: >-
-                size(self.?external.?ips.orValue([])) == 0 ||
-                size(self.?external.?ips.orValue([])) >= self.replicas
-            - fieldPath: .bgpConf
-              message: cannot be set together with bgp
-              rule: "!has(self.bgp) || !has(self.bgpConf) || size(self.bgpConf) == 0"
           status:
             description: What Postern last observed.
             properties:
+              columns:
+                description: >-
+                  Lists of the status, joined by commas for `kubectl get`, which would print them
+                  as JSON.
+                properties:
+                  egress:
+                    description: From `egressIPs`.
+                    type: string
+                  external:
+                    description: From `externalIPs`.
+                    type: string
+                  internal:
+                    description: From `internalIPs`.
+                    type: string
+                  nodes:
+                    description: From `workload.nodes`.
+                    type: string
+                type: object
               conditions:
                 description: Why the gateway is, or is not, validated and ready.
                 items:
@@ -969,10 +945,10 @@ spec:
     - jsonPath: .spec.replicas
       name: Replicas
       type: integer
-    - jsonPath: .status.egressIPs
+    - jsonPath: .status.columns.egress
       name: Egress IPs
       type: string
-    - jsonPath: .status.externalIPs
+    - jsonPath: .status.columns.external
       name: External IPs
       type: string
     - jsonPath: .status.ready
@@ -1000,11 +976,11 @@ spec:
       name: External Subnet
       priority: 1
       type: string
-    - jsonPath: .status.internalIPs
+    - jsonPath: .status.columns.internal
       name: Internal IPs
       priority: 1
       type: string
-    - jsonPath: .status.workload.nodes
+    - jsonPath: .status.columns.nodes
       name: Nodes
       priority: 1
       type: string
@@ -1087,9 +1063,6 @@ spec:
                 items:
                   maxLength: 100
                   type: string
-                  x-kubernetes-validations:
-                  - message: must be an address, or an IPv4 and an IPv6 address joined by a comma
-                    rule: self.split(',', 2).all(address, isIP(address.trim()))
                 maxItems: 256
                 type: array
               externalSubnet:
@@ -1114,9 +1087,6 @@ spec:
                 items:
                   maxLength: 100
                   type: string
-                  x-kubernetes-validations:
-                  - message: must be an address, or an IPv4 and an IPv6 address joined by a comma
-                    rule: self.split(',', 2).all(address, isIP(address.trim()))
                 maxItems: 256
                 type: array
               internalSubnet:
@@ -1227,11 +1197,6 @@ spec:
                       maxItems: 20000
                       type: array
                   type: object
-                  x-kubernetes-validations:
-                  - message: must have subnets or ipBlocks
-                    rule: >-
-                      (has(self.subnets) && size(self.subnets) > 0 || has(self.ipBlocks) &&
-                      size(self.ipBlocks) > 0)
                 maxItems: 1000
                 type: array
               prefix:
@@ -1386,38 +1351,32 @@ spec:
             type: object
             x-kubernetes-validations:
             - fieldPath: .vpc
-              message: is immutable
+              message: cannot change; delete the gateway, and make it anew
               rule: "!has(oldSelf.vpc) || oldSelf.vpc == '' || has(self.vpc) && self.vpc == oldSelf.vpc"
             - fieldPath: .prefix
-              message: is immutable
+              message: cannot change; delete the gateway, and make it anew
               rule: "(has(oldSelf.prefix) ? oldSelf.prefix : '') == (has(self.prefix) ? self.prefix : '')"
-            - fieldPath: .internalIPs
-              message: must list an address for each replica; add more, or use an IPPool
-              rule: >-
-                size(self.?internalIPs.orValue([])) == 0 || size(self.?internalIPs.orValue([]))
-                >= self.replicas
-            - fieldPath: .externalIPs
-              message: must list an address for each replica; add more, or use an IPPool
-              rule: >-
-                size(self.?externalIPs.orValue([])) == 0 || size(self.?externalIPs.orValue([]))
-                >= self.replicas
-            - fieldPath: .policies
-              message: at least one policy or selector is required
-              rule: >-
-                has(self.policies) && size(self.policies) > 0 || has(self.selectors) &&
-                size(self.selectors) > 0
-            - fieldPath: .internalIPPool
-              message: cannot be set together with internalIPs
-              rule: "!has(self.internalIPs) || size(self.internalIPs) == 0 || !has(self.internalIPPool) || size(self.internalIPPool) == 0"
-            - fieldPath: .externalIPPool
-              message: cannot be set together with externalIPs
-              rule: "!has(self.externalIPs) || size(self.externalIPs) == 0 || !has(self.externalIPPool) || size(self.externalIPPool) == 0"
-            - fieldPath: .evpnConf
-              message: is not supported by Postern
-              rule: "!has(self.evpnConf) || size(self.evpnConf) == 0"
           status:
             description: What Postern last observed.
             properties:
+              columns:
+                description: >-
+                  Lists of the status, joined by commas for `kubectl get`, which would print them
+                  as JSON.
+                properties:
+                  egress:
+                    description: From `egressIPs`.
+                    type: string
+                  external:
+                    description: From `externalIPs`.
+                    type: string
+                  internal:
+                    description: From `internalIPs`.
+                    type: string
+                  nodes:
+                    description: From `workload.nodes`.
+                    type: string
+                type: object
               conditions:
                 description: Why the gateway is, or is not, validated and ready.
                 items:

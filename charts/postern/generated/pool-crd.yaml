@@ -16,7 +16,7 @@ spec:
     - jsonPath: .spec.subnet
       name: Subnet
       type: string
-    - jsonPath: .spec.addresses
+    - jsonPath: .status.addresses
       name: Addresses
       type: string
     - jsonPath: .status.used
@@ -87,6 +87,9 @@ spec:
           status:
             description: Who uses them.
             properties:
+              addresses:
+                description: The first entries of `spec.addresses`, joined by commas for `kubectl get`.
+                type: string
               observedGeneration:
                 description: The generation that this status describes.
                 format: int64

@@ -81,6 +81,17 @@ cloudRoutes.manage:
     verbs:
     - create
     - patch
+  Role:
+  - apiGroups:
+    - ""
+    resourceNames:
+    - $release-routes
+    resources:
+    - configmaps
+    verbs:
+    - get
+    - create
+    - patch
 cloudRoutes.observe:
   ClusterRole:
   - apiGroups:
@@ -90,6 +101,15 @@ cloudRoutes.observe:
     verbs:
     - list
     - watch
+  Role:
+  - apiGroups:
+    - ""
+    resourceNames:
+    - $release-routes
+    resources:
+    - configmaps
+    verbs:
+    - get
 egress.admit:
   ClusterRole:
   - apiGroups:
@@ -159,6 +179,13 @@ egress.admit:
     - ""
     resources:
     - nodes
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.k8s.io
+    resources:
+    - servicecidrs
     verbs:
     - list
     - watch
@@ -262,6 +289,13 @@ egress.manage:
   - apiGroups:
     - networking.k8s.io
     resources:
+    - servicecidrs
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.k8s.io
+    resources:
     - networkpolicies
     verbs:
     - list
@@ -288,13 +322,6 @@ egress.manage:
     - ""
     resources:
     - pods
-    verbs:
-    - list
-    - watch
-  - apiGroups:
-    - networking.k8s.io
-    resources:
-    - servicecidrs
     verbs:
     - list
     - watch
@@ -549,6 +576,13 @@ egress.observe:
   - apiGroups:
     - networking.k8s.io
     resources:
+    - servicecidrs
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.k8s.io
+    resources:
     - networkpolicies
     verbs:
     - list
@@ -575,13 +609,6 @@ egress.observe:
     - ""
     resources:
     - pods
-    verbs:
-    - list
-    - watch
-  - apiGroups:
-    - networking.k8s.io
-    resources:
-    - servicecidrs
     verbs:
     - list
     - watch
@@ -763,6 +790,42 @@ gatewayNode.admit:
     verbs:
     - list
     - watch
+gatewayNode.annotate:
+  ClusterRole:
+  - apiGroups:
+    - multicluster.crd.antrea.io
+    resources:
+    - gateways
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - nodes
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - networking.k8s.io
+    resources:
+    - servicecidrs
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - nodes
+    verbs:
+    - patch
+  - apiGroups:
+    - events.k8s.io
+    resources:
+    - events
+    verbs:
+    - create
+    - patch
 gatewayNode.manage:
   ClusterRole:
   - apiGroups:
@@ -881,6 +944,14 @@ networks.manage:
     - list
     - watch
   - apiGroups:
+    - apps
+    resourceNames:
+    - kube-ovn-controller
+    resources:
+    - deployments
+    verbs:
+    - list
+  - apiGroups:
     - k8s.plugin.opnfv.org
     resources:
     - networks
@@ -915,6 +986,14 @@ networks.observe:
     verbs:
     - list
     - watch
+  - apiGroups:
+    - apps
+    resourceNames:
+    - kube-ovn-controller
+    resources:
+    - deployments
+    verbs:
+    - list
 process:
   Role:
   - apiGroups:

@@ -24,16 +24,17 @@
   {{- $_ = set $flags "tenant-node-labels" (include "postern.pairs" .nodeLabels) }}
   {{- $_ = set $flags "tenant-min-bfd-interval" (and .minBFDInterval (int64 .minBFDInterval)) }}
 {{- end }}
-{{- /* modules.someModule.someKey is --some-module-some-key. A secretName is mounted, and becomes --some-module-secret-dir. */}}
+{{- /* modules.someModule.someKey is --some-module-some-key. A module's Secret is mounted, and becomes --some-module-secret-dir. */}}
 {{- range $module, $settings := .Values.modules }}
-  {{- range $key, $value := ternary (pick $settings "mode") (omit $settings "installCRD") (eq $settings.mode "off") }}
+  {{- range $key, $value := ternary (pick $settings "mode") (omit $settings "installCRD" "secretName" "secretData") (eq $settings.mode "off") }}
     {{- if kindIs "slice" $value }}{{ $value = join "," $value }}{{ end }}
     {{- if kindIs "float64" $value }}{{ $value = int64 $value }}{{ end }}
-    {{- if and $value (eq $key "secretName") }}
-      {{- $key = "secretDir" }}
-      {{- $value = print "/etc/postern/" (kebabcase $module) }}
-    {{- end }}
+    {{- if kindIs "map" $value }}{{ $value = include "postern.pairs" $value }}{{ end }}
+    {{- if eq $key "northbound" }}{{ $value = nospace $value }}{{ end }}
     {{- $_ := set $flags (print (kebabcase $module) "-" (kebabcase $key)) $value }}
+  {{- end }}
+  {{- if include "postern.moduleSecret" (list $ $module) }}
+    {{- $_ := set $flags (print (kebabcase $module) "-secret-dir") (print "/etc/postern/" (kebabcase $module)) }}
   {{- end }}
 {{- end }}
 {{- if include "postern.tlsSecret" . }}

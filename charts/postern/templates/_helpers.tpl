@@ -45,11 +45,19 @@ namespace: {{ .Release.Namespace | quote }}
 {{- " " }}object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
 {{- end }}
 
-{{/* The name of a module that talks to OVN in its mode, if there is one. */}}
+{{/* Takes the root and a module's key. The Secret that the module mounts, if it is on and has one. */}}
+{{- define "postern.moduleSecret" -}}
+{{- $settings := get (first .).Values.modules (last .) }}
+{{- if ne $settings.mode "off" }}
+  {{- if $settings.secretData }}{{ (first .).Release.Name }}-{{ kebabcase (last .) }}{{ else }}{{ $settings.secretName | default "" }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* The name of a module that talks to the database of ovn.northbound in its mode, if there is one. */}}
 {{- define "postern.ovnUser" -}}
 {{- $users := list }}
 {{- range $module, $settings := pick .Values.modules "egress" "networks" }}
-  {{- if has $settings.mode (list "observe" "manage") }}{{ $users = append $users $module }}{{ end }}
+  {{- if and (has $settings.mode (list "observe" "manage")) (not $settings.northbound) }}{{ $users = append $users $module }}{{ end }}
 {{- end }}
 {{- first $users | default "" }}
 {{- end }}

@@ -23,8 +23,13 @@
   {{- end }}
 {{- end }}
 {{- if ne .Values.modules.cloudRoutes.mode "off" }}
-  {{- if not .Values.modules.cloudRoutes.secretName }}
-    {{- fail "modules.cloudRoutes.secretName: name the Secret that holds cloud.conf or clouds.yaml" }}
+  {{- if not (include "postern.moduleSecret" (list . "cloudRoutes")) }}
+    {{- fail "modules.cloudRoutes.secretName: name the Secret that holds cloud.conf or clouds.yaml, or give the file in secretData" }}
+  {{- end }}
+  {{- with .Values.modules.cloudRoutes }}
+    {{- if and .secretData (not (hasKey .secretData .secretKey)) }}
+      {{- fail (printf "modules.cloudRoutes.secretData: it has no key %s, which secretKey names; in a key of --set-file, write each dot as \\." .secretKey) }}
+    {{- end }}
   {{- end }}
   {{- if not .Values.modules.cloudRoutes.podCidrs }}
     {{- fail "modules.cloudRoutes.podCidrs: list the ranges that nodes' pod CIDRs come from, as in {10.244.0.0/16}" }}
@@ -32,8 +37,22 @@
 {{- end }}
 {{- range $key := list "clusterName" "hubEndpoint" "hubNamespace" "secretName" }}
   {{- $exports := $.Values.modules.exports }}
-  {{- if and (has $exports.mode (list "observe" "manage")) (not (get $exports $key)) }}
+  {{- if and (has $exports.mode (list "observe" "manage")) (not (get $exports $key)) (not (and (eq $key "secretName") $exports.secretData)) }}
     {{- fail (printf "modules.exports.%s: mode %s needs it to reach the hub; set it, or set modules.exports.mode=admit" $key $exports.mode) }}
+  {{- end }}
+{{- end }}
+{{- range $module, $settings := .Values.modules }}
+  {{- if and $settings.secretName $settings.secretData }}
+    {{- fail (printf "modules.%s.secretData: secretName is set too; remove one" $module) }}
+  {{- end }}
+{{- end }}
+{{- with .Values.modules.networks }}
+  {{- $secret := include "postern.moduleSecret" (list $ "networks") }}
+  {{- if and $secret (not .northbound) }}
+    {{- fail "modules.networks.secretName: it is used only with modules.networks.northbound; set that, or remove it" }}
+  {{- end }}
+  {{- if and (has .mode (list "observe" "manage")) (contains "ssl:" (.northbound | default "")) (not $secret) }}
+    {{- fail "modules.networks.secretName: an ssl: endpoint needs a client certificate; name the Secret with ca.crt, tls.crt and tls.key" }}
   {{- end }}
 {{- end }}
 {{- if and (eq $certificates.source "secret") (not $certificates.secret.name) }}

@@ -4,7 +4,7 @@
 {{- $otlpSecret := and (eq .Values.modules.egress.mode "manage") ((.Values.flowLogs).otlp).secretName }}
 {{- $secrets := dict "tls" (include "postern.tlsSecret" .) "ovn" $ovnSecret "otlp" $otlpSecret }}
 {{- range $module, $settings := .Values.modules }}
-  {{- $_ := set $secrets (kebabcase $module) (and (ne $settings.mode "off") $settings.secretName) }}
+  {{- $_ := set $secrets (kebabcase $module) (include "postern.moduleSecret" (list $ $module)) }}
 {{- end }}
 {{- range $name, $secret := $secrets }}
   {{- if $secret }}

@@ -35,7 +35,7 @@ spec:
                 cniType: {type: string, description: Must be ovn4nfv.}
                 {{- range list "ipv4Subnets" "ipv6Subnets" }}
                 {{ . }}:
-                  description: Only the first entry is used.
+                  description: At most one entry.
                   type: array
                   items:
                     type: object
@@ -49,7 +49,7 @@ spec:
                         description: IPv4 addresses and FIRST..LAST ranges that no port is given, separated by spaces.
                 {{- end }}
                 dns:
-                  description: Has no effect.
+                  description: Not supported.
                   type: object
                   properties:
                     domain: {type: string}
@@ -57,7 +57,7 @@ spec:
                     options: {type: array, items: {type: string}}
                     search: {type: array, items: {type: string}}
                 routes:
-                  description: Has no effect.
+                  description: Not supported.
                   type: array
                   items: {type: object, required: [dst], properties: {dst: {type: string}, gw: {type: string}}}
             status:

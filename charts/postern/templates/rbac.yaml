@@ -2,7 +2,8 @@
 {{- $wanted := list "process" }}
 {{- $managed := list }}
 {{- range $module, $settings := .Values.modules }}
-  {{- $wanted = append $wanted (printf "%s.%s" $module $settings.mode) }}
+  {{- $annotates := and (eq $settings.mode "manage") (not (empty $settings.nodeSelector)) }}
+  {{- $wanted = append $wanted (printf "%s.%s" $module (ternary "annotate" $settings.mode $annotates)) }}
   {{- if eq $settings.mode "manage" }}{{ $managed = append $managed (kebabcase $module) }}{{ end }}
 {{- end }}
 {{- if include "postern.leads" . }}

@@ -14,6 +14,7 @@ pub fn advice(name: &str, known: &[&str]) -> Option<String> {
         "hosts" | "domains" | "fqdns" if beside("otherwise") => return Some("use names".into()),
         "neighbors" | "neighbours" if beside("peers") => return Some("use peers".into()),
         "remoteASN" | "peerASN" if beside("asn") => return Some("use asn".into()),
+        "priority" if beside("precedence") => return Some("use precedence, of which the higher wins".into()),
         "password" if beside("asn") => return Some("put it in a Secret, and use passwordSecretRef".into()),
 
         "observability" if beside("sources") => "spec.flowLogs".into(),

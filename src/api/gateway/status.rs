@@ -36,7 +36,30 @@ pub struct Status {
     pub workload: Workload,
     /// Why the gateway is, or is not, validated and ready.
     pub conditions: Vec<Condition>,
+    pub columns: Columns,
     pub last_applied: LastApplied,
+}
+
+/// Lists of the status, joined by commas for `kubectl get`, which would print them as JSON.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct Columns {
+    /// From `egressIPs`.
+    pub egress: String,
+    /// From `externalIPs`.
+    pub external: String,
+    /// From `internalIPs`.
+    pub internal: String,
+    /// From `workload.nodes`.
+    pub nodes: String,
+}
+
+impl Columns {
+    pub fn of(status: &Status) -> Self {
+        let lists = [&status.egress_ips, &status.external_ips, &status.internal_ips, &status.workload.nodes];
+        let [egress, external, internal, nodes] = lists.map(|list| list.join(","));
+        Self { egress, external, internal, nodes }
+    }
 }
 
 /// What Postern last wrote for the gateway, kept so that a restart loses nothing. Its form may change.

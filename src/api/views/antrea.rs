@@ -17,8 +17,21 @@ pub struct AntreaGateway {
     pub service_cidr: String,
 }
 
+/// A node's annotations, as written.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Candidacy {
-    /// The address that other clusters should use, as written.
+    /// The value of [`ANNOTATION`](Self::ANNOTATION).
+    pub annotation: Option<String>,
+    /// The address that other clusters should use.
     pub gateway_ip: Option<String>,
+}
+
+impl Candidacy {
+    pub const ANNOTATION: &str = "multicluster.antrea.io/gateway";
+
+    /// Whether the node has the annotation, with a value that does not say no.
+    pub fn is_wanted(&self) -> bool {
+        let says_no = |value: &str| ["false", "no", "off", "0"].contains(&&*value.trim().to_ascii_lowercase());
+        self.annotation.as_deref().is_some_and(|value| !says_no(value))
+    }
 }

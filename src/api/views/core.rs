@@ -62,8 +62,7 @@ pub struct Node {
     /// In the order of its status.
     pub internal_ips: Vec<IpAddr>,
     pub external_ips: Vec<IpAddr>,
-    /// Present if the node is annotated as one that may face other clusters.
-    pub candidacy: Option<Candidacy>,
+    pub candidacy: Candidacy,
     pub pod_cidrs: Vec<IpNet>,
     pub network_unavailable: Option<Condition>,
 }
@@ -147,7 +146,10 @@ impl From<RawNode> for Node {
             switch: metadata.annotations.switch,
             internal_ips: status.addresses("InternalIP"),
             external_ips: status.addresses("ExternalIP"),
-            candidacy: metadata.annotations.gateway.map(|_| Candidacy { gateway_ip: metadata.annotations.gateway_ip }),
+            candidacy: Candidacy {
+                annotation: metadata.annotations.gateway,
+                gateway_ip: metadata.annotations.gateway_ip,
+            },
         }
     }
 }

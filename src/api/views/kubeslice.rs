@@ -17,11 +17,42 @@ fn is_zero<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
+#[serde(from = "RawExport")]
 pub struct ServiceExport {
     pub metadata: Record,
+    /// The value of [`PUBLISH_NOT_READY`](Self::PUBLISH_NOT_READY).
+    pub publish_not_ready: Option<String>,
     pub spec: ExportSpec,
     pub status: ExportStatus,
+}
+
+impl ServiceExport {
+    /// With the value `true`, pods are exported before they are Ready, as a Service's `publishNotReadyAddresses` does.
+    pub const PUBLISH_NOT_READY: &str = "postern.dev/publish-not-ready-addresses";
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawExport {
+    metadata: ExportMeta,
+    spec: ExportSpec,
+    status: ExportStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ExportMeta {
+    #[serde(flatten)]
+    record: Record,
+    #[serde(deserialize_with = "nullable")]
+    annotations: BTreeMap<String, String>,
+}
+
+impl From<RawExport> for ServiceExport {
+    fn from(RawExport { mut metadata, spec, status }: RawExport) -> Self {
+        let publish_not_ready = metadata.annotations.remove(Self::PUBLISH_NOT_READY);
+        Self { metadata: metadata.record, publish_not_ready, spec, status }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -27,8 +27,10 @@ pub struct Pod {
     pub labels: Labels,
     /// Whether the pod is on the pod network and can still send. A terminating pod can.
     pub live: bool,
-    /// Its address, while it is running, Ready and not terminating.
-    pub endpoint: Option<IpAddr>,
+    /// Until it has finished or is terminating.
+    pub address: Option<IpAddr>,
+    /// Whether it is running and Ready.
+    pub ready: bool,
     /// In seconds since the Unix epoch.
     pub created: u32,
     rare: Option<Box<Rare>>,
@@ -67,6 +69,11 @@ pub struct HeldPod {
 }
 
 impl Pod {
+    /// The address that a Service would send to.
+    pub fn endpoint(&self) -> Option<IpAddr> {
+        self.address.filter(|_| self.ready)
+    }
+
     /// The KubeVirt machine after which the pod's port is named.
     pub fn machine(&self) -> Option<&str> {
         self.rare.as_ref()?.machine.as_deref()
@@ -283,10 +290,10 @@ impl From<RawPod> for Pod {
             })
         });
         let ready = status.phase == "Running" && condition(&status.conditions, "Ready", "True").is_some();
-        let endpoint = status.pod_ip.parse().ok().filter(|_| ready && deletion_timestamp.is_none());
+        let address = status.pod_ip.parse().ok().filter(|_| !finished && deletion_timestamp.is_none());
         let rare = (rare != Rare::default()).then(|| Box::new(rare));
         let created = created.and_then(|time| time.as_second().try_into().ok()).unwrap_or_default();
-        Self { labels, live: !spec.host_network && !finished, endpoint, created, rare, gateway }
+        Self { labels, live: !spec.host_network && !finished, address, ready, created, rare, gateway }
     }
 }
 
@@ -298,7 +305,7 @@ mod tests {
     fn an_ordinary_pod_takes_64_bytes_and_its_labels() {
         let text = r#"{"metadata": {"uid": "u", "annotations": {"a": "b"}}, "spec": {"nodeName": "n"},
             "status": {"phase": "Running", "podIP": "10.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]}}"#;
-        let wanted = Pod { live: true, endpoint: Some([10, 0, 0, 1].into()), ..Pod::default() };
+        let wanted = Pod { live: true, ready: true, address: Some([10, 0, 0, 1].into()), ..Pod::default() };
         assert_eq!(serde_json::from_str::<Pod>(text).unwrap(), wanted);
         assert!(size_of::<Pod>() <= 64);
     }

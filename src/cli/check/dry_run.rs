@@ -104,6 +104,10 @@ impl<'a> DryRun<'a> {
         for item in self.items.iter().filter(counts) {
             (item.loader.table_mut)(&mut self.cluster).set_synced();
         }
+        // It makes these too. Their ranges are not known, so they count as existing and unread.
+        for name in ["ovn-default", "join"] {
+            self.cluster.subnets.undecodable.insert(Key::global(name), "it is not in the input".into());
+        }
     }
 
     /// Stores what is only referred to, and then admits the rest in order.

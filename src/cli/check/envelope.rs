@@ -1,18 +1,15 @@
-//! What the API server checks before any webhook is asked: the kind, the fields that every object has, and the
-//! layout of other projects' kinds.
+//! What the API server checks before any webhook is asked: the kind, and the fields that every object has.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::kinds::ADMITTED;
+use super::{
+    kinds::ADMITTED,
+    layouts::{self, unknown},
+};
 use crate::{
-    api::{
-        Findings, Unknown, View,
-        gateway::v2::Gateway,
-        syntax,
-        views::{AntreaGateway, Network, ServiceExport},
-    },
+    api::{Findings, View, gateway::v2::Gateway, syntax, views::AntreaGateway},
     input::Document,
 };
 
@@ -34,29 +31,6 @@ const METADATA: [&str; 15] = [
     "resourceVersion",
     "selfLink",
     "uid",
-];
-
-/// An object within a manifest: its path, in which `[]` is each entry of a list, then its required and optional fields.
-type Layout = (&'static str, &'static [&'static str], &'static [&'static str]);
-
-const NETWORK: &[Layout] = &[
-    ("spec", &[], &["cniType", "dns", "ipv4Subnets", "ipv6Subnets", "routes"]),
-    ("spec.dns", &[], &["domain", "nameservers", "options", "search"]),
-    ("spec.ipv4Subnets.[]", &["name"], &["excludeIps", "gateway", "subnet"]),
-    ("spec.ipv6Subnets.[]", &["name"], &["excludeIps", "gateway", "subnet"]),
-    ("spec.routes.[]", &["dst"], &["gw"]),
-];
-const EXPORT: &[Layout] = &[
-    ("spec", &[], &["aliases", "ingressEnabled", "ports", "selector", "slice"]),
-    ("spec.ports.[]", &[], &["containerPort", "name", "protocol", "servicePort", "serviceProtocol"]),
-    ("spec.selector", &[], &["matchExpressions", "matchLabels"]),
-    ("spec.selector.matchExpressions.[]", &[], &["key", "operator", "values"]),
-];
-/// By API group. A field is required here only if the kind's own rules would not miss it.
-const LAYOUTS: [(&str, &[Layout]); 3] = [
-    (Network::KIND.group, NETWORK),
-    (ServiceExport::KIND.group, EXPORT),
-    (AntreaGateway::KIND.group, &[("wireGuard", &[], &["publicKey"])]),
 ];
 
 /// Whether a document of no admitted kind was meant to be of one, and so must not be skipped.
@@ -92,9 +66,7 @@ pub fn check(document: &Document, object: &Value) -> Findings {
     let top: &[&str] = if document.group() == AntreaGateway::KIND.group { &ANTREA_TOP } else { &TOP };
     unknown(object, "", top, &mut findings);
     unknown(metadata, "metadata.", &METADATA, &mut findings);
-    for layout in LAYOUTS.iter().filter(|(group, _)| *group == document.group()).flat_map(|(_, layouts)| *layouts) {
-        check_layout(object, layout, &mut findings);
-    }
+    layouts::check(document, object, &mut findings);
     if let Err(error) = serde_path_to_error::deserialize::<_, Option<ObjectMeta>>(metadata) {
         let field = format!("metadata.{}", error.path());
         let is_text = field.split('.').nth(1).is_some_and(|name| ["name", "namespace", "generateName"].contains(&name))
@@ -115,32 +87,4 @@ pub fn check(document: &Document, object: &Value) -> Findings {
         }
     }
     findings
-}
-
-fn check_layout(manifest: &Value, (path, required, optional): &Layout, findings: &mut Findings) {
-    let mut found = vec![(String::new(), manifest)];
-    for step in path.split('.') {
-        for (prefix, value) in std::mem::take(&mut found) {
-            if step == "[]" {
-                let (list, entries) = (prefix.trim_end_matches('.'), value.as_array().into_iter().flatten());
-                found.extend(entries.enumerate().map(|(index, entry)| (format!("{list}[{index}]."), entry)));
-            } else {
-                found.push((format!("{prefix}{step}."), &value[step]));
-            }
-        }
-    }
-    for (prefix, object) in found.into_iter().filter(|(_, value)| value.is_object()) {
-        unknown(object, &prefix, &[*required, *optional].concat(), findings);
-        for name in required.iter().filter(|name| object[**name].is_null()) {
-            findings.error(format!("{prefix}{name}"), "is required");
-        }
-    }
-}
-
-fn unknown(object: &Value, prefix: &str, known: &[&str], findings: &mut Findings) {
-    let fields = object.as_object().into_iter().flatten();
-    for (name, value) in fields.filter(|(name, _)| !known.contains(&name.as_str())) {
-        let field = Unknown::new(name, value);
-        findings.error(format!("{prefix}{}", field.name), Unknown::message(field.guess(known, 2)));
-    }
 }

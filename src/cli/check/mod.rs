@@ -3,12 +3,13 @@
 mod dry_run;
 pub mod envelope;
 pub mod kinds;
+mod layouts;
 mod remark;
 
 pub use self::{dry_run::DryRun, remark::Remarks};
 use super::{
     options,
-    output::{self, Output, counted},
+    output::{self, AlreadyPrinted, Format, Output, counted},
     settings::{Controller, Settings},
 };
 use crate::api::Severity;
@@ -25,7 +26,7 @@ use crate::api::Severity;
 pub struct Args {
     #[command(flatten)]
     files: options::Files,
-    /// Fail on warnings too
+    /// Fail on warnings too, and on what could not be checked
     #[arg(long)]
     strict: bool,
     /// Check against the objects in the cluster, and a stored object's manifest as an update
@@ -43,14 +44,21 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<bool> {
-    let documents = args.files.read()?;
+    let (documents, is_whole) = args.files.read_what_can_be();
+    // A program must not take a part of the findings for all of them.
+    if !is_whole && (documents.is_empty() || args.output.format != Format::Text) {
+        return Err(AlreadyPrinted.into());
+    }
     let client = if args.cluster { Some(args.kube.client().await?) } else { None };
     let namespace = args.namespace.as_deref().or(client.as_ref().map(kube::Client::default_namespace));
     let mut dry_run = DryRun::new(&documents, namespace.unwrap_or("default"), &[]);
     let mut controller = None;
     if let Some(client) = &client {
         dry_run.start_from(client, |_| ()).await?;
-        controller = Controller::find(client).await.unwrap_or_default();
+        controller = Controller::find(client).await.unwrap_or_else(|failure| {
+            dry_run.notes.push(format!("the controller's settings were not read: {failure}"));
+            None
+        });
     }
     let config = args.settings.resolve(controller.as_ref()).admit;
     if client.is_none() {
@@ -70,5 +78,12 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
             counted(remarks.count(Severity::Warning), "warning"),
         )
     })?;
-    Ok(remarks.pass(args.strict))
+    if !is_whole {
+        return Err(AlreadyPrinted.into());
+    }
+    let lacks_rights = args.strict && !dry_run.notes.is_empty();
+    if lacks_rights {
+        eprintln!("error: --strict fails, because not everything could be checked");
+    }
+    Ok(remarks.pass(args.strict) && !lacks_rights)
 }

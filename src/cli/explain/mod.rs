@@ -20,13 +20,14 @@ use self::{
 };
 use super::{
     live::{self, Failure},
+    modules::{Module, ModuleArgs},
     options,
     output::Output,
     settings::{Controller, Settings},
 };
 use crate::{
     api::{
-        Cluster, Filter, KindLoader, View,
+        Cluster, Filter, Key, KindLoader, View,
         egress_pool::EgressPool,
         gateway::LABEL,
         views::{BgpConf, Budget, EndpointSlice, NetworkPolicy, Pod, Service},
@@ -42,14 +43,17 @@ use crate::{
 /// It needs only the right to read the cluster. With the right to view the pod's namespace alone, it goes by the statuses
 /// of the gateways there. With --ovn-northbound it also names other policies that outrank Postern's, and ACLs that drop the
 /// traffic. It exits with 1 if any of the traffic is dropped, or --live does not confirm the answer.
+///
+/// With --module it tells how a node, a Network or a ServiceExport fares, and exits with 1 if not well.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   postern explain shop/api-0
   postern explain -n shop api-0 --to 203.0.113.7 -o json
   postern explain shop/api-0 --to api.bank.example:443
-  postern explain shop/api-0 --to 203.0.113.7 --live")]
+  postern explain shop/api-0 --to 203.0.113.7 --live
+  postern explain --module exports shop/api")]
 pub struct Args {
-    /// The pod
+    /// The pod, or the object of another module
     #[arg(value_name = "[NAMESPACE/]POD")]
     pod: String,
     #[command(flatten)]
@@ -67,10 +71,27 @@ pub struct Args {
     ovn: options::Ovn,
     #[command(flatten)]
     settings: Settings,
+    #[command(flatten)]
+    module: ModuleArgs,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<bool> {
+    let module = args.module.module;
+    if module == Module::Egress {
+        return pod(args).await;
+    }
+    let client = args.kube.client().await?;
+    let key = match args.pod.split_once('/') {
+        _ if !module.is_namespaced() => Key::global(args.pod.trim_start_matches("node/")),
+        Some((namespace, name)) => Key::new(namespace, name),
+        None => Key::new(args.namespace.as_deref().unwrap_or(client.default_namespace()), &args.pod),
+    };
+    let explanation = args.module.explain(&client, &key).await?;
+    args.output.print(&explanation, || explanation.to_string()).map(|()| explanation.works != Some(false))
 }
 
 /// Returns whether all of the traffic gets out.
-pub async fn run(args: Args) -> anyhow::Result<bool> {
+async fn pod(args: Args) -> anyhow::Result<bool> {
     let (target, client) = (args.target.resolve()?, args.kube.client().await?);
     // kubectl prints pod/NAME, and with -n that cannot mean a namespace.
     let name = args.pod.strip_prefix("pod/").filter(|_| args.namespace.is_some()).unwrap_or(&args.pod);

@@ -153,7 +153,10 @@ pub fn of_specs(old: &Value, new: &Value) -> Option<Change> {
     };
     let mut details: Vec<String> = json_patch::diff(&old["spec"], &new["spec"]).iter().map(line).collect();
     if old["spec"]["template"] != new["spec"]["template"] {
-        details.insert(0, "its pods are replaced, one at a time".into());
+        let outage =
+            "its only pod is replaced, so its traffic stops until the new one serves, and open connections break";
+        let is_alone = old["spec"]["replicas"] == 1 && new["spec"]["replicas"] == 1;
+        details.insert(0, if is_alone { outage } else { "its pods are replaced, one at a time" }.into());
     }
     (!details.is_empty()).then(|| Change { action: Verb::Update, object: title(new), details })
 }

@@ -91,7 +91,8 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     }
     let northbound = ovn.as_ref().map(crate::ovn::Ovn::read);
     let before = State::new(&config, &dry_run.cluster, &inferred, northbound.as_deref());
-    let router: Option<String> = controller.as_ref().and_then(|controller| controller.settings("networks"));
+    let router =
+        controller.as_ref().and_then(|it| it.settings("networks")).map(|it: crate::networks::Settings| it.router);
     let networks = networks::Before::new(&dry_run.cluster, router.as_deref());
     let outcome = dry_run.apply(&config.admit);
     outcome.remarks.show_aside();

@@ -54,7 +54,7 @@ impl Modules {
         let release = process.release();
         Ok(vec![
             Box::new(self.egress.module(self.ovn.clone(), release.clone())?),
-            Box::new(self.cloud_routes.module()?),
+            Box::new(self.cloud_routes.module(release.clone())?),
             Box::new(self.networks.module(self.ovn.clone())?),
             Box::new(self.gateway_node.module(release)),
             Box::new(self.exports.module()?),

@@ -6,6 +6,7 @@ use anyhow::ensure;
 use ipnet::IpNet;
 
 use crate::{
+    api::Key,
     cloud_routes::{Module, Source},
     runtime::step::Mode,
 };
@@ -31,17 +32,21 @@ pub struct CloudRoutes {
     /// The Neutron router [default: router-id of cloud.conf]
     #[arg(id = "cloud-routes-router-id", long, env = "POSTERN_CLOUD_ROUTES_ROUTER_ID", value_name = "ID")]
     router_id: Option<String>,
-    /// The ranges that nodes' pod CIDRs come from. Every route wholly inside them is Postern's to remove
+    /// The ranges that nodes' pod CIDRs come from. A pod CIDR outside them gets no route
     #[arg(id = "cloud-routes-pod-cidrs", long, env = "POSTERN_CLOUD_ROUTES_POD_CIDRS", value_name = "CIDRS")]
     #[arg(value_delimiter = ',', value_parser = pod_range)]
     pod_cidrs: Vec<IpNet>,
+    /// Whether a node's port gets an allowed address pair for each of its pod CIDRs
+    #[arg(id = "cloud-routes-address-pairs", long, env = "POSTERN_CLOUD_ROUTES_ADDRESS_PAIRS", value_name = "BOOL")]
+    #[arg(default_value_t = true, action = clap::ArgAction::Set)]
+    address_pairs: bool,
     /// How often the cloud is compared with the nodes while none of them changes
     #[arg(id = "cloud-routes-resync-seconds", long, env = "POSTERN_CLOUD_ROUTES_RESYNC_SECONDS")]
     #[arg(default_value_t = 300, value_parser = clap::value_parser!(u64).range(1..=86_400), value_name = "SECONDS")]
     resync_seconds: u64,
 }
 
-/// Strict, because a range that is wider than meant costs other people their routes.
+/// Strict, because in a range that is wider than meant, a wrong pod CIDR takes other machines' traffic.
 fn pod_range(text: &str) -> Result<IpNet, String> {
     match text.trim().parse::<IpNet>() {
         Err(_) => Err("not a CIDR".into()),
@@ -52,14 +57,14 @@ fn pod_range(text: &str) -> Result<IpNet, String> {
 }
 
 impl CloudRoutes {
-    pub fn module(self) -> anyhow::Result<Module> {
-        let Self { mode, secret_dir, secret_key, cloud, router_id, pod_cidrs, resync_seconds } = self;
+    pub fn module(self, release: Key) -> anyhow::Result<Module> {
+        let Self { mode, secret_dir, secret_key, cloud, router_id, pod_cidrs, address_pairs, resync_seconds } = self;
         ensure!(
             mode < Mode::Observe || !pod_cidrs.is_empty(),
             "--cloud-routes-pod-cidrs is needed, unless --cloud-routes-mode is off"
         );
         let source = Source { file: secret_dir.join(secret_key), cloud, router: router_id };
-        Ok(Module { mode, source, pod_cidrs, resync: Duration::from_secs(resync_seconds) })
+        Ok(Module { mode, source, pod_cidrs, address_pairs, release, resync: Duration::from_secs(resync_seconds) })
     }
 }
 

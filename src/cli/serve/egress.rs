@@ -9,7 +9,7 @@ use ipnet::IpNet;
 
 use crate::{
     api::{Key, views::AgentConfig},
-    cli::options::{self, network},
+    cli::options::{self, label, network},
     egress::{
         self, FlowLogs, Tenancy,
         admit::{self, TenantLimits},
@@ -102,10 +102,6 @@ fn otlp_logs(base: &str) -> Result<Uri, &'static str> {
 fn resource(text: &str) -> Result<(String, String), &'static str> {
     let pair = label(text).ok().filter(|(_, quantity)| admit::syntax::quantity(quantity).is_some());
     pair.ok_or("write it as NAME=QUANTITY, such as memory=512Mi")
-}
-
-fn label(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
 }
 
 impl Egress {

@@ -1,12 +1,13 @@
 //! The flags of the `gateway_node` module.
 
-use ipnet::IpNet;
+use ipnet::Ipv4Net;
 
 use crate::{
     api::Key,
+    cli::options::label,
     gateway_node::{
         Module,
-        plan::{Config, Precedence},
+        choice::{Config, Precedence},
     },
     runtime::step::Mode,
 };
@@ -26,9 +27,18 @@ pub struct GatewayNode {
     #[arg(id = "gateway-node-precedence", long, env = "POSTERN_GATEWAY_NODE_PRECEDENCE", value_name = "TYPE")]
     #[arg(value_enum, default_value_t = Precedence::Internal)]
     precedence: Precedence,
-    /// The cluster's Service range [default: that of the ServiceCIDR named kubernetes]
+    /// The cluster's IPv4 Service range [default: that of the ServiceCIDR named kubernetes]
     #[arg(id = "gateway-node-service-cidr", long, env = "POSTERN_GATEWAY_NODE_SERVICE_CIDR", value_name = "CIDR")]
-    service_cidr: Option<IpNet>,
+    service_cidr: Option<Ipv4Net>,
+    /// Put Antrea's annotation on one Ready node with these labels, and leave the Gateway to Antrea's controller
+    #[arg(
+        id = "gateway-node-node-selector",
+        long,
+        env = "POSTERN_GATEWAY_NODE_NODE_SELECTOR",
+        value_name = "KEY=VALUE"
+    )]
+    #[arg(value_delimiter = ',', value_parser = label)]
+    node_selector: Vec<(String, String)>,
     /// The service accounts that may write Gateways, besides Postern's own
     #[arg(id = "gateway-node-writers", long, env = "POSTERN_GATEWAY_NODE_WRITERS", value_name = "NAMESPACE/NAME")]
     #[arg(value_delimiter = ',', value_parser = account)]
@@ -41,7 +51,8 @@ fn account(text: &str) -> Result<Key, &'static str> {
 
 impl GatewayNode {
     pub fn module(self, account: Key) -> Module {
-        let Self { mode, namespace, precedence, service_cidr, writers } = self;
-        Module { mode, config: Config { namespace, precedence, service_cidr }, account, writers }
+        let Self { mode, namespace, precedence, service_cidr, node_selector, writers } = self;
+        let node_selector = node_selector.into_iter().collect();
+        Module { mode, config: Config { namespace, precedence, service_cidr, node_selector }, account, writers }
     }
 }

@@ -114,9 +114,9 @@ pub async fn run(Args { process, tls, modules, kube }: Args) -> anyhow::Result<(
         }
     };
     let webhook_router = routes.into_router().layer(map_response_with_state(replicas.clone(), close_if_cut_off));
-    let (health, releases) = (Arc::new(health), runtime.releases.clone());
+    let health = Arc::new(health);
     let operations =
-        operations::router(registry, obstacle, move || health.status(replicas.reaches_api_server(), &releases));
+        operations::router(registry, obstacle, move || health.status(replicas.reaches_api_server(), &runtime));
     let mut webhooks =
         tokio::spawn(webhook::serve(webhook_listener, certificates.resolver(), webhook_router, drained.clone()));
     // None of these ends of its own accord.

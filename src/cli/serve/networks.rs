@@ -1,6 +1,16 @@
 //! The flags of the `networks` module.
 
-use crate::{cli::options, networks, runtime::step::Mode};
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use ovsdb::{Endpoints, TlsFiles};
+
+use crate::{
+    cli::options,
+    networks::{self, Settings},
+    ovn,
+    runtime::step::Mode,
+};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Networks")]
@@ -13,11 +23,39 @@ pub struct Networks {
     #[arg(id = "networks-router", long = "networks-router", env = "POSTERN_NETWORKS_ROUTER", value_name = "NAME")]
     #[arg(default_value = networks::ROUTER, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     router: String,
+    /// A northbound database of the module's own [default: that of --ovn-northbound]
+    #[arg(id = "networks-northbound", long, env = "POSTERN_NETWORKS_NORTHBOUND", value_name = "ENDPOINTS")]
+    #[arg(value_parser = |text: &str| text.parse::<Endpoints>())]
+    northbound: Option<Endpoints>,
+    /// A folder with ca.crt, tls.crt and tls.key for that database's ssl: endpoints
+    #[arg(id = "networks-secret-dir", long, env = "POSTERN_NETWORKS_SECRET_DIR", value_name = "DIR")]
+    #[arg(requires = "networks-northbound")]
+    secret_dir: Option<PathBuf>,
+    /// Whether to take kube-ovn to run with --enable-external-vpc=true, without a look at its Deployment
+    #[arg(
+        id = "networks-assume-external-vpc",
+        long,
+        env = "POSTERN_NETWORKS_ASSUME_EXTERNAL_VPC",
+        value_name = "BOOL"
+    )]
+    #[arg(default_value_t = false, action = clap::ArgAction::Set)]
+    assume_external_vpc: bool,
 }
 
 impl Networks {
-    pub fn module(self, ovn: options::Ovn) -> anyhow::Result<networks::Module> {
-        let ovn = (self.mode >= Mode::Observe).then(|| ovn.config()).transpose()?;
-        Ok(networks::Module { mode: self.mode, router: self.router, ovn })
+    pub fn module(self, shared: options::Ovn) -> anyhow::Result<networks::Module> {
+        let Self { mode, router, northbound, secret_dir, assume_external_vpc } = self;
+        let settings = Settings { router, has_own_database: northbound.is_some(), assume_external_vpc };
+        let ovn = match northbound {
+            _ if mode < Mode::Observe => None,
+            None => Some(shared.config()?),
+            Some(endpoints) => {
+                let files = secret_dir.map(|folder| ["ca.crt", "tls.crt", "tls.key"].map(|name| folder.join(name)));
+                let tls = files.map(|[ca, cert, key]| TlsFiles { ca, cert, key, verify_name: false });
+                ensure!(tls.is_some() || !options::needs_tls(&endpoints), "ssl: endpoints need --networks-secret-dir");
+                Some(ovn::Config { endpoints, tls })
+            }
+        };
+        Ok(networks::Module { mode, settings, ovn })
     }
 }

@@ -41,6 +41,10 @@ fn describe(pod: &str, status: &ReplicaStatus, endpoints: &str, logs: &str, repo
         report
             .problem(format!("{pod} stands by, because the older release {release} manages the module {module}"), fix);
     }
+    for module in &status.contested {
+        let fix = "see `kubectl get events -A --field-selector reason=RivalWriter`, and the module's page in the docs";
+        report.problem(format!("another controller undoes or refuses what the module {module} writes"), fix);
+    }
     for (backend, works) in &status.backends {
         match (backend, works) {
             (BackendKind::Ovn, true) => report.fact("OVN", format!("connected to {endpoints}")),
@@ -48,6 +52,10 @@ fn describe(pod: &str, status: &ReplicaStatus, endpoints: &str, logs: &str, repo
             (BackendKind::Ovn, false) => {
                 let fix = format!("compare the chart's ovn values with `postern preflight`, and {logs}");
                 report.problem(format!("{pod} cannot reach OVN at {endpoints}"), fix);
+            }
+            (BackendKind::NetworksOvn, false) => {
+                let fix = format!("check modules.networks.northbound and modules.networks.secretName, and {logs}");
+                report.problem(format!("{pod} cannot reach the OVN of Networks"), fix);
             }
             (BackendKind::Hub, false) => {
                 let fix = format!("check the Secret of modules.exports.secretName, and {logs}");
@@ -86,6 +94,7 @@ mod tests {
     fn each_modules_lost_backend_is_a_problem() {
         for (backend, words) in [
             (BackendKind::Ovn, "a cannot reach OVN at tcp:x"),
+            (BackendKind::NetworksOvn, "a cannot reach the OVN of Networks"),
             (BackendKind::Hub, "a cannot reach KubeSlice's hub"),
             (BackendKind::Cloud, "a cannot read the cloud's routes"),
         ] {

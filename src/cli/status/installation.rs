@@ -27,7 +27,7 @@ const CRD: Kind = Kind {
     name: "CustomResourceDefinition",
     plural: "customresourcedefinitions",
 };
-pub const REINSTALL: &str = "install or upgrade the chart with Helm";
+const REINSTALL: &str = "install or upgrade the chart with Helm";
 
 pub struct Installation<'a> {
     pub client: &'a Client,

@@ -1,7 +1,6 @@
 //! `postern status`
 
 mod backends;
-mod cloud_routes;
 mod gateways;
 mod held_pods;
 mod installation;
@@ -11,30 +10,18 @@ use anyhow::Context;
 use clap::ValueEnum;
 use kube::Client;
 
-use self::{
-    installation::{Installation, REINSTALL},
-    report::StatusReport,
-};
+use self::{installation::Installation, report::StatusReport};
 use super::{
     live::{self, Failure},
+    modules::{Explanation, Module},
     options,
-    output::Output,
+    output::{Output, counted},
     settings::Controller,
 };
-use crate::api::{
-    Kind, View,
-    egress_pool::EgressPool,
-    gateway::v2::Gateway,
-    views::{AntreaGateway, Network, ServiceExport, Slice},
+use crate::{
+    api::{View, gateway::v2::Gateway},
+    runtime::step::Mode,
 };
-
-/// Each module: its name as in `--NAME-mode`, the kinds that it waits for, and how to get their CRDs.
-const MODULES: &[(&str, &[Kind], &str)] = &[
-    ("egress", &[Gateway::KIND, EgressPool::KIND], REINSTALL),
-    ("networks", &[Network::KIND], "run `helm upgrade` with modules.networks.installCRD=true"),
-    ("gateway-node", &[AntreaGateway::KIND], "install Antrea's multi-cluster CRDs"),
-    ("exports", &[ServiceExport::KIND, Slice::KIND], "install KubeSlice's worker CRDs"),
-];
 
 /// Show gateways and their replicas, and whatever is wrong with the installation
 ///
@@ -104,27 +91,52 @@ async fn inspect(report: &mut StatusReport, client: &Client, controller: &Contro
     if controller.published.is_none() {
         report.notes.push("the controller has not published its settings, so its modules were not checked".into());
     }
-    let mode = |module: &str| controller.mode(module).and_then(|mode| mode.to_possible_value());
-    for (module, kinds, fix) in MODULES {
-        let Some(mode) = mode(module) else { continue };
-        report.fact(&format!("module {module}"), mode.get_name().into());
-        for kind in *kinds {
-            if !live::serves(client, *kind).await? {
-                report.problem(format!("the module {module} waits for the CRD {}", kind.resource()), *fix);
-            }
+    for module in Module::value_variants() {
+        if let Some(mode) = controller.mode(&module.to_string()) {
+            inspect_module(report, client, controller, (*module, mode)).await?;
         }
-    }
-    if let Some(mode) = mode("cloud-routes") {
-        let nodes = cloud_routes::inspect(client, mode.get_name(), report).await;
-        report.allowed(nodes)?;
     }
     let certificates = installation.certificates(report).await;
     report.allowed(certificates)?;
     let backends = backends::inspect(&installation, report).await;
     report.allowed(backends)?;
-    if mode("egress").is_some() {
+    if controller.mode("egress").is_some() {
         installation.webhook(report).await?;
         installation::kube_ovn(client, report).await?;
     }
+    Ok(())
+}
+
+async fn inspect_module(
+    report: &mut StatusReport,
+    client: &Client,
+    controller: &Controller,
+    (module, mode): (Module, Mode),
+) -> anyhow::Result<()> {
+    let mut fact = mode.to_possible_value().map(|it| it.get_name().to_owned()).unwrap_or_default();
+    report.problems.extend(module.missing_kinds(client).await?);
+    // In the lesser modes, how the objects fare is another controller's doing.
+    if mode == Mode::Manage
+        && module != Module::Egress
+        && let Some(all) = report.allowed(module.survey(client, Some(controller), None).await)?
+    {
+        let (working, failing): (Vec<_>, Vec<_>) =
+            all.iter().filter(|it| it.works.is_some()).partition(|it| it.works == Some(true));
+        fact =
+            format!("{fact}, {} of {} in order", working.len(), counted(working.len() + failing.len(), module.noun()));
+        if module == Module::GatewayNode && working.is_empty() && failing.is_empty() {
+            report.problem(
+                "no node is a candidate to face other clusters",
+                format!("see `postern explain --module {module} NODE`"),
+            );
+        }
+        for Explanation { name, summary, .. } in failing {
+            report.problem(
+                format!("{} {name} {summary}", module.noun()),
+                format!("see `postern explain --module {module} {name}`"),
+            );
+        }
+    }
+    report.fact(&format!("module {module}"), fact);
     Ok(())
 }

@@ -45,10 +45,11 @@ impl fmt::Display for StatusReport {
         if !facts.is_empty() {
             writeln!(f, "{}", output::table(&facts))?;
         }
-        if self.gateways.is_empty() {
-            writeln!(f, "No gateways.\n")?;
-        } else {
+        let has_module = |name: &str| self.installation.keys().any(|fact| fact.starts_with(&format!("module {name}")));
+        if !self.gateways.is_empty() {
             writeln!(f, "{}", gateways::table(&self.gateways))?;
+        } else if has_module("egress") || !has_module("") {
+            writeln!(f, "No gateways.\n")?;
         }
         self.problems.iter().try_for_each(|problem| problem.fmt(f))?;
         if self.problems.is_empty() {

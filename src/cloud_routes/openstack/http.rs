@@ -9,16 +9,15 @@ use hyper::{
 };
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
+    client::{legacy::Client, proxy::matcher::Matcher},
     rt::TokioExecutor,
 };
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use serde_json::Value;
 
-use super::{Error, Tls};
+use super::{Error, Tls, proxy::Connector};
 
 const DEADLINE: Duration = Duration::from_mins(1);
-const CONNECT: Duration = Duration::from_secs(10);
 const REPLY_BYTES: usize = 32 << 20;
 const RETRIES: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -28,7 +27,7 @@ const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 pub type Requests = Family<[(&'static str, String); 3], Counter>;
 
 pub struct Http {
-    client: Client<HttpsConnector<HttpConnector>, Body>,
+    client: Client<HttpsConnector<Connector>, Body>,
     requests: Requests,
     pub deadline: Duration,
 }
@@ -42,12 +41,9 @@ pub struct Call<'a> {
 }
 
 impl Http {
-    pub fn new(tls: &Tls, requests: Requests) -> anyhow::Result<Self> {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_connect_timeout(Some(CONNECT));
+    pub fn new(tls: &Tls, proxies: Matcher, requests: Requests) -> anyhow::Result<Self> {
         let tls = HttpsConnectorBuilder::new().with_tls_config(tls.config()?);
-        let connector = tls.https_or_http().enable_http1().wrap_connector(tcp);
+        let connector = tls.https_or_http().enable_http1().wrap_connector(Connector(proxies.into()));
         Ok(Self { client: Client::builder(TokioExecutor::new()).build(connector), requests, deadline: DEADLINE })
     }
 

@@ -18,6 +18,10 @@ use super::{
 /// Assumed of a token that does not state its life.
 const USUAL_LIFE: Duration = Duration::from_hours(1);
 
+/// Keystone can lock an account after a few wrong passwords, and others may use the same account.
+const FIRST_PAUSE: Duration = Duration::from_mins(5);
+const LONGEST_PAUSE: Duration = Duration::from_hours(1);
+
 /// It has no `Debug`, so that it cannot be logged.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Account {
@@ -38,6 +42,49 @@ pub struct Session {
     pub renew_at: Instant,
 }
 
+/// How the last attempt to log in went.
+#[derive(Default)]
+pub enum Login {
+    #[default]
+    NotTried,
+    Accepted(Session),
+    Refused {
+        error: Error,
+        at: Instant,
+        pause: Duration,
+    },
+}
+
+impl Login {
+    /// A session other than the one that Neutron has `rejected`.
+    pub async fn session(
+        &mut self,
+        account: &Account,
+        http: &Http,
+        rejected: Option<&Session>,
+    ) -> Result<Session, Error> {
+        let pause = match self {
+            Self::Accepted(held)
+                if Instant::now() < held.renew_at && rejected.is_none_or(|it| it.token != held.token) =>
+            {
+                return Ok(held.clone());
+            }
+            Self::Refused { error, at, pause } if at.elapsed() < *pause => return Err(error.clone()),
+            Self::Refused { pause, .. } => (*pause * 2).min(LONGEST_PAUSE),
+            _ => FIRST_PAUSE,
+        };
+        let result = account.log_in(http).await;
+        match &result {
+            Ok(session) => *self = Self::Accepted(session.clone()),
+            Err(error @ Error::Unauthorized(_)) => {
+                *self = Self::Refused { error: error.clone(), at: Instant::now(), pause }
+            }
+            Err(_) => {}
+        }
+        result
+    }
+}
+
 impl Account {
     pub(super) async fn log_in(&self, http: &Http) -> Result<Session, Error> {
         let url = &format!("{}/auth/tokens", self.keystone);
@@ -46,11 +93,13 @@ impl Account {
         let token = reply.headers().get("x-subject-token").filter(|_| reply.status().is_success());
         let Some(mut token) = token.cloned() else {
             // Keystone's own message may quote the request, and so the password.
-            let advice = match reply.status() {
-                StatusCode::UNAUTHORIZED => "check the credentials, the project and their domains",
-                _ => "check auth-url, and Keystone's log",
-            };
-            return Err(Error::Other(format!("Keystone answered {} at {url}; {advice}", reply.status().as_u16())));
+            let answer = format!("Keystone answered {} at {url}", reply.status().as_u16());
+            return Err(match reply.status() {
+                StatusCode::UNAUTHORIZED => {
+                    Error::Unauthorized(format!("{answer}; check the credentials, the project and their domains"))
+                }
+                _ => Error::Other(format!("{answer}; check auth-url, and Keystone's log")),
+            });
         };
         token.set_sensitive(true);
         let body: Value = serde_json::from_slice(reply.body()).unwrap_or_default();

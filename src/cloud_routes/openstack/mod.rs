@@ -8,6 +8,7 @@
 mod http;
 mod keystone;
 mod neutron;
+mod proxy;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -26,6 +27,9 @@ pub use self::{
 pub enum Error {
     #[error("Neutron answered {}{detail}", status.as_u16())]
     Refused { status: StatusCode, kind: String, detail: String },
+    /// Keystone does not accept the credentials.
+    #[error("{0}")]
+    Unauthorized(String),
     #[error("{0}")]
     Other(String),
 }
@@ -33,6 +37,10 @@ pub enum Error {
 impl Error {
     fn is(&self, wanted: StatusCode) -> bool {
         matches!(self, Self::Refused { status, .. } if *status == wanted)
+    }
+
+    pub fn is_forbidden(&self) -> bool {
+        self.is(StatusCode::FORBIDDEN)
     }
 
     /// Whether the fault is in what was asked, so that asking for less may succeed.

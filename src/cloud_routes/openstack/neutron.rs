@@ -6,14 +6,15 @@ use hyper::{
     Method, StatusCode,
     header::{HeaderMap, IF_MATCH},
 };
+use hyper_util::client::proxy::matcher::Matcher;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use tokio::{sync::Mutex, time::Instant};
+use tokio::sync::Mutex;
 
 use super::{
     Account, Error, Requests,
     http::{Call, Http},
-    keystone::Session,
+    keystone::{Login, Session},
 };
 
 /// How often a list is read and written before a busier writer is left to it.
@@ -46,7 +47,7 @@ pub struct Port {
     #[serde(rename = "port_security_enabled")]
     pub security: Option<bool>,
     pub allowed_address_pairs: Vec<Pair>,
-    revision_number: Option<u64>,
+    revision_number: u64,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -59,7 +60,7 @@ pub struct FixedIp {
 pub struct Router {
     #[serde(default)]
     pub routes: Vec<Route>,
-    revision_number: Option<u64>,
+    revision_number: u64,
 }
 
 /// The optional extensions that the cloud has.
@@ -72,12 +73,12 @@ pub struct Features {
 pub struct Neutron {
     account: Account,
     http: Http,
-    session: Mutex<Option<Session>>,
+    login: Mutex<Login>,
 }
 
 impl Neutron {
-    pub fn new(account: Account, requests: Requests) -> anyhow::Result<Self> {
-        Ok(Self { http: Http::new(&account.tls, requests)?, account, session: Mutex::default() })
+    pub fn new(account: Account, proxies: Matcher, requests: Requests) -> anyhow::Result<Self> {
+        Ok(Self { http: Http::new(&account.tls, proxies, requests)?, account, login: Mutex::default() })
     }
 
     pub async fn features(&self) -> Result<Features, Error> {
@@ -85,6 +86,11 @@ impl Neutron {
         let has = |alias: &str| extensions.iter().any(|extension| extension["alias"] == alias);
         if !has("extraroute") && !has("extraroute-atomic") {
             return Err(Error::Other("Neutron lacks the extension extraroute, so its routers take no routes".into()));
+        }
+        if !has("revision-if-match") {
+            let cause = "Neutron lacks the extension revision-if-match, so a write could undo someone else's; ask the \
+                         cloud's operator to enable the service plugin revisions";
+            return Err(Error::Other(cause.into()));
         }
         Ok(Features { atomic_routes: has("extraroute-atomic"), pairs: has("allowed-address-pairs") })
     }
@@ -132,7 +138,7 @@ impl Neutron {
             if routes == present.routes {
                 return Ok(());
             }
-            self.put_routes(&format!("routers/{id}"), &routes, present.revision_number).await
+            self.put_routes(&format!("routers/{id}"), &routes, Some(present.revision_number)).await
         })
         .await
     }
@@ -152,7 +158,7 @@ impl Neutron {
             }
             // Any other field would overwrite what the port has, such as its security groups.
             let body = json!({"port": {"allowed_address_pairs": pairs}});
-            self.call(Method::PUT, path, Some(&body), port.revision_number).await.map(drop)
+            self.call(Method::PUT, path, Some(&body), Some(port.revision_number)).await.map(drop)
         });
         match result.await {
             Err(Error::Refused { kind, .. }) if kind == "PortNotFound" => Ok(None),
@@ -174,7 +180,7 @@ impl Neutron {
     ) -> Result<Value, Error> {
         let mut refused = None;
         loop {
-            let session = self.session(refused.as_ref()).await?;
+            let session = self.login.lock().await.session(&self.account, &self.http, refused.as_ref()).await?;
             let mut headers = HeaderMap::new();
             headers.insert("x-auth-token", session.token.clone());
             // Neutron ignores a bare number.
@@ -190,16 +196,6 @@ impl Neutron {
                 _ => return Err(refusal(status, &reply, &session)),
             }
         }
-    }
-
-    async fn session(&self, refused: Option<&Session>) -> Result<Session, Error> {
-        let mut held = self.session.lock().await;
-        let is_good =
-            |held: &&Session| Instant::now() < held.renew_at && refused.is_none_or(|bad| bad.token != held.token);
-        if let Some(session) = held.as_ref().filter(is_good) {
-            return Ok(session.clone());
-        }
-        Ok(held.insert(self.account.log_in(&self.http).await?).clone())
     }
 }
 

@@ -8,10 +8,14 @@ use axum::{
     response::{IntoResponse, Response},
     routing::post,
 };
+use hyper_util::client::proxy::matcher::Matcher;
 use parking_lot::Mutex;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::{TcpListener, TcpStream},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::*;
@@ -65,7 +69,7 @@ async fn cloud(life: u32, replies: Vec<Response>) -> Cloud {
 }
 
 fn client(account: Account) -> Neutron {
-    Neutron::new(account, Requests::default()).unwrap()
+    Neutron::new(account, Matcher::builder().build(), Requests::default()).unwrap()
 }
 
 fn reply(status: u16, body: Value) -> Response {
@@ -73,7 +77,7 @@ fn reply(status: u16, body: Value) -> Response {
 }
 
 fn router() -> Response {
-    reply(200, json!({"router": {"routes": []}}))
+    reply(200, json!({"router": {"routes": [], "revision_number": 1}}))
 }
 
 async fn failure(account: Account) -> String {
@@ -128,7 +132,7 @@ async fn a_silent_cloud_is_given_up_on() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let keystone = format!("http://{}/v3", listener.local_addr().unwrap());
     let account = Account { keystone, ..cloud(59, vec![]).await.account };
-    let mut http = http::Http::new(&account.tls, Requests::default()).unwrap();
+    let mut http = http::Http::new(&account.tls, Matcher::builder().build(), Requests::default()).unwrap();
     http.deadline = Duration::from_millis(20);
     let error = account.log_in(&http).await.err().unwrap().to_string();
     assert!(error.ends_with("no answer within 20ms"), "{error}");
@@ -164,7 +168,44 @@ async fn a_reply_that_echoes_a_secret_is_not_repeated() {
 }
 
 #[tokio::test]
-async fn a_cloud_without_extra_routes_is_named_as_such() {
-    let account = cloud(59, vec![reply(200, json!({"extensions": [{"alias": "router"}]}))]).await.account;
-    assert!(client(account).features().await.unwrap_err().to_string().contains("lacks the extension extraroute"));
+async fn a_cloud_without_a_needed_extension_is_refused_and_named() {
+    for (has, lacks) in [("revision-if-match", "extraroute"), ("extraroute", "revision-if-match")] {
+        let account = cloud(59, vec![reply(200, json!({"extensions": [{"alias": has}]}))]).await.account;
+        let error = client(account).features().await.unwrap_err().to_string();
+        assert!(error.contains(&format!("lacks the extension {lacks}")), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn refused_credentials_are_not_tried_again_at_once() {
+    let Cloud { account, asked } = cloud(59, (0..9).map(|_| reply(401, Value::Null)).collect()).await;
+    let neutron = client(Account { keystone: format!("{}/refusing", account.keystone), ..account });
+    for _ in 0..9 {
+        assert!(neutron.router("r").await.err().unwrap().to_string().starts_with("Keystone answered 401"));
+    }
+    assert_eq!(asked.lock().len(), 1);
+}
+
+#[tokio::test]
+async fn a_proxy_carries_the_requests_unless_the_host_is_exempt() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (proxy, heads) = (format!("http://me:pw@{}", listener.local_addr().unwrap()), Arc::<Mutex<String>>::default());
+    let seen = heads.clone();
+    tokio::spawn(async move {
+        loop {
+            let (mut client, mut head) = (BufReader::new(listener.accept().await.unwrap().0), String::new());
+            while client.read_line(&mut head).await.unwrap() > 2 {}
+            let mut server = TcpStream::connect(head.split(' ').nth(1).unwrap()).await.unwrap();
+            seen.lock().push_str(&head);
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
+        }
+    });
+    let account = cloud(59, vec![router(), router()]).await.account;
+    for (exempt, is_proxied) in [("127.0.0.0/8", false), ("other.test", true)] {
+        let proxies = Matcher::builder().https(&proxy).no(exempt).build();
+        Neutron::new(account.clone(), proxies, Requests::default()).unwrap().router("r").await.unwrap();
+        let heads = heads.lock();
+        assert_eq!(heads.starts_with("CONNECT 127.0.0.1:") && heads.contains("Basic bWU6cHc="), is_proxied, "{heads}");
+    }
 }

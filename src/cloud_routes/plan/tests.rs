@@ -19,18 +19,62 @@ fn port(address: &str, pairs: &[&str]) -> Port {
     .unwrap()
 }
 
-fn planned(nodes: &[Node], routes: &[(&str, &str)], ports: Vec<Port>) -> Plan {
+fn cloud(routes: &[(&str, &str)], ports: Vec<Port>) -> Cloud {
     let routes = routes.iter().map(|(net, hop)| Route { destination: (*net).into(), nexthop: (*hop).into() }).collect();
-    let features = Features { atomic_routes: true, pairs: true };
-    let cloud = Cloud { features, routes, subnets: ["nodes".into()].into(), ports };
-    plan(nodes, &cloud, &["10.0.0.0/16".parse().unwrap(), "fd00::/48".parse().unwrap()])
+    Cloud { features: Features { atomic_routes: true, pairs: true }, routes, subnets: ["nodes".into()].into(), ports }
+}
+
+fn record(routes: &[(&str, &str)]) -> Routes {
+    routes.iter().map(|(net, hop)| (net.parse().unwrap(), hop.parse().unwrap())).collect()
+}
+
+fn with_record(nodes: &[Node], cloud: &Cloud, recorded: &[(&str, &str)]) -> Plan {
+    plan(nodes, cloud, &record(recorded), &["10.0.0.0/16".parse().unwrap(), "fd00::/48".parse().unwrap()])
+}
+
+/// Every route is on record.
+fn planned(nodes: &[Node], routes: &[(&str, &str)], ports: Vec<Port>) -> Plan {
+    with_record(nodes, &cloud(routes, ports), routes)
 }
 
 #[test]
-fn only_a_route_wholly_inside_a_pod_range_is_ours() {
-    let destinations = ["0.0.0.0/0", "10.0.0.0/8", "10.0.0.0/15", "10.1.0.0/24", "nonsense", "10.0.255.0/24"];
-    let plan = planned(&[], &destinations.map(|net| (net, "192.0.2.9")), vec![]);
+fn only_a_route_on_record_is_removed() {
+    let routes = ["0.0.0.0/0", "10.0.0.0/15", "10.0.7.0/24", "nonsense", "10.0.255.0/24"].map(|net| (net, "192.0.2.9"));
+    let plan = with_record(&[], &cloud(&routes, vec![]), &routes[4..]);
     assert_eq!(plan.changes(), ["remove the route to 10.0.255.0/24 via 192.0.2.9"]);
+}
+
+#[test]
+fn a_nodes_route_is_adopted_and_one_to_someone_elses_machine_is_reported() {
+    let (nodes, ports) = ([node("a", "10.0.1.0/24", &["192.0.2.1"])], || {
+        vec![port("192.0.2.1", &["10.0.1.0/24"]), port("192.0.2.9", &[])]
+    });
+    let [own, dead, foreign] = ["192.0.2.1", "192.0.2.7", "192.0.2.9"].map(|hop| ("10.0.1.0/24", hop));
+    let plan = with_record(&nodes, &cloud(&[own, dead], ports()), &[]);
+    assert_eq!(plan.changes(), ["remove the route to 10.0.1.0/24 via 192.0.2.7"]);
+    assert_eq!(plan.record, Some(record(&[own, dead])));
+
+    let plan = with_record(&nodes, &cloud(&[foreign], ports()), &[]);
+    assert_eq!((plan.changes(), &plan.record), (vec![], &None));
+    assert!(plan.problems["a"][0].contains("a route via 192.0.2.9, which Postern did not make"));
+}
+
+#[test]
+fn a_live_node_keeps_its_route_whatever_addresses_it_lists() {
+    let planned = |node| planned(&[node], &[("10.0.1.0/24", "192.0.2.1")], vec![port("192.0.2.1", &["10.0.1.0/24"])]);
+    assert_eq!(planned(node("a", "10.0.1.0/24", &[])), Plan::default());
+    let detached = planned(node("a", "10.0.1.0/24", &["198.51.100.1"]));
+    assert_eq!(detached.changes(), [""; 0]);
+    assert!(detached.problems["a"][0].contains("has no next hop"));
+}
+
+#[test]
+fn without_pairs_no_port_is_written() {
+    let (nodes, stale) = ([node("a", "10.0.1.0/24", &["192.0.2.1"])], [("10.0.2.0/24", "192.0.2.1")]);
+    let mut cloud = cloud(&stale, vec![port("192.0.2.1", &["10.0.2.0/24"])]);
+    cloud.features.pairs = false;
+    let wanted = ["remove the route to 10.0.2.0/24 via 192.0.2.1", "add the route to 10.0.1.0/24 via 192.0.2.1"];
+    assert_eq!(with_record(&nodes, &cloud, &stale).changes(), wanted);
 }
 
 #[test]

@@ -167,8 +167,8 @@ pub(super) fn check_name_servers(subject: &Subject, spec: &Spec, report: &mut Fi
     let mut servers =
         cluster.pods.in_namespace(&dns.namespace).filter(|(_, pod)| pod.labels.get("k8s-app") == Some(&dns.name));
     let is_source = |pod: &Pod| {
-        let is_within = |ranges: &Ranges| pod.endpoint.is_some_and(|it| subject.all_networks(ranges).contains(it));
-        pod.endpoint.is_some_and(|address| ranges.contains(address))
+        let is_within = |ranges: &Ranges| pod.endpoint().is_some_and(|it| subject.all_networks(ranges).contains(it));
+        pod.endpoint().is_some_and(|address| ranges.contains(address))
             || spec
                 .pods
                 .iter()

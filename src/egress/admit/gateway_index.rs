@@ -6,14 +6,14 @@ use std::{
     sync::Arc,
 };
 
-use super::{listed::listed, traffic};
+use super::{Subject, listed::listed, source_index::SourceIndex, traffic};
 use crate::{
     api::{
-        Key, MultiMap, Operator, Selector, TableIndex,
+        Key, MultiMap, TableIndex,
         gateway::v2::{self, Gateway},
         views::KubeOvnGateway,
     },
-    egress::spec::{PodSource, Spec},
+    egress::spec::Spec,
 };
 
 /// A gateway of either group.
@@ -53,8 +53,8 @@ pub(super) struct Listing {
 pub(super) struct GatewayIndex {
     listings: BTreeMap<Key, Listing>,
     by_address: MultiMap<IpAddr, Key>,
-    by_namespace_label: ByLabel,
-    by_pod_label: ByLabel,
+    /// By `spec.vpc`, which may be empty.
+    sources: BTreeMap<String, SourceIndex>,
     /// Those that have sources with `snat: false`, by their external subnet.
     untranslated: MultiMap<String, Key>,
 }
@@ -85,8 +85,12 @@ impl GatewayIndex {
         for address in listed(gateway.spec()) {
             self.by_address.set(address, key.clone(), present);
         }
-        self.by_namespace_label.set(required(traffic, |source| &source.selector.namespaces), key, present);
-        self.by_pod_label.set(required(traffic, |source| &source.selector.pods), key, present);
+        let vpc = gateway.spec().vpc.clone().unwrap_or_default();
+        let sources = self.sources.entry(vpc.clone()).or_default();
+        sources.set(traffic, key, present);
+        if sources.is_empty() {
+            self.sources.remove(&vpc);
+        }
         if !traffic.untranslated.is_empty() {
             self.untranslated.set(gateway.spec().external.subnet.clone(), key.clone(), present);
         }
@@ -107,58 +111,12 @@ impl GatewayIndex {
     }
 
     /// The gateways whose sources may overlap those of `spec`.
-    pub fn near(&self, spec: &Spec) -> Vec<&Listing> {
-        let by_namespace =
-            || Some(self.by_namespace_label.compatible(required(spec, |source| &source.selector.namespaces)?));
-        let by_pod = || Some(self.by_pod_label.compatible(required(spec, |source| &source.selector.pods)?));
-        // Counting the two in step stops at the end of the shorter.
-        let fewer_by_pod =
-            by_pod().zip(by_namespace()).is_some_and(|(pods, namespaces)| pods.map(drop).lt(namespaces.map(drop)));
-        match (by_namespace().filter(|_| !fewer_by_pod), by_pod()) {
-            (Some(keys), _) | (None, Some(keys)) => self.at(keys),
-            (None, None) => self.listings.values().collect(),
-        }
+    pub fn near(&self, subject: &Subject, spec: &Spec) -> Vec<&Listing> {
+        let vpcs = [&*spec.vpc, ""].into_iter().filter_map(|vpc| self.sources.get(vpc));
+        self.at(vpcs.flat_map(|sources| sources.near(subject, spec)))
     }
 
     fn at<'a>(&self, keys: impl Iterator<Item = &'a Key>) -> Vec<&Listing> {
         keys.collect::<BTreeSet<_>>().into_iter().filter_map(|key| self.listings.get(key)).collect()
-    }
-}
-
-/// A label, and the values of which every source of a gateway requires one.
-type Required<'a> = (&'a str, BTreeSet<&'a str>);
-
-fn required(spec: &Spec, selector: fn(&PodSource) -> &Selector) -> Option<Required<'_>> {
-    let first = spec.pods.first().filter(|_| spec.ranges.is_empty())?;
-    let label = &selector(first).0.iter().find(|it| matches!(it.operator, Operator::In(_)))?.key;
-    let mut values = BTreeSet::new();
-    for source in &spec.pods {
-        values.extend(selector(source).values(label)?.iter().map(String::as_str));
-    }
-    Some((label, values))
-}
-
-/// Two gateways that require different values of one label have no pod in common.
-#[derive(Default)]
-struct ByLabel {
-    by_value: MultiMap<(String, String), Key>,
-    /// Under `None` are those that require nothing.
-    by_label: MultiMap<Option<String>, Key>,
-}
-
-impl ByLabel {
-    fn set(&mut self, required: Option<Required>, key: &Key, present: bool) {
-        self.by_label.set(required.as_ref().map(|(label, _)| (*label).into()), key.clone(), present);
-        if let Some((label, values)) = required {
-            for value in values {
-                self.by_value.set((label.into(), value.into()), key.clone(), present);
-            }
-        }
-    }
-
-    fn compatible<'a>(&'a self, (label, values): Required<'a>) -> impl Iterator<Item = &'a Key> {
-        let others = self.by_label.keys().filter(move |other| other.as_deref() != Some(label));
-        let same = values.into_iter().flat_map(move |value| self.by_value.get(&(label.to_owned(), value.to_owned())));
-        others.flat_map(|other| self.by_label.get(other)).chain(same)
     }
 }

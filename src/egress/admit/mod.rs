@@ -32,7 +32,9 @@ mod selectors;
 mod shape;
 mod shared_addresses;
 mod sides;
+mod source_index;
 mod subject;
+mod surprises;
 pub(crate) mod syntax;
 mod tenancy;
 mod tenant_limits;
@@ -57,6 +59,7 @@ pub(super) use self::{
 };
 pub use self::{
     defaults::defaults,
+    read::fails_schema,
     review::{review, schema_errors},
     subject::Config,
     tenant_limits::TenantLimits,

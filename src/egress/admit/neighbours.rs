@@ -91,7 +91,7 @@ pub(super) fn check_overlaps(subject: &Subject, spec: &Spec, report: &mut Findin
     let mut own = Footprint::new(subject, spec);
     let mut named = 0;
     let indexes = indexes(subject);
-    let near = others(subject, indexes.iter().flat_map(|it| it.near(spec)));
+    let near = others(subject, indexes.iter().flat_map(|it| it.near(subject, spec)));
     for other in near.filter(|other| super::vpc(other.spec, subject.config) == spec.vpc) {
         let theirs = other.traffic;
         if !spec.shares_destinations(theirs) {

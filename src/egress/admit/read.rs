@@ -52,6 +52,9 @@ impl Manifest {
         let ours = manifest.group == Group::Postern;
 
         let mut report = FindingsBuilder::default();
+        if ours && is_huge(&object["spec"], version == V2, &mut report) {
+            return Self { schema_errors: report.findings, ..manifest };
+        }
         let note = if ours { note(object, &mut report) } else { Object::new() };
         let spec = if version == V2 {
             unsupported(&note, |_| annotation(), &mut report);
@@ -83,6 +86,21 @@ impl Manifest {
         }
         Self { layout: report.layout, schema_errors: report.findings, ..manifest }
     }
+}
+
+/// Counting is far quicker than parsing, which would hold up other reviews.
+fn is_huge(spec: &Value, is_v2: bool, report: &mut FindingsBuilder) -> bool {
+    let (list, cidrs, schema) =
+        if is_v2 { ("sources", "cidrs", &*V2_SPEC) } else { ("policies", "ipBlocks", &*V1_SPEC) };
+    let lists = spec[list].as_array().into_iter().flatten().flat_map(|source| [&source["subnets"], &source[cidrs]]);
+    let ranges = lists.filter_map(Value::as_array).map(Vec::len).sum();
+    !report.at_most(format_args!("spec.{list}"), ranges, limits::RANGES, "subnets and CIDRs")
+        || shape::has_huge_list(spec, schema, &"spec", report)
+}
+
+/// Whether the API server's own checks would refuse a manifest, before it asks the validating webhook.
+pub fn fails_schema(object: &Value) -> bool {
+    !shape::passes(&object["spec"], if object["apiVersion"] == V2 { &V2_SPEC } else { &V1_SPEC })
 }
 
 fn read_v2(spec: &Value, strict: bool, report: &mut FindingsBuilder) -> Option<v2::Spec> {

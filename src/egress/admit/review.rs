@@ -11,7 +11,7 @@ use super::{
     placement, pools,
     read::{self, Group, Manifest},
     report::{self, FindingsBuilder},
-    routing, shared_addresses, sides, syntax, tenancy, traffic, untranslated, update,
+    routing, shared_addresses, sides, surprises, syntax, tenancy, traffic, untranslated, update,
 };
 use crate::{
     api::{
@@ -105,15 +105,6 @@ impl<'a> Proposal<'a> {
 
     /// See [`review`].
     pub fn review(&self, reader: Reader, cluster: &Cluster, config: &Config) -> Findings {
-        self.findings(reader, cluster, config)
-    }
-
-    /// Whether [`review`](Self::review) would find an error. It spares the searches that can only warn.
-    pub fn is_refused(&self, cluster: &Cluster, config: &Config) -> bool {
-        self.findings(Reader::OversteppingTenant, cluster, config).has_errors()
-    }
-
-    fn findings(&self, reader: Reader, cluster: &Cluster, config: &Config) -> Findings {
         if self.old.is_some_and(|old| old["metadata"]["deletionTimestamp"].is_string()) {
             return Findings::default();
         }
@@ -192,6 +183,7 @@ fn validate(
         egress_ips::check_families(&subject, &spec, &mut report);
         bgp::check_families(&subject, &spec, &mut report);
         destinations::check_name_servers(&subject, &spec, &mut report);
+        surprises::check(&subject, &spec, &mut report);
         balancing::check(&subject, &spec, &mut report);
         neighbours::check_overlaps(&subject, &spec, &mut report);
         placement::check_nodes(&subject, &spec, &mut report);

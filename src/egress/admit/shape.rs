@@ -10,7 +10,10 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use serde_json::{Value, json};
 
 use super::report::{FindingsBuilder, Quoted};
-use crate::api::{Unknown, gateway::counterpart};
+use crate::api::{
+    Unknown,
+    gateway::{counterpart, limits},
+};
 
 fn items(schema: &Schema) -> Option<&Schema> {
     if let Some(JSONSchemaPropsOrArray::Schema(items)) = &schema.items { Some(items) } else { None }
@@ -85,6 +88,48 @@ pub(super) fn is_finished(value: &Value, schema: &Schema) -> bool {
         }
 }
 
+/// Whether the API server would let `value` through to the validating webhook. Patterns are not tried.
+pub(super) fn passes(value: &Value, schema: &Schema) -> bool {
+    let is_within = |size: usize, least: Option<i64>, most: Option<i64>| {
+        (least.unwrap_or(0)..=most.unwrap_or(i64::MAX)).contains(&size.try_into().unwrap_or(i64::MAX))
+    };
+    let field = |(name, field): (&String, &Value)| match &schema.additional_properties {
+        Some(JSONSchemaPropsOrBool::Schema(schema)) => passes(field, schema),
+        _ => schema.properties.as_ref().and_then(|known| known.get(name)).is_none_or(|schema| passes(field, schema)),
+    };
+    schema_error(value, schema).is_none()
+        && match value {
+            Value::Object(fields) => {
+                schema.required.iter().flatten().all(|it| fields.contains_key(it)) && fields.iter().all(field)
+            }
+            Value::Array(list) => {
+                is_within(list.len(), schema.min_items, schema.max_items)
+                    && items(schema).is_none_or(|schema| list.iter().all(|item| passes(item, schema)))
+            }
+            Value::String(text) => is_within(text.chars().count(), schema.min_length, schema.max_length),
+            other => other
+                .as_f64()
+                .is_none_or(|it| (schema.minimum.unwrap_or(it)..=schema.maximum.unwrap_or(it)).contains(&it)),
+        }
+}
+
+/// Reports each list that is so far past its bound that its entries are not worth reading. Returns whether any is.
+pub(super) fn has_huge_list(value: &Value, schema: &Schema, path: &dyn Display, report: &mut FindingsBuilder) -> bool {
+    match (value, items(schema)) {
+        (Value::Object(fields), _) => fields.iter().any(|(name, field)| {
+            let schema = schema.properties.as_ref().and_then(|known| known.get(name));
+            schema.is_some_and(|schema| has_huge_list(field, schema, &format_args!("{path}.{name}"), report))
+        }),
+        (Value::Array(list), Some(item)) => {
+            let most = schema.max_items.and_then(|most| most.try_into().ok()).unwrap_or(limits::RANGES);
+            let mut objects = list.iter().enumerate().take_while(|_| item.properties.is_some());
+            list.len() > 2 * limits::DESTINATIONS && !report.at_most(path, list.len(), most, "entries")
+                || objects.any(|(index, object)| has_huge_list(object, item, &format_args!("{path}[{index}]"), report))
+        }
+        _ => false,
+    }
+}
+
 pub(super) struct Repair<'a> {
     pub report: &'a mut FindingsBuilder,
     /// Whether an unknown field is a mistake. Another project may have added it to its own kind.
@@ -101,7 +146,9 @@ impl Repair<'_> {
                 Value::String(text) => Quoted(text).to_string(),
                 other => other.to_string(),
             };
-            self.report.error(path, format_args!("must be {wanted}, not {found}"));
+            let is_port = schema.properties.as_ref().is_some_and(|fields| fields.contains_key("endPort"));
+            let hint = if is_port && value.is_u64() { format!("; write {{port: {found}}}") } else { String::new() };
+            self.report.error(path, format_args!("must be {wanted}, not {found}{hint}"));
             return false;
         }
         match (value, items(schema)) {

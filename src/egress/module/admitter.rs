@@ -175,16 +175,8 @@ impl Admission for Admitter {
         .boxed()
     }
 
-    fn screen<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Findings> {
-        async move {
-            if self.is_exempt(request) || request.sub_resource.is_some() {
-                return Findings::default();
-            }
-            let proposal = Proposal::new(&request.object, old_object(request));
-            // A request that passes gets its advice by `validate` alone.
-            let refused = proposal.is_refused(&self.cluster.read(), &self.config);
-            if refused { self.review(request, &proposal).await } else { Findings::default() }
-        }
-        .boxed()
+    fn forewarn<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Findings> {
+        let is_due = request.sub_resource.is_none() && admit::fails_schema(&request.object);
+        if is_due { self.validate(request) } else { async { Findings::default() }.boxed() }
     }
 }

@@ -58,7 +58,11 @@ impl runtime::Module for Module {
             tokio::spawn(create_marker(runtime.client.clone(), release.clone()));
         }
 
-        let Some(ovn) = ovn.filter(|_| mode >= Mode::Observe).map(|config| host.connect_ovn(config)) else { return };
+        let Some(ovn) =
+            ovn.filter(|_| mode >= Mode::Observe).map(|config| host.connect_ovn(runtime::BackendKind::Ovn, config))
+        else {
+            return;
+        };
         let (stalled, held) = (Gauge::default(), Gauge::default());
         host.registry.register(
             "postern_ovn_stalled",

@@ -218,8 +218,8 @@ async fn kube_ovns_controller_passes_untouched_but_only_in_its_own_group() {
     let (router, patch) = (router(lab(), tenancy, Value::Null), json!({"replicas": 11}));
     for path in [MUTATE, VALIDATE] {
         assert_eq!(expect(&router, path, &creation("admin", KUBE_OVN, &patch), &[]).await["patch"], Value::Null);
-        expect(&router, path, &creation("admin", V1, &patch), &[("spec.replicas", "from 0 to 10")]).await;
     }
+    expect(&router, VALIDATE, &creation("admin", V1, &patch), &[("spec.replicas", "from 0 to 10")]).await;
 }
 
 #[tokio::test]
@@ -250,15 +250,25 @@ async fn scaling_goes_through_the_count_rules_and_tenancy() {
 }
 
 #[tokio::test]
-async fn mutation_refuses_with_the_full_list_and_otherwise_only_patches() {
-    let expected = [
-        ("spec.replicas", "from 0 to 10"),
-        ("spec.sources[0].cidrs", ONLY_ADMINS),
-        ("spec.replicas", "more than the 3"),
-    ];
-    expect(&plain(), MUTATE, &creation("tenant", V2, &json!({"replicas": 11})), &expected).await;
-    let response = expect(&plain(), MUTATE, &creation("admin", V2, &json!({"replicas": 4})), &[]).await;
-    assert!(response["patch"].is_string() && response["warnings"].is_null(), "{response}");
+async fn mutation_refuses_nothing_and_warns_only_of_what_the_schema_would_hide() {
+    let response = expect(&plain(), MUTATE, &creation("tenant", V2, &json!({"replicas": 11})), &[]).await;
+    let warnings = response["warnings"].to_string();
+    assert!(["from 0 to 10", ONLY_ADMINS, "more than the 3"].iter().all(|it| warnings.contains(it)), "{warnings}");
+    for user in ["tenant", "admin"] {
+        let response = expect(&plain(), MUTATE, &creation(user, V2, &json!({"replicas": 4})), &[]).await;
+        assert!(response["patch"].is_string() && response["warnings"].is_null(), "{response}");
+    }
+}
+
+#[tokio::test]
+async fn a_huge_list_is_refused_without_a_look_at_its_entries() {
+    let malformed = vec!["x"; 150_000];
+    for (patch, field) in [
+        (json!({"sources": [{"cidrs": malformed}]}), "spec.sources"),
+        (json!({"destinations": {"exclude": malformed}}), "spec.destinations.exclude"),
+    ] {
+        expect(&plain(), VALIDATE, &creation("admin", V2, &patch), &[(field, "150000 ")]).await;
+    }
 }
 
 fn conversion(version: &str, objects: &[Value]) -> Value {

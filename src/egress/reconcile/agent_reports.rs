@@ -81,7 +81,7 @@ impl AgentReports {
             self.due.at(key, inputs.now + RETRY * followed.failures.max(1));
             return None;
         };
-        let write = ApiWrite::annotate::<Pod>(key, &followed.uid, REPORT, &json!(report).to_string());
+        let write = ApiWrite::annotate::<Pod>(key, &followed.uid, REPORT, Some(&json!(report).to_string()));
         followed.known = Some(report);
         Some(write)
     }

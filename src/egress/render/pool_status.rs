@@ -51,6 +51,7 @@ fn uses<'a>(index: &'a ClusterIndex, cluster: &Cluster) -> Uses<'a> {
 }
 
 fn status(pool: &EgressPool, uses: &Uses, cluster: &Cluster, now: &str) -> Status {
+    const SHOWN: usize = 8;
     let subnet = pool.spec.subnet.as_str();
     let in_pool = pool
         .addresses
@@ -76,9 +77,12 @@ fn status(pool: &EgressPool, uses: &Uses, cluster: &Cluster, now: &str) -> Statu
     let is_known = old.observed_generation == observed_generation && !old.observed_time.is_empty();
     let problems =
         admit::egress_pool::check(pool, cluster).iter().take(MOST_PROBLEMS).map(ToString::to_string).collect();
+    let mut addresses: Vec<&str> = pool.spec.addresses.iter().map(String::as_str).take(SHOWN).collect();
+    addresses.extend((pool.spec.addresses.len() > SHOWN).then_some("..."));
     Status {
         observed_generation,
         observed_time: if is_known { &old.observed_time } else { now }.into(),
+        addresses: addresses.join(","),
         used: count,
         uses,
         problems,

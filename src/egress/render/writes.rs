@@ -91,16 +91,18 @@ impl GatewayWrite {
             Self::Scale { deployment, uid, replicas } => ApiWrite::scale::<Deployment>(&deployment, &uid, replicas),
             Self::Delete { kind, key, uid } => ApiWrite::delete_by_uid(kind, &key, &uid),
             Self::MigrateSelectors { uid } => {
-                ApiWrite::annotate::<Gateway>(gateway, &uid, SELECTORS_MIGRATED, &date.to_string())
+                ApiWrite::annotate::<Gateway>(gateway, &uid, SELECTORS_MIGRATED, Some(&date.to_string()))
             }
-            Self::Settings { pod, uid, settings, .. } => ApiWrite::annotate::<Pod>(&pod, &uid, SETTINGS, &settings),
+            Self::Settings { pod, uid, settings, .. } => {
+                ApiWrite::annotate::<Pod>(&pod, &uid, SETTINGS, Some(&settings))
+            }
             Self::Gate { pod, uid, serving } => {
                 let (status, time) = (if serving { "True" } else { "False" }, date.strftime("%FT%TZ").to_string());
                 let condition = json!({"type": SERVING, "status": status, "lastTransitionTime": time});
                 ApiWrite::condition::<Pod>(&pod, &uid, &condition)
             }
             Self::RequestAddress { pod, uid } => {
-                ApiWrite::annotate::<Pod>(&pod, &uid, ADDRESS_REQUESTED, &date.to_string())
+                ApiWrite::annotate::<Pod>(&pod, &uid, ADDRESS_REQUESTED, Some(&date.to_string()))
             }
             Self::Replace { pod, uid } => ApiWrite::force_delete::<Pod>(&pod, &uid),
             Self::Status { status, .. } => ApiWrite::status::<Gateway>(gateway, version, &json!(status)),

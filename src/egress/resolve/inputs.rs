@@ -18,13 +18,13 @@ pub const ADMISSION_INPUTS: &[KindLoader] = &[
     KindLoader::of::<views::Attachment>().optional(),
     KindLoader::of::<views::Namespace>(),
     KindLoader::of::<views::Node>(),
+    KindLoader::of::<views::ServiceCidr>(),
     KindLoader::of::<views::NetworkPolicy>().optional(),
 ];
 
 /// Planning reads these too. Admission uses the pods for its warnings, where they are at hand.
 pub const PLANNING_INPUTS: &[KindLoader] = &[
     KindLoader::of::<views::Pod>(),
-    KindLoader::of::<views::ServiceCidr>(),
     KindLoader::of::<views::Service>(),
     KindLoader::of::<views::EndpointSlice>().only(Filter::Named(views::EndpointSlice::API_SERVER)),
     KindLoader::of::<views::Deployment>().only(Filter::Labelled(LABEL)),

@@ -110,7 +110,7 @@ impl<'a> Server<'a> {
     fn of(namespace: &'a str, selector: &'a Labels, cluster: &'a Cluster) -> Self {
         let mut pods = cluster.pods.in_namespace(namespace).map(|(_, pod)| pod);
         let pod = pods.find(|pod| selector.iter().all(|(name, value)| pod.labels.get(name) == Some(value)));
-        Self { namespace, labels: pod.map_or(selector, |pod| &pod.labels), address: pod.and_then(|pod| pod.endpoint) }
+        Self { namespace, labels: pod.map_or(selector, |pod| &pod.labels), address: pod.and_then(|pod| pod.endpoint()) }
     }
 
     fn is_allowed_by(&self, rule: &PolicyRule, home: &str, cluster: &Cluster) -> bool {

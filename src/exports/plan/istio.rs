@@ -84,7 +84,7 @@ pub fn writes(names: Names, offer: Option<&Offer>, cluster: &Cluster) -> Writes 
         || (labels.get(NAMESPACE), labels.get(SERVICE)) == (Some(&*names.export.namespace), Some(&*names.export.name));
     match wanted {
         Some(_) if !ours => writes.blocked_by = Some(key),
-        Some(spec) if spec != route.spec => {
+        Some(spec) if unordered(spec.clone()) != unordered(route.spec.clone()) => {
             writes.make.push(ApiWrite::patch::<VirtualService>(
                 &key,
                 version,
@@ -102,7 +102,9 @@ pub fn writes(names: Names, offer: Option<&Offer>, cluster: &Cluster) -> Writes 
 fn correction(key: &Key, entry: &ServiceEntry, offer: &Offer, pod: &ExportedPod) -> Option<ApiWrite> {
     let mut wanted = service_entry(offer, pod);
     let is_labelled = |name| entry.metadata.labels.get(name) == wanted["metadata"]["labels"][name].as_str();
-    if wanted["spec"] == entry.spec && [SERVICE, NAMESPACE, SLICE].into_iter().all(is_labelled) {
+    if wanted["spec"] == with_port_defaults(entry.spec.clone())
+        && [SERVICE, NAMESPACE, SLICE].into_iter().all(is_labelled)
+    {
         return None;
     }
     wanted["spec"] = replacing(&entry.spec, wanted["spec"].take());
@@ -116,31 +118,53 @@ fn owner_labels(Names { export, .. }: Names) -> Value {
 fn service_entry(offer: &Offer, pod: &ExportedPod) -> Value {
     let mut ports = Vec::<Value>::new();
     for port in &offer.spec.ports {
-        let (number, protocol) = (port.container_port, port.protocol_or_tcp());
-        // Istio wants a name for each port, and each number once.
-        let name =
-            if port.name.is_empty() { format!("{}-{number}", protocol.to_lowercase()) } else { port.name.clone() };
+        // Istio wants each number once.
+        let number = port.container_port;
         if !ports.iter().any(|earlier| earlier["number"] == number) {
-            ports.push(json!({"name": name, "protocol": protocol, "number": number, "targetPort": number}));
+            ports.push(json!({"name": port.name, "protocol": port.protocol, "number": number, "targetPort": number}));
         }
     }
     let mut labels = owner_labels(offer.names);
     labels[SLICE] = offer.spec.slice.clone().into();
     json!({
         "metadata": {"labels": labels},
-        "spec": {
+        "spec": with_port_defaults(json!({
             "hosts": [pod.dns_name],
             "exportTo": ["."],
             "location": "MESH_INTERNAL",
             "resolution": "STATIC",
             "ports": ports,
             "endpoints": [{"address": pod.nsm_ip}],
-        },
+        })),
     })
 }
 
+/// Istio wants a name for each port. KubeSlice leaves out what the export does, which is no reason for a write.
+fn with_port_defaults(mut spec: Value) -> Value {
+    let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(String::from);
+    for port in spec.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten().filter(|it| it.is_object()) {
+        let protocol = text(&port["protocol"]).unwrap_or_else(|| "TCP".into());
+        let name = text(&port["name"]).unwrap_or_else(|| format!("{}-{}", protocol.to_lowercase(), port["number"]));
+        (port["name"], port["protocol"]) = (name.into(), protocol.into());
+    }
+    spec
+}
+
+/// KubeSlice lists pods in any order, and the first few get what is left of 100. This form of a spec hides that.
+fn unordered(mut spec: Value) -> (Value, Vec<String>) {
+    let mut weights = Vec::new();
+    for pointer in ["/http/0/route", "/tcp/0/route"] {
+        if let Some(route) = spec.pointer_mut(pointer).and_then(Value::as_array_mut) {
+            weights.extend(route.iter_mut().filter_map(|it| Some(it.as_object_mut()?.remove("weight")?.to_string())));
+            route.sort_by_cached_key(Value::to_string);
+        }
+    }
+    weights.sort();
+    (spec, weights)
+}
+
 fn virtual_service(Offer { names, spec, pods, .. }: &Offer) -> Option<Value> {
-    let port = spec.ports.last().filter(|_| !pods.is_empty())?;
+    let port = spec.ports.first().filter(|_| !pods.is_empty())?;
     let protocol = if spec.ports.len() == 1 && port.name.starts_with("http") { "http" } else { "tcp" };
     // Weights are relative, so past 100 pods each has 1 and none is left out.
     let (count, total) = (pods.len(), pods.len().max(100));

@@ -4,6 +4,7 @@ mod istio;
 mod names;
 mod offer;
 mod patch;
+mod pods;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -11,29 +12,33 @@ mod world;
 
 use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-pub use self::world::{Hub, World};
 use self::{
     names::Names,
     offer::{Obstacle, Offer},
     patch::replacing,
     status::{Progress, Verdict},
 };
+pub use self::{
+    pods::Selection,
+    world::{Hub, World},
+};
 use crate::{
     api::{
-        ApiWrite, Cluster, Key, Notice, Verb, syntax,
+        ApiWrite, Cluster, Key, Notice, Subject, Verb, syntax,
         views::{ExportConfig, ServiceExport},
     },
-    runtime::step::Plan,
+    runtime::step::{Goal, Mode, Plan},
 };
 
-const FINALIZER: &str = "networking.kubeslice.io/serviceexport-finalizer";
+pub const FINALIZER: &str = "networking.kubeslice.io/serviceexport-finalizer";
 const SLICE_LABEL: &str = "kubeslice.io/slice";
 /// Marks the hub objects that Postern made, which are the only ones that it removes with no export to say so.
 const MADE_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "postern");
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Config {
     /// This cluster's name on the hub.
     pub cluster: String,
@@ -53,7 +58,7 @@ pub fn plan(key: &Key, world: &World, config: &Config) -> Plan<ApiWrite> {
         Some(Err(Obstacle::SliceUnknown)) => (Vec::new(), Progress::default()),
         offer => publish(names, offer.as_ref().and_then(|it| it.as_ref().ok()), export.is_some(), world, config),
     };
-    let Some(export) = export else { return Plan { steps: publishing, events: Vec::new() } };
+    let Some(export) = export else { return Plan { steps: publishing, ..Plan::default() } };
 
     let (metadata, version) = (&export.metadata, &export.metadata.resource_version);
     let finalizer =
@@ -61,18 +66,32 @@ pub fn plan(key: &Key, world: &World, config: &Config) -> Plan<ApiWrite> {
     let Verdict { status, mut notices } = Verdict::new(names, export, offer.as_ref(), &progress, world);
     let status = (status != export.status)
         .then(|| ApiWrite::status::<ServiceExport>(key, version, &replacing(&json!(export.status), json!(status))));
+    let offered = offer.as_ref().map(|it| it.as_ref().map(|it| (&it.pods, it.slice.ingress, &it.slice.ingress_pod)));
+    let goal = Goal::new(&(&metadata.uid, &export.spec, offered, progress.hub_unknown, world.refusal));
     let first = match offer {
         None if progress.is_done() => finalizer(false).inspect(|_| {
             notices.push(Notice::warning("ServiceExportDeleted", "the export is withdrawn"));
         }),
         None => status,
         // The finalizer is in place before anything is published.
-        Some(_) => finalizer(true).inspect(|_| notices.clear()).or_else(|| label(key, export)).or(status),
+        Some(_) => finalizer(true)
+            .inspect(|_| notices.retain(|_| world.mode == Mode::Observe))
+            .or_else(|| label(key, export))
+            .or(status),
     };
     Plan {
         steps: first.into_iter().chain(publishing).collect(),
         events: notices.into_iter().map(|notice| notice.about::<ServiceExport>(key, &metadata.uid)).collect(),
+        goal: Some((goal, Subject::of::<ServiceExport>(key, &metadata.uid))),
     }
+}
+
+/// Which of an export's pods are offered, or why the export offers nothing at all.
+pub fn selection(export: &ServiceExport, cluster: &Cluster) -> Result<Selection, String> {
+    let names = Names { export: &export.metadata.key(), cluster: "" };
+    Offer::new(names, export, cluster)
+        .map(|offer| offer.selection)
+        .map_err(|it| status::obstructed(export, &it).1.message)
 }
 
 /// The exports that have something published, whether or not they still exist.

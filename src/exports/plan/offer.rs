@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::names::Names;
+use super::{names::Names, pods::Selection};
 use crate::{
     api::{
         Cluster, Key, Selector,
@@ -17,10 +17,12 @@ pub struct Offer<'a> {
     pub names: Names<'a>,
     pub spec: &'a ExportSpec,
     pub slice: &'a Slice,
+    pub selection: Selection,
     pub pods: BTreeSet<ExportedPod>,
 }
 
 /// Why an export offers nothing.
+#[derive(Debug)]
 pub enum Obstacle {
     Invalid(String),
     NoSlice,
@@ -45,17 +47,12 @@ impl<'a> Offer<'a> {
         if !admit::is_onboarded(namespace, &spec.slice, slice) {
             return Err(Obstacle::NotOnboarded);
         }
-        let members = slice.pods.range(Key::new(namespace, "")..).take_while(|(key, _)| key.namespace == *namespace);
-        let pods = members.filter_map(|(key, nsm_ip)| {
-            let pod = cluster.pods.get(key).filter(|pod| selector.matches(&pod.labels))?;
-            Some(ExportedPod {
-                pod_ip: pod.endpoint?.to_string(),
-                name: key.name.clone(),
-                nsm_ip: nsm_ip.to_string(),
-                dns_name: names.pod(&key.name),
-            })
+        let selection = Selection::new(export, &selector, slice, cluster);
+        let pods = selection.0.iter().filter_map(|(name, verdict)| {
+            let (pod_ip, nsm_ip) = verdict.ok().map(|it| (it.pod.to_string(), it.nsm.to_string()))?;
+            Some(ExportedPod { pod_ip, name: name.clone(), nsm_ip, dns_name: names.pod(name) })
         });
-        Ok(Self { names, spec, slice, pods: pods.collect() })
+        Ok(Self { names, spec, slice, pods: pods.collect(), selection })
     }
 
     /// A bad alias that slipped past admission is left out, and does not take the service down.

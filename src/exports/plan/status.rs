@@ -9,10 +9,13 @@ use crate::{
     api::Notice,
     api::views::{ExportStatus, ServiceExport, Slice},
     exports::admit,
+    runtime::step::Mode,
 };
 
 const PENDING: &str = "PENDING";
 const ERROR: &str = "ERROR";
+/// In one event or line of the log. `postern explain` lists all.
+const MOST_PODS: usize = 20;
 
 /// How far what is published lags behind what is offered.
 #[derive(Default)]
@@ -83,6 +86,7 @@ impl Verdict {
         let bad_aliases = export.spec.aliases.iter().filter_map(|alias| admit::alias(alias).err());
         notices
             .extend(bad_aliases.take(1).map(|why| Notice::warning("ServiceExportInvalid", format!("left out: {why}"))));
+        notices.extend(offer.into_iter().flatten().flat_map(|offer| remarks(offer, world.mode)));
         notices.extend(milestones(old, &status));
         Self { status, notices }
     }
@@ -102,28 +106,44 @@ fn offered(offer: &Offer) -> ExportStatus {
 
 /// What the export waits for, and the state that it is in meanwhile.
 fn wait(export: &ServiceExport, offer: &Result<Offer, Obstacle>) -> Option<(&'static str, Notice)> {
+    match offer {
+        Ok(offer) => (offer.slice.ingress && offer.slice.ingress_pod.is_none()).then(|| {
+            let message = format!("slice {} has no ingress pod with an NSM address yet", export.spec.slice);
+            (PENDING, Notice::warning("IngressGWPodReconcileFailed", message))
+        }),
+        Err(obstacle) => Some(obstructed(export, obstacle)),
+    }
+}
+
+/// What the pods and ports leave to be said. `observe` only logs it, and so says it of every export.
+fn remarks(offer: &Offer, mode: Mode) -> impl Iterator<Item = Notice> {
+    let pods = || offer.selection.describe().into_iter().take(MOST_PODS).collect::<Vec<_>>().join("; ");
+    let pods = if offer.selection.is_any_exported() {
+        (mode == Mode::Observe).then(|| Notice::normal("PodsSelected", pods()))
+    } else {
+        Some(Notice::warning("NoPodExported", pods()))
+    };
+    let ports = admit::unreachable_ports(offer.spec, offer.slice).map(|why| Notice::warning("PortsUnreachable", why));
+    pods.into_iter().chain(ports)
+}
+
+pub(super) fn obstructed(export: &ServiceExport, obstacle: &Obstacle) -> (&'static str, Notice) {
     let (slice, namespace) = (&export.spec.slice, &export.metadata.namespace);
-    let (state, reason, message) = match offer {
-        Ok(offer) if offer.slice.ingress && offer.slice.ingress_pod.is_none() => (
-            PENDING,
-            "IngressGWPodReconcileFailed",
-            format!("slice {slice} has no ingress pod with an NSM address yet"),
-        ),
-        Ok(_) => return None,
-        Err(Obstacle::Invalid(errors)) => (ERROR, "ServiceExportInvalid", errors.clone()),
-        Err(Obstacle::NoSlice) => {
+    let (state, reason, message) = match obstacle {
+        Obstacle::Invalid(errors) => (ERROR, "ServiceExportInvalid", errors.clone()),
+        Obstacle::NoSlice => {
             (PENDING, "ServiceExportSliceFetchFailed", format!("there is no Slice {slice} in {}", Slice::NAMESPACE))
         }
-        Err(Obstacle::SliceUnknown) => {
+        Obstacle::SliceUnknown => {
             (PENDING, "ServiceExportSliceFetchFailed", format!("slice {slice} has no readable status.sliceConfig yet"))
         }
-        Err(Obstacle::NotOnboarded) => {
+        Obstacle::NotOnboarded => {
             let message =
                 format!("the namespace {namespace} is not in slice {slice}; add it to its applicationNamespaces");
             (PENDING, "ServiceExportStatusPending", message)
         }
     };
-    Some((state, Notice::warning(reason, message)))
+    (state, Notice::warning(reason, message))
 }
 
 fn milestones(old: &ExportStatus, new: &ExportStatus) -> impl Iterator<Item = Notice> {

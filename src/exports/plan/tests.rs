@@ -13,7 +13,13 @@ impl Scene {
 
     fn plan(&self, key: &Key) -> Plan<ApiWrite> {
         let cluster = cluster(&self.0);
-        let world = World { cluster: &cluster, hub: Hub::Up(&cluster.export_configs), refusal: None, now: 7 };
+        let world = World {
+            cluster: &cluster,
+            hub: Hub::Up(&cluster.export_configs),
+            mode: Mode::Manage,
+            refusal: None,
+            now: 7,
+        };
         plan(key, &world, &Config { cluster: "west".into(), project: "acme".into() })
     }
 
@@ -77,6 +83,49 @@ fn only_ready_staying_pods_of_the_slice_that_match_the_whole_selector_are_export
     let dns = "good.west.api.shop.svc.slice.local";
     let endpoint = json!({"podName": "good", "cluster": "west", "nsmIp": "10.1.0.0", "dnsName": dns, "port": 80});
     assert_eq!(scene.all("ServiceExportConfig")[0]["spec"]["serviceDiscoveryEndpoints"], json!([endpoint]));
+}
+
+#[test]
+fn an_export_with_no_usable_pod_says_why_and_an_annotation_exports_unready_ones() {
+    let mut scene = Scene::new(&["a", "b"], false, &json!({}));
+    scene.0.push(pod("c"));
+    scene.edit("Pod", "a", &json!({"status": {"phase": "Pending", "conditions": []}}));
+    scene.edit("Pod", "b", &json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}}));
+    scene.settle();
+    let why = "pod a is not Ready; pod b is terminating; pod c has no NSM address in the Slice's status.appPods";
+    assert_eq!(scene.plan(&api()).events[0].notice, Notice::warning("NoPodExported", why));
+
+    scene.edit(
+        "ServiceExport",
+        "api",
+        &json!({"metadata": {"annotations": {ServiceExport::PUBLISH_NOT_READY: "true"}}}),
+    );
+    scene.settle();
+    let endpoints = scene.all("ServiceExportConfig")[0]["spec"]["serviceDiscoveryEndpoints"].as_array().unwrap();
+    assert_eq!(endpoints.iter().map(|it| &it["podName"]).collect::<Vec<_>>(), ["a"]);
+}
+
+#[test]
+fn an_ingress_leads_to_the_first_port_and_says_so() {
+    let ports = json!({"ports": [{"name": "web", "containerPort": 80}, {"name": "metrics", "containerPort": 9090}]});
+    let mut scene = Scene::new(&["a"], true, &ports);
+    scene.settle();
+    assert_eq!(scene.all("VirtualService")[0]["spec"]["tcp"][0]["route"][0]["destination"]["port"]["number"], 80);
+    assert_eq!(scene.plan(&api()).events[0].notice.reason, "PortsUnreachable");
+}
+
+#[test]
+fn kubeslices_order_of_pods_and_its_bare_ports_need_no_write() {
+    let mut scene = Scene::new(&["a", "b", "c"], true, &json!({"ports": [{"containerPort": 80}]}));
+    scene.settle();
+    let entry = scene.all("ServiceEntry")[0]["metadata"]["name"].as_str().unwrap().to_owned();
+    scene.edit("ServiceEntry", &entry, &json!({"spec": {"ports": [{"number": 80, "targetPort": 80}]}}));
+    let mut tcp = scene.all("VirtualService")[0]["spec"]["tcp"].clone();
+    let route = tcp[0]["route"].as_array_mut().unwrap();
+    route.reverse();
+    (route[0]["weight"], route[2]["weight"]) = (34.into(), 33.into());
+    scene.edit("VirtualService", "api-shop", &json!({"spec": {"tcp": tcp}}));
+    assert_eq!(scene.settle(), [""; 0]);
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! What an export is planned from.
 
-use crate::api::{Cluster, Table, views::ExportConfig};
+use crate::{
+    api::{Cluster, Table, views::ExportConfig},
+    runtime::step::Mode,
+};
 
 #[derive(Clone, Copy)]
 pub enum Hub<'a> {
@@ -13,6 +16,7 @@ pub enum Hub<'a> {
 pub struct World<'a> {
     pub cluster: &'a Cluster,
     pub hub: Hub<'a>,
+    pub mode: Mode,
     /// Why the last write on this export's behalf was refused, if it was.
     pub refusal: Option<&'a str>,
     /// Unix seconds.

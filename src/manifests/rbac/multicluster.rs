@@ -5,12 +5,13 @@ use crate::api::views::{AntreaGateway, Node, Pod, ServiceCidr, ServiceEntry, Ser
 
 const WRITE: &[&str] = &["create", "patch", "delete"];
 
-pub(super) fn grants() -> [(&'static str, Grant); 6] {
+pub(super) fn grants() -> [(&'static str, Grant); 7] {
     let events = rule("events.k8s.io", "events", &["create", "patch"]);
 
     let node_admit = vec![on::<AntreaGateway>(WATCH)];
     let node_observe = [node_admit.clone(), vec![on::<Node>(WATCH), on::<ServiceCidr>(WATCH)]].concat();
     let node_manage = [node_observe.clone(), vec![on::<AntreaGateway>(WRITE), events.clone()]].concat();
+    let node_annotate = [node_observe.clone(), vec![on::<Node>(&["patch"]), events.clone()]].concat();
 
     let admit = vec![on::<ServiceExport>(WATCH), on::<Slice>(WATCH)];
     let observe =
@@ -29,6 +30,7 @@ pub(super) fn grants() -> [(&'static str, Grant); 6] {
         ("gatewayNode.admit", everywhere(node_admit)),
         ("gatewayNode.observe", everywhere(node_observe)),
         ("gatewayNode.manage", everywhere(node_manage)),
+        ("gatewayNode.annotate", everywhere(node_annotate)),
         ("exports.admit", everywhere(admit)),
         ("exports.observe", everywhere(observe)),
         ("exports.manage", everywhere(manage)),

@@ -5,13 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use ovsdb::{Change, Replica, Schema, Selection, Uuid};
 use parking_lot::Mutex;
 
-use super::{
-    Segment,
-    records::{Router, RouterPort, Switch, SwitchPort},
-};
+use super::records::{Router, RouterPort, Switch, SwitchPort};
 use crate::{
     api::Key,
-    ovn::{Cache, record::Record, table::Table},
+    ovn::{Cache, labels::VENDOR, record::Record, table::Table},
 };
 
 /// What changed in the cache.
@@ -39,15 +36,12 @@ impl NetworkCache {
         owners.cloned().collect()
     }
 
-    pub fn has_switch(&self, owner: &Key) -> bool {
-        self.switches.has_owner(owner)
+    pub fn is_used_by_kube_ovn(&self) -> bool {
+        self.switches.iter().any(|(_, switch)| switch.labels.get(VENDOR.0) == Some("kube-ovn"))
     }
 
-    /// Whether the segment's switch has a port besides the router's.
-    pub(crate) fn is_occupied(&self, segment: &Segment) -> bool {
-        let peer = self.switch_ports.find(&segment.peer()).map(|(uuid, _)| uuid);
-        let namesakes = self.switches.iter().filter(|(_, switch)| switch.name == segment.switch);
-        namesakes.flat_map(|(_, switch)| &switch.ports).any(|port| Some(*port) != peer)
+    pub fn has_switch(&self, owner: &Key) -> bool {
+        self.switches.has_owner(owner)
     }
 }
 

@@ -65,6 +65,7 @@ impl<'a> Draft<'a, NetworkCache> {
         for segment in segments {
             let present = self.present(segment)?;
             self.check_subnet(segment, &present, router)?;
+            self.check_gateway(segment, &present)?;
             for row in present.rows() {
                 surplus.remove(&row);
             }
@@ -166,6 +167,18 @@ impl<'a> Draft<'a, NetworkCache> {
             }
         }
         Ok(())
+    }
+
+    /// Pods keep the gateway that they started with. Where only one of the two rows names another, that is drift.
+    fn check_gateway(&mut self, segment: &Segment, present: &Present) -> Result<(), Obstacle> {
+        let Some(((uuid, switch), (_, port))) = present.switch.zip(present.port) else { return Ok(()) };
+        let Some(old) = switch.gateway().filter(|old| *old != segment.gateway && port.gateways().eq([*old])) else {
+            return Ok(());
+        };
+        self.require_vacant(uuid, switch, present.peer.map(|row| row.0)).map_err(|obstacle| match obstacle {
+            Obstacle::Occupied { switch, port } => Obstacle::GatewayInUse { switch, port, gateway: old.addr() },
+            other => other,
+        })
     }
 
     fn require_vacant(&mut self, uuid: Uuid, switch: &Switch, peer: Option<Uuid>) -> Result<(), Obstacle> {

@@ -5,8 +5,8 @@ use std::{
     fmt::Display,
 };
 
-use super::{Backoff, Counts, Mode, Time, Write};
-use crate::api::{Event, Key, WriteError};
+use super::{Backoff, Counts, Goal, Mode, Rivals, Time, Timers, Write};
+use crate::api::{Event, Key, Subject, WriteError};
 
 /// Keys with a write under way.
 const AT_ONCE: usize = 16;
@@ -18,23 +18,36 @@ pub struct Plan<Step> {
     pub steps: Vec<Step>,
     /// What is so for now. Each is published when a plan first holds it, after that plan's steps.
     pub events: Vec<Event>,
+    /// What the steps lead to, and the object that is told if another controller keeps undoing them.
+    pub goal: Option<(Goal, Subject)>,
 }
 
 impl<Step> Default for Plan<Step> {
     fn default() -> Self {
-        Self { steps: Vec::new(), events: Vec::new() }
+        Self { steps: Vec::new(), events: Vec::new(), goal: None }
     }
+}
+
+/// What is left of a plan that has a step under way.
+struct Running<Step> {
+    /// That step, in words.
+    current: Option<String>,
+    steps: VecDeque<Step>,
+    events: Vec<Event>,
+    goal: Option<Goal>,
 }
 
 /// A key is whatever is planned and retried as one: an object, or the whole cluster.
 pub struct KeyQueue<Step> {
     mode: Mode,
     dirty: BTreeSet<Key>,
-    /// What is left of the plans that have a step under way.
-    running: BTreeMap<Key, (VecDeque<Step>, Vec<Event>)>,
+    running: BTreeMap<Key, Running<Step>>,
     published: BTreeMap<Key, Vec<Event>>,
     ready: Vec<Write<(Key, Step)>>,
     retries: Backoff,
+    rivals: Rivals,
+    /// When each key whose steps are withheld is planned again.
+    pauses: Timers,
     counts: Counts,
 }
 
@@ -47,6 +60,8 @@ impl<Step: Display> KeyQueue<Step> {
             published: BTreeMap::new(),
             ready: Vec::new(),
             retries: Backoff::new(seed),
+            rivals: Rivals::default(),
+            pauses: Timers::default(),
             counts: Counts::default(),
         }
     }
@@ -58,11 +73,15 @@ impl<Step: Display> KeyQueue<Step> {
 
     /// Takes the result of a key's step.
     pub fn finish<T>(&mut self, key: &Key, result: &Result<T, WriteError>, now: Time) {
-        let Some((steps, _)) = self.running.get_mut(key) else { return };
-        if let Some(step) = steps.pop_front().filter(|_| result.is_ok()) {
+        let Some(running) = self.running.get_mut(key) else { return };
+        if let (Some(step), Some(goal), Ok(_)) = (running.current.take(), &running.goal, result) {
+            self.rivals.wrote(key, goal, step, now);
+        }
+        if let Some(step) = running.steps.pop_front().filter(|_| result.is_ok()) {
+            running.current = Some(step.to_string());
             return self.ready.push(Write::Backend((key.clone(), step)));
         }
-        let events = self.running.remove(key).into_iter().flat_map(|(_, events)| events);
+        let events = self.running.remove(key).into_iter().flat_map(|running| running.events);
         self.ready.extend(events.map(Write::Event));
         self.counts.reconciled(matches!(result, Ok(_) | Err(WriteError::Outdated)));
         if result.is_ok() { self.retries.succeeded(key) } else { self.retries.failed(key, now) }
@@ -70,12 +89,20 @@ impl<Step: Display> KeyQueue<Step> {
 
     /// Plans the keys that are due. Each step to start comes as a [`Write::Backend`], and needs a [`finish`](Self::finish).
     pub fn advance(&mut self, now: Time, mut plan: impl FnMut(&Key) -> Plan<Step>) -> Vec<Write<(Key, Step)>> {
-        self.dirty.extend(self.retries.take_due(now));
+        self.dirty.extend(self.retries.take_due(now).into_iter().chain(self.pauses.take_due(now)));
         while self.running.len() < AT_ONCE
             && let Some(key) = self.dirty.iter().find(|key| !self.running.contains_key(key)).cloned()
         {
             self.dirty.remove(&key);
-            let Plan { steps, events } = plan(&key);
+            let Plan { mut steps, mut events, goal } = plan(&key);
+            let (goal, subject) = goal.unzip();
+            let words = steps.iter().map(Step::to_string);
+            if let Some((notice, until)) = self.rivals.withhold(&key, &goal.clone().unwrap_or_default(), words, now) {
+                steps.clear();
+                events.retain(|event| event.notice.warning);
+                events.extend(subject.map(|subject| subject.event(notice)));
+                self.pauses.at(&key, until);
+            }
             let known = self.published.remove(&key).unwrap_or_default();
             let news: Vec<_> = events.iter().filter(|event| !known.contains(event)).cloned().collect();
             if !events.is_empty() {
@@ -87,14 +114,15 @@ impl<Step: Display> KeyQueue<Step> {
                 self.ready.push(Write::Preview(key.clone(), steps.iter().map(Step::to_string).collect()));
                 VecDeque::new()
             };
-            self.running.insert(key.clone(), (steps, news));
+            self.running.insert(key.clone(), Running { current: None, steps, events: news, goal });
             self.finish(&key, &Ok(()), now);
         }
+        self.counts.contested = self.rivals.count(now);
         std::mem::take(&mut self.ready)
     }
 
     pub fn next_due(&self) -> Option<Time> {
-        self.retries.next_due()
+        self.retries.next_due().into_iter().chain(self.pauses.next_due()).min()
     }
 
     pub fn take_counts(&mut self) -> Counts {
@@ -112,6 +140,7 @@ mod tests {
         let plan = |key: &Key| Plan {
             steps: vec!["one", "two"],
             events: vec![Notice::normal("Seen", "").about::<Node>(key, "")],
+            goal: Some((Goal::default(), Subject::of::<Node>(key, ""))),
         };
         let word = |write| match write {
             Write::Backend((_, step)) => String::from(step),
@@ -135,6 +164,23 @@ mod tests {
         assert_eq!(advance(&mut queue, later), ["two"]);
         queue.finish(&key, &Ok(()), later);
         assert_eq!((advance(&mut queue, later), queue.next_due()), (vec![], None));
+    }
+
+    #[test]
+    fn steps_that_are_undone_again_and_again_wait_and_say_so_once() {
+        let (mut queue, key, now) = (KeyQueue::new(Mode::Manage, 0), Key::global("a"), Time::default());
+        let mut said = Vec::new();
+        for _ in 0..10 {
+            queue.mark([key.clone()]);
+            while let words @ [_, ..] = &advance(&mut queue, now)[..] {
+                said.extend_from_slice(words);
+                queue.finish(&key, &Ok(()), now);
+            }
+        }
+        assert_eq!(said.join(" "), "one two Seen one two one two one two RivalWriter");
+        assert_eq!(queue.take_counts().contested, 1);
+        let later = queue.next_due().unwrap();
+        assert_eq!(advance(&mut queue, later), ["one"]);
     }
 
     #[test]

@@ -6,12 +6,14 @@ mod key_queue;
 mod mode;
 mod ovn_session;
 mod reconciler;
+mod rivals;
 mod time;
 mod timers;
 
 pub(crate) use self::{
     key_queue::{KeyQueue, Plan},
     ovn_session::{Access, OvnSession},
+    rivals::{Goal, Rivals},
     timers::{Backoff, Timers},
 };
 pub use self::{

@@ -58,6 +58,8 @@ pub struct Counts {
     pub failed: u64,
     /// Objects with writes waiting or under way.
     pub queued: usize,
+    /// Objects whose writes another controller undoes or refuses.
+    pub contested: usize,
 }
 
 impl Counts {

@@ -26,9 +26,11 @@ fn scaling_needs_an_address_of_each_family_for_each_replica() -> Result<()> {
         scale(1)?.refused(&[])?;
         scale(2)?.refused(&[(field, "2 replicas need 2 IPv6 addresses, and 1 is listed")])?;
         if version != KUBE_OVN {
-            // The CRD's own rule answers before the webhook is asked.
             let answer = scale(3)?;
-            ensure!(answer.errors.concat().contains("must list an address for each replica"), "{answer:#?}");
+            ensure!(
+                answer.errors.concat().contains("3 replicas need 3 IPv4 addresses, and 2 are listed"),
+                "{answer:#?}"
+            );
         }
     }
     Ok(())

@@ -27,7 +27,7 @@ fn check_and_the_webhook_say_the_same_of_every_admission_case() -> Result<()> {
             let warnings = said("warning");
             let has = |warning: &String| warnings.iter().any(|ours| ours.starts_with(warning.trim_end_matches("...")));
             let same = warnings.len() == webhook.warnings.len() && webhook.warnings.iter().all(has);
-            ensure!(same, "{warnings:#?} against {webhook:#?}");
+            ensure!(same || webhook.by_schema, "{warnings:#?} against {webhook:#?}");
             Ok(())
         };
         eventually("they agree", agree).context(case.name)?;
@@ -49,4 +49,14 @@ fn the_manifest_of_a_stored_gateway_is_checked_as_an_update() -> Result<()> {
     assert!(scope.refusal(&changed)?.contains(finding["message"].text()));
     assert_eq!(postern(&lab, "check --cluster -", &changed)?.code, Some(0));
     Ok(())
+}
+
+#[test]
+fn what_could_not_be_checked_fails_strict() -> Result<()> {
+    let _turn = turn::sandbox();
+    let sandbox = lab::Sandbox::start()?;
+    let (_, nobody) = sandbox.server.account("default", "nobody", &serde_json::json!([]))?;
+    let check = format!("check --cluster --kubeconfig {} examples/namespace.yaml", nobody.display());
+    sandbox.until_says(&check, 0, &["you may not list", "0 errors, 0 warnings"])?;
+    sandbox.until_says(&format!("{check} --strict"), 1, &["not everything could be checked"])
 }

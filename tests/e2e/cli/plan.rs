@@ -45,6 +45,11 @@ fn a_plan_shows_what_an_apply_does_and_is_empty_after_it() -> Result<()> {
     let written = scope.existing_gateway("exit").rows("Logical_Router_Policy")?;
     assert_eq!(shape(plan["items"][0]["rows"]["policies"].items(), "expression"), shape(&written, "match"));
 
+    let resized = run("", &manifest("replicas: 1, workload: {resources: {requests: {cpu: 20m}}}"))?.out;
+    assert!(resized.contains("its only pod is replaced, so its traffic stops"), "{resized}");
+    let table = scope.kubectl(&["get", "pveg", "--output=wide"])?;
+    assert!(table.contains(" 198.51.100.") && !table.contains('['), "{table}");
+
     let second = manifest("replicas: 2, destinations: {include: [203.0.113.0/24]}");
     let text = run("", &second)?.out;
     for line in [

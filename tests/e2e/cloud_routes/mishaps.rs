@@ -1,13 +1,13 @@
 //! Limits, rivals, crashes and refused credentials.
 
-use std::{process::Command, sync::mpsc};
+use std::sync::mpsc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use lab::{
-    Json, Kind, Lab, PATIENCE,
+    Json, Kind, PATIENCE, eventually,
     openstack::{Message, PASSWORD},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::world::{World, add_routes, set_pairs};
 use crate::turn;
@@ -33,10 +33,7 @@ fn a_refused_route_or_pair_is_explained_on_its_node_and_holds_up_no_other() -> R
     assert_eq!(world.project.routes()?, ["10.244.3.0/24 via 192.0.2.13"]);
     assert_eq!(world.tap.statuses("remove_extraroutes"), [200], "the route is undone once, and not at each retry");
     assert_eq!(postern.metric("postern_cloud_routes_nodes{state=\"unrouted\"}")?, 3);
-    let mut status = Command::new(Lab::postern());
-    let status = status.arg("status").arg("--kubeconfig").arg(world.sandbox.server.kubeconfig("admin")).output()?;
-    let said = String::from_utf8_lossy(&status.stdout);
-    assert!(said.contains("1 of 4 nodes") && said.contains("node d-detached is not routed"), "{status:?}");
+    world.sandbox.until_says("status", 1, &["1 of 4 nodes", "node d-detached is not routed"])?;
 
     world.project.limit_routes(2)?;
     set_pairs(&world.project, &crowded, [""; 0])?;
@@ -155,5 +152,30 @@ fn bad_settings_are_explained_a_rejected_token_is_renewed_and_no_secret_is_logge
     for secret in world.tap.seen("").iter().map(token).chain([PASSWORD.into(), "wrong-password".into()]) {
         assert!(!told.contains(&secret), "a secret was told");
     }
+    Ok(())
+}
+
+#[test]
+fn a_route_that_a_rival_keeps_removing_is_given_up_and_a_cnis_condition_is_left_alone() -> Result<()> {
+    let _turn = turn::sandbox();
+    let world = World::start("removed")?;
+    world.machine("a", &["10.244.1.0/24"], &["192.0.2.11"])?;
+    let cilium = json!({"type": "NetworkUnavailable", "status": "False", "reason": "CiliumIsUp"});
+    world.sandbox.api.patch_status(Kind::NODE, "", "a", &json!({"conditions": [cilium]}))?;
+    let postern = world.serve(&["resyncSeconds=1"])?;
+    world.until_routes(&["10.244.1.0/24 via 192.0.2.11"])?;
+    world.until_next_pass()?;
+    assert_eq!(world.condition("a")?["reason"], "CiliumIsUp");
+
+    eventually("Postern gives up", || {
+        world.project.call(&format!("PUT routers/{}", world.project.router), json!({"router": {"routes": []}}))?;
+        ensure!(postern.metric("postern_contested_objects")? == 1);
+        Ok(())
+    })?;
+    world.until_warned("a", "RivalWriter", "add the route to 10.244.1.0/24 via 192.0.2.11 4 times")?;
+    world.until_refused("a", "another controller undoes that")?;
+    world.until_next_pass()?;
+    assert_eq!(world.tap.statuses("add_extraroutes"), [200; 4]);
+    assert!(postern.get("/status")?.contains(r#""contested":["cloud-routes"]"#));
     Ok(())
 }

@@ -2,7 +2,8 @@
 //!
 //! A bare number in a comment is a report at <https://github.com/kubernetes/cloud-provider-openstack/issues>.
 
+mod commands;
 mod mishaps;
 mod nodes;
 mod tap;
-mod world;
+pub mod world;

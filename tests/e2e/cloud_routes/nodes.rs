@@ -1,7 +1,7 @@
 //! Routes follow the nodes, and nothing else is touched.
 
 use anyhow::Result;
-use lab::{Json, Kind};
+use lab::{Json, Kind, RELEASE_NAMESPACE};
 use serde_json::json;
 
 use super::world::{World, add_routes, set_pairs};
@@ -32,6 +32,14 @@ fn a_node_is_added_readdressed_replaced_and_removed_in_both_families() -> Result
     assert_eq!(world.project.routes()?, ["10.244.1.0/24 via 192.0.2.12", "fd00:244:0:1::/64 via 2001:db8::12"]);
     assert_eq!(world.pairs(&first)?, [""; 0]);
 
+    // A cloud provider can take a node's addresses away for a moment.
+    world.readdress("a", &[])?;
+    world.machine("witness", &["10.244.9.0/24"], &["192.0.2.19"])?;
+    world.until_routed("witness")?;
+    assert_eq!((world.project.routes()?.len(), &world.condition("a")?["status"]), (3, &json!("False")));
+    world.readdress("a", &["192.0.2.12", "2001:db8::12"])?;
+    world.remove("witness")?;
+
     // kubernetes/kubernetes#56258 and #62729: a reused CIDR ends with one next hop.
     world.remove("a")?;
     world.node("b", &CIDRS, &["192.0.2.11", "2001:db8::11"])?;
@@ -50,7 +58,7 @@ fn a_node_is_added_readdressed_replaced_and_removed_in_both_families() -> Result
 fn observe_writes_nothing_and_manage_touches_only_what_is_ours() -> Result<()> {
     // 3128, gardener-extension-provider-openstack#1219 and kubernikus#40: others share the router.
     const FOREIGN: [&str; 3] =
-        ["10.0.0.0/8 via 192.0.2.50", "10.244.0.0/15 via 192.0.2.50", "10.245.1.0/24 via 192.0.2.50"];
+        ["10.0.0.0/8 via 192.0.2.50", "10.244.0.0/15 via 192.0.2.50", "10.244.200.0/24 via 192.0.2.50"];
     let _turn = turn::sandbox();
     let world = World::start("owners")?;
     let other = world.project.add_port(&["192.0.2.50"])?;
@@ -59,6 +67,9 @@ fn observe_writes_nothing_and_manage_touches_only_what_is_ours() -> Result<()> {
     // Neutron keeps these spellings, and removes a route by no other.
     let stale = ["10.244.9.0/24 via 192.0.2.50", "10.244.3.5/24 via 192.0.2.99", "FD00:0244:0:9::/64 via 2001:db8::99"];
     add_routes(&world.project, &stale)?;
+    let metadata = json!({"namespace": RELEASE_NAMESPACE, "name": "postern-routes"});
+    let record = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {&world.project.router: stale.join("\n")}});
+    world.sandbox.server.apply(&record.to_string())?;
     let port = world.machine("a", &["10.244.1.0/24"], &["192.0.2.11"])?;
     world.node("elsewhere", &["10.250.0.0/24"], &["192.0.2.50"])?;
 

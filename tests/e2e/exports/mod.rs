@@ -1,6 +1,6 @@
 //! The `exports` module against two throwaway API servers, of which one is the hub.
 
-mod rig;
+pub mod rig;
 
 use std::time::Duration;
 
@@ -236,6 +236,7 @@ fn admission_refuses_what_cannot_work_and_warns_of_a_missing_slice() -> Result<(
     for (name, spec, told) in [
         ("web", json!({"ports": []}), "spec.ports: list at least one port"),
         ("web", json!({"selector": selector}), "spec.selector.matchExpressions[0].operator: must be one of"),
+        ("web", json!({"selector": {"matchLabels": null}}), "spec.selector: an empty selector would export every pod"),
         ("web", json!({"aliases": ["a b"]}), "spec.aliases[0]: \"a b\" is not a DNS name"),
         ("web", json!({"aliases": ["API.example"]}), "is an alias of eu-iperf/api in the same slice"),
         ("api-eu", json!({}), "metadata.name: this export and eu-iperf/api would both be api-eu-iperf"),
@@ -259,5 +260,50 @@ fn postern_check_judges_exports_together_and_skips_imports() -> Result<()> {
     let import = json!({"apiVersion": EXPORT.0, "kind": "ServiceImport", "metadata": {"name": "c"}});
     let said = lab::check(&[], &[a, b, import])?;
     assert_eq!(said, [r#"spec.aliases[0]: "api.example" is an alias of default/a in the same slice; choose another"#]);
+    Ok(())
+}
+
+#[test]
+fn observe_and_the_commands_tell_why_a_pod_is_left_out_and_cleanup_withdraws_the_export() -> Result<()> {
+    let _turn = turn::sandbox();
+    let rig = Rig::bookinfo()?;
+    let says = |command: &str, code, parts: &[&str]| {
+        rig.worker.until_says(&format!("{command} --module exports"), code, parts)
+    };
+    says("preflight", 0, &["set modules.exports.clusterName"])?;
+    rig.worker.define(ISTIO)?;
+    rig.make_slice(true)?;
+    rig.set_slice(&json!({"appPods": rig.app_pods(Some("10.1.1.1"))}))?;
+    ["p1", "stranger"].into_iter().try_for_each(|pod| rig.start_pod(pod))?;
+    let observer = rig.serve("observe")?;
+    observer.until_logged(
+        "pod stranger has no NSM address in the Slice's status.appPods; pod p1 is exported at 10.1.0.1",
+    )?;
+    drop(observer);
+
+    rig.set_ready("p1", "False")?;
+    let postern = rig.serve("manage")?;
+    rig.until_event("NoPodExported", "pod p1 is not Ready")?;
+    says("explain bookinfo/reviews", 1, &["offers no pod", "pod p1 is not Ready", "pod stranger has no NSM address"])?;
+    rig.worker.until_says("status", 1, &["ServiceExport bookinfo/reviews offers no pod"])?;
+    let annotated = |value| json!({"metadata": {"annotations": {"postern.dev/publish-not-ready-addresses": value}}});
+    eventually("a wrong value is refused", || {
+        let refusal = rig.edit(&annotated(format!("yes{}", fastrand::u32(..)))).err().context("it was admitted")?;
+        ensure!(refusal.to_string().contains("must be \"true\" or \"false\""), "{refusal}");
+        Ok(())
+    })?;
+    rig.edit(&annotated("true".into()))?;
+    rig.until_status("READY", 1)?;
+    says("explain -n bookinfo reviews", 0, &["offers 1 of 2 pods"])?;
+
+    drop(postern);
+    let cleanup = format!("cleanup bookinfo/reviews --hub-kubeconfig {}", rig.hub.server.kubeconfig("admin").display());
+    says(&cleanup, 0, &["delete ServiceExportConfig kubeslice-lab/reviews-bookinfo-west", "remove the finalizer"])?;
+    assert_eq!((rig.on_hub()?, rig.worker.api.list(ENTRY, SYSTEM, "")?), (None, vec![]));
+    let export = rig.export()?;
+    assert_eq!(
+        (export["metadata"]["finalizers"].items().len(), export["status"]["exportStatus"].text()),
+        (0, "PENDING")
+    );
     Ok(())
 }

@@ -1,100 +1,14 @@
 //! The `gateway_node` module against a throwaway API server. The tests play the kubelets and Antrea's agent.
 
+pub mod cluster;
 mod leadership;
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
-use lab::{Json, Kind, Run, Sandbox, eventually, throughout};
-use serde_json::{Value, json};
+use lab::{Json, Kind, Sandbox, eventually, throughout};
+use serde_json::json;
 
+use self::cluster::{A_WHILE, AGENT, CANDIDATE, CRD, Cluster, GATEWAY, MANAGE, NAMESPACE, OVERRIDE, manifest};
 use crate::turn;
-
-const CRD: &str = "gateways.multicluster.crd.antrea.io";
-const GATEWAY: Kind = Kind("multicluster.crd.antrea.io/v1alpha1", "gateways");
-const NAMESPACE: &str = "kube-system";
-const AGENT: &str = "system:serviceaccount:kube-system:antrea-agent";
-const CANDIDATE: &str = "multicluster.antrea.io/gateway";
-const OVERRIDE: &str = "multicluster.antrea.io/gateway-ip";
-const MANAGE: &str = "modules.gatewayNode.mode=manage";
-const A_WHILE: Duration = Duration::from_secs(1);
-
-fn manifest(name: &str, address: &str) -> Value {
-    json!({
-        "apiVersion": GATEWAY.0, "kind": "Gateway", "metadata": {"name": name},
-        "gatewayIP": address, "internalIP": "10.0.0.9",
-    })
-}
-
-struct Cluster(Sandbox);
-
-impl Cluster {
-    /// Has the Ready, annotated nodes `b` at 10.0.0.2 and `c` at 10.0.0.3, and `a`, which is not annotated.
-    fn with_nodes(sandbox: Sandbox) -> Result<Self> {
-        let this = Self(sandbox);
-        for (name, number) in [("a", 1), ("b", 2), ("c", 3)] {
-            this.0.api.create(Kind::NODE, "", &json!({"metadata": {"name": name}}))?;
-            this.address(name, number)?;
-            this.ready(name, "True")?;
-            this.annotate(name, CANDIDATE, (name != "a").then_some("true"))?;
-        }
-        Ok(this)
-    }
-
-    fn address(&self, node: &str, number: u8) -> Result<()> {
-        let addresses = json!([
-            {"type": "InternalIP", "address": format!("10.0.0.{number}")},
-            {"type": "InternalIP", "address": format!("fd00::{number}")},
-            {"type": "ExternalIP", "address": format!("203.0.113.{number}")},
-        ]);
-        self.0.api.patch_status(Kind::NODE, "", node, &json!({"addresses": addresses})).map(drop)
-    }
-
-    fn ready(&self, node: &str, status: &str) -> Result<()> {
-        let status = json!({"conditions": [{"type": "Ready", "status": status}]});
-        self.0.api.patch_status(Kind::NODE, "", node, &status).map(drop)
-    }
-
-    fn annotate(&self, node: &str, key: &str, value: Option<&str>) -> Result<()> {
-        self.0.api.patch(Kind::NODE, "", node, &json!({"metadata": {"annotations": {key: value}}})).map(drop)
-    }
-
-    /// Each Gateway is given as its name, `gatewayIP` and `internalIP`.
-    fn has(&self, wanted: &[&str]) -> Result<()> {
-        let line = |it: &Value| format!("{} {} {}", it.name(), it["gatewayIP"].text(), it["internalIP"].text());
-        let present: Vec<_> = self.0.api.list(GATEWAY, NAMESPACE, "")?.iter().map(line).collect();
-        ensure!(present == wanted, "they are {present:?}");
-        Ok(())
-    }
-
-    fn until(&self, wanted: &[&str]) -> Result<()> {
-        eventually(&format!("the Gateways are {wanted:?}"), || self.has(wanted))
-    }
-
-    fn gateway(&self, name: &str) -> Result<Value> {
-        self.0.api.get(GATEWAY, NAMESPACE, name)
-    }
-
-    /// Runs kubectl as a user whom RBAC allows everything, so that only the webhook can refuse.
-    fn as_user(&self, user: &str, arguments: &[&str], input: &str) -> Result<String> {
-        let mut kubectl = self.0.server.command("kubectl");
-        kubectl.args(["--as", user, "--as-group=system:masters", "--namespace", NAMESPACE]).args(arguments).feed(input)
-    }
-
-    fn edit(&self, name: &str, patch: &Value) -> Result<()> {
-        self.as_user(AGENT, &["patch", CRD, name, "--type=merge", "--patch", &patch.to_string()], "").map(drop)
-    }
-
-    fn until_refused(&self, user: &str, name: &str, address: &str, reason: &str) -> Result<()> {
-        let gateway = manifest(name, address);
-        eventually(&format!("{user} is told {reason:?}"), || {
-            let answer = self.as_user(user, &["create", "--dry-run=server", "-f-"], &gateway.to_string());
-            let refusal = answer.err().context("it was admitted")?.to_string();
-            ensure!(refusal.contains(reason), "{refusal}");
-            Ok(())
-        })
-    }
-}
 
 #[test]
 fn one_ready_node_holds_the_gateway_through_failure_edits_and_restarts() -> Result<()> {
@@ -217,4 +131,72 @@ fn postern_check_refuses_a_second_gateway() -> Result<()> {
     let said = lab::check(&[], &gateways)?;
     assert!(matches!(&*said, [only] if only.starts_with("metadata.name: Gateway default/a exists")), "{said:?}");
     Ok(())
+}
+
+#[test]
+fn a_selector_keeps_the_annotation_on_one_ready_node_and_the_commands_follow() -> Result<()> {
+    let _turn = turn::sandbox();
+    let cluster = Cluster::with_nodes(Sandbox::start()?)?;
+    let says = |command: &str, code, parts: &[&str]| {
+        cluster.0.until_says(&format!("{command} --module gateway-node"), code, parts)
+    };
+    says("preflight", 1, &["install Antrea's multi-cluster CRDs"])?;
+    cluster.0.define(&[CRD])?;
+    says("preflight", 0, &["gatewayNode:\n    mode: manage"])?;
+    for (node, address) in [("a", "10.0.0.1"), ("b", "10.0.0.2")] {
+        cluster.0.api.patch(Kind::NODE, "", node, &json!({"metadata": {"labels": {"edge": "west"}}}))?;
+        cluster.0.api.patch_status(
+            Kind::NODE,
+            "",
+            node,
+            &json!({"addresses": [{"type": "InternalIP", "address": address}]}),
+        )?;
+    }
+    let until_annotated = |wanted: &[&str]| {
+        eventually(&format!("{wanted:?} have the annotation"), || {
+            let nodes = cluster.0.api.list(Kind::NODE, "", "")?;
+            let annotated: Vec<_> =
+                nodes.iter().filter(|it| !it.annotation(CANDIDATE).is_empty()).map(Json::name).collect();
+            ensure!(annotated == wanted, "{annotated:?} have");
+            Ok(())
+        })
+    };
+    let postern = cluster.0.serve(&[MANAGE, "modules.gatewayNode.nodeSelector.edge=west"])?;
+    until_annotated(&["b"])?;
+    cluster.ready("b", "False")?;
+    until_annotated(&["a"])?;
+    cluster.has(&[])?;
+    says("explain a", 1, &["Node a is chosen, and antrea-mc-controller has not made its Gateway"])?;
+    says("explain b", 1, &["Node b is not eligible: it is not Ready"])?;
+    says("explain c", 0, &["it lacks a label of modules.gatewayNode.nodeSelector"])?;
+    cluster.ready("b", "True")?;
+    cluster.as_user(AGENT, &["create", "-f-"], &manifest("a", "10.0.0.1").to_string())?;
+    cluster.0.until_says("status", 1, &["manage, 2 of 2 nodes in order"])?;
+    until_annotated(&["a"])?;
+
+    drop(postern);
+    says("cleanup --all", 0, &["remove the annotation of node a"])?;
+    until_annotated(&[])?;
+    cluster.has(&["a 10.0.0.1 10.0.0.9"])
+}
+
+#[test]
+fn a_gateway_that_a_rival_keeps_changing_is_given_up() -> Result<()> {
+    let _turn = turn::sandbox();
+    let cluster = Cluster::with_nodes(Sandbox::start()?)?;
+    cluster.0.define(&[CRD])?;
+    let postern = cluster.0.serve(&[MANAGE])?;
+    for _ in 0..5 {
+        cluster.until(&["b 10.0.0.2 10.0.0.2"])?;
+        cluster.edit("b", &json!({"gatewayIP": "10.9.9.9"}))?;
+    }
+    cluster.0.until_event("default", "RivalWriter", "update Gateway kube-system/b 4 times")?;
+    throughout(A_WHILE, "the rival's value stays", || cluster.has(&["b 10.9.9.9 10.0.0.2"]))?;
+    assert_eq!(postern.metric("postern_contested_objects")?, 1);
+    cluster.ready("b", "False")?;
+    cluster.until(&["c 10.0.0.3 10.0.0.3"])?;
+    assert_eq!(postern.metric("postern_contested_objects")?, 0);
+    drop(postern);
+    cluster.0.until_says("cleanup --all --module gateway-node", 0, &["delete Gateway kube-system/c"])?;
+    cluster.has(&[])
 }

@@ -1,5 +1,7 @@
 //! The commands and chart values that prepare an installation or turn a module on.
 
+use std::{fs, path::Path};
+
 use anyhow::{Context, Result};
 use lab::{Kind, Lab, RELEASE, RELEASE_NAMESPACE, Run, Undo};
 use serde_json::json;
@@ -70,27 +72,44 @@ spec:
     terminal.unread.finish()
 }
 
-/// What would change the release or a node is a dry run. The suite `modules` runs the modules themselves.
+#[test]
+fn each_module_installs_alone_by_the_command_of_its_page() -> Result<()> {
+    let _turn = turn::sandbox();
+    let sandbox = lab::Sandbox::start()?;
+    let folder = sandbox.server.folder();
+    std::os::unix::fs::symlink(Path::new(CHECKOUT).join("charts"), folder.join("charts"))?;
+    ["cloud.conf", "token", "ca.crt"].into_iter().try_for_each(|file| fs::write(folder.join(file), file))?;
+    for node in ["node1", "node2"] {
+        sandbox.api.create(Kind::NODE, "", &json!({"metadata": {"name": node}}))?;
+    }
+    let mut unread = Unread::of(Use::Alone)?;
+    for (module, flag, files) in [
+        ("cloud-routes", "--cloud-routes-pod-cidrs=10.244.0.0/16,fd00:244::/48", &["cloud.conf"][..]),
+        ("exports", "--exports-secret-dir=/etc/postern/exports", &["ca.crt", "token"]),
+        ("gateway-node", "--gateway-node-node-selector=edge=west", &[]),
+        ("networks", "--networks-northbound=tcp:[10.0.0.1]:6641", &[]),
+    ] {
+        let block = unread.take(&format!("{module}.md"), "helm install")?;
+        sandbox.server.command("bash").args(["-ec", &block.text]).current_dir(folder).run()?;
+        let deployment = sandbox.api.get(Kind::DEPLOYMENT, RELEASE_NAMESPACE, RELEASE)?;
+        assert_says(&deployment["spec"].to_string(), &[flag, "--egress-mode=off"]);
+        let secret =
+            sandbox.api.find(Kind::SECRET, RELEASE_NAMESPACE, &format!("postern-{module}"))?.unwrap_or_default();
+        assert_eq!(secret["data"].as_object().into_iter().flatten().map(|(key, _)| key).collect::<Vec<_>>(), files);
+        sandbox.server.command("helm").args(["uninstall", RELEASE, "--namespace", RELEASE_NAMESPACE]).run()?;
+    }
+    unread.finish()
+}
+
+/// What would change a node is a dry run. The suite `modules` runs the modules themselves.
 #[test]
 fn the_modules_commands_are_accepted() -> Result<()> {
     let _turn = turn::alone();
     let lab = turn::lab()?;
     let scope = lab.scope("manual")?;
     let mut terminal = Terminal::open(&lab, Use::Modules, &scope.name)?;
-    let _antrea = lab.define(&["gateways.multicluster.crd.antrea.io"])?;
-    let upgrade = ("helm upgrade", "helm upgrade --dry-run=server");
-
-    let _secret = remover(&lab, Kind::SECRET, RELEASE_NAMESPACE, "manual");
-    terminal.write("cloud.conf", "[Global]\n")?;
-    let renamed = [upgrade, ("generic cloud", "generic manual"), ("secretName=cloud", "secretName=manual")];
-    let rendered = terminal.follow_with("cloud-routes.md", "modules.cloudRoutes", &renamed)?;
-    assert_says(&rendered, &["--cloud-routes-mode=observe", "--cloud-routes-pod-cidrs=10.244.0.0/16,fd00:244::/48"]);
     let patch = [("kubectl patch", "kubectl patch --dry-run=server --output=jsonpath={.spec.podCIDRs}")];
     assert_eq!(terminal.follow_with("cloud-routes.md", "kubectl patch node", &patch)?, r#"["10.244.1.0/24"]"#);
-
-    let dry = [upgrade, ("kubectl annotate", "kubectl annotate --dry-run=server")];
-    let output = terminal.follow_with("gateway-node.md", "modules.gatewayNode", &dry)?;
-    assert_says(&output, &["--gateway-node-mode=manage", "node/node2 annotated"]);
 
     scope.apply(&manifest_of("docs/networks.md")?)?;
     assert_says(&terminal.follow_with("networks.md", "force-delete", &[("NAME", "front -n shop")])?, &["annotated"]);

@@ -79,14 +79,17 @@ fn edits_apply(stage: &Stage) -> Result<()> {
     let mut blue =
         network("blue", "10.1.0.0/24", &json!({"gateway": "10.1.0.254", "excludeIps": "10.1.0.11..10.1.0.99"}));
     blue["spec"]["ipv6Subnets"] = json!([{"name": "main", "subnet": "fd00:1::/64"}]);
-    stage.patch("blue", &blue)?;
+    let refusal = stage.patch("blue", &blue).err().context("the gateway changed under a pod")?.to_string();
+    assert!(refusal.contains(r#"such as "first", whose pods use 10.1.0.2"#), "{refusal}");
+    stage.ovn.nbctl("lsp-del first");
+    eventually("admission sees that the port is gone", || stage.patch("blue", &blue))?;
     stage.until_cell(PORT, "rtosv6-blue", "networks", "[fd00:1::1/64]")?;
     assert_eq!(stage.cell(PORT, "rtos-blue", "networks"), "[10.1.0.254/24]");
     assert_eq!(stage.cell(SWITCH, "blue", "other_config:exclude_ips"), "10.1.0.11..10.1.0.99");
     assert_eq!(stage.cell(SWITCH, "bluev6", "other_config"), "{ipv6_prefix=fd00:1::}");
     assert!(stage.attach("bluev6", "sixth").starts_with("fd00:1:"));
 
-    stage.ovn.nbctl("lsp-del sixth -- lsp-del first");
+    stage.ovn.nbctl("lsp-del sixth");
     let moved = json!({"spec": {"ipv4Subnets": [{"name": "main", "subnet": "10.2.0.0/24"}], "ipv6Subnets": null}});
     eventually("admission sees that the ports are gone", || stage.patch("blue", &moved))?;
     stage.until_cell(SWITCH, "blue", "other_config", "{subnet=10.2.0.0/24}")?;

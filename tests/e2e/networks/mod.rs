@@ -1,6 +1,7 @@
 //! The `networks` module. Only `packets` uses the lab; the others start an API server and an OVN of their own.
 
 mod admission;
+mod kube_ovn;
 mod lifecycle;
 mod packets;
 #[allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "it fails the test that calls it")]

@@ -85,10 +85,8 @@ impl Stage {
         let (mode, ovn) = (format!("modules.networks.mode={mode}"), format!("ovn.northbound={}", self.ovn.endpoint()));
         let postern = self.sandbox.serve(&[&[mode.as_str(), &ovn], values].concat())?;
         eventually("the webhooks answer", || {
-            let mut probe = plain("probe", "10.255.0.0/24");
-            probe["spec"]["dns"] = json!({"domain": "example.com"});
-            let said = self.try_apply("default", &probe, true)?;
-            let is_ready = said.contains("spec.dns") && said.contains("10.255.0.1/24") && !said.contains("not listed");
+            let said = self.try_apply("default", &plain("probe", "10.255.0.7/24"), true)?;
+            let is_ready = said.contains("host bits") && said.contains("10.255.0.1/24") && !said.contains("not listed");
             is_ready.then_some(()).context(said)
         })?;
         Ok(postern)

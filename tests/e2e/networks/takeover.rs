@@ -38,7 +38,7 @@ fn misfits(stage: &Stage) -> Result<[(&'static str, &'static str, &'static str);
     stage.ovn.nbctl("ls-add unlike -- set Logical_Switch unlike other_config:subnet=10.8.0.0/24");
     stage.ovn.nbctl(
         "ls-add theirs -- set Logical_Switch theirs other_config:subnet=10.4.8.0/24 \
-         external_ids:gateway_ip=10.4.8.1/24 external_ids:vendor=kube-ovn",
+         external_ids:gateway_ip=10.4.8.1/24 external_ids:vendor=neutron",
     );
     let mut empty = plain("empty", "");
     empty["spec"]["ipv4Subnets"] = json!([]);

@@ -10,7 +10,7 @@ use kube::core::Request;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
@@ -106,6 +106,22 @@ impl ApiServer {
         self.folder().join(format!("{user}.kubeconfig"))
     }
 
+    /// Makes a service account with a `ClusterRole` of these rules. Returns a token, and a kubeconfig that has it.
+    pub fn account(&self, namespace: &str, name: &str, rules: &Value) -> Result<(String, PathBuf)> {
+        let (rbac, metadata) = ("rbac.authorization.k8s.io/v1", json!({"name": name}));
+        let subject = json!({"kind": "ServiceAccount", "namespace": namespace, "name": name});
+        let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name});
+        let items = json!([
+            {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": namespace, "name": name}},
+            {"apiVersion": rbac, "kind": "ClusterRole", "metadata": metadata, "rules": rules},
+            {"apiVersion": rbac, "kind": "ClusterRoleBinding", "metadata": metadata, "subjects": [subject], "roleRef": role},
+        ]);
+        self.apply(&json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string())?;
+        let token = self.command("kubectl").args(["create", "token", name, "--namespace", namespace]).run()?;
+        self.write_kubeconfig(name, token.trim())?;
+        Ok((token.trim().into(), self.kubeconfig(name)))
+    }
+
     /// `kubectl` or `helm`, as the administrator.
     pub fn command(&self, program: &str) -> Command {
         let mut command = tool(program);
@@ -127,6 +143,18 @@ impl ApiServer {
         Ok(lines.filter_map(|line| line.rsplit(' ').next()?.parse::<usize>().ok()).sum())
     }
 
+    fn write_kubeconfig(&self, user: &str, token: &str) -> Result<()> {
+        let kubeconfig = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "test", "cluster": {"server": self.url(), "certificate-authority": "server.crt"}}],
+            "users": [{"name": user, "user": {"token": token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": user}}],
+            "current-context": "test",
+        });
+        Ok(fs::write(self.kubeconfig(user), kubeconfig.to_string())?)
+    }
+
     fn write_credentials(&self) -> Result<()> {
         let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
         fs::write(self.folder().join("server.crt"), made.cert.pem())?;
@@ -135,15 +163,7 @@ impl ApiServer {
         let mut tokens = Vec::new();
         for (user, identity) in [("admin", "admin,1,system:masters"), ("postern", &account)] {
             let token = sha256(&rcgen::KeyPair::generate()?.serialize_der());
-            let kubeconfig = json!({
-                "apiVersion": "v1",
-                "kind": "Config",
-                "clusters": [{"name": "test", "cluster": {"server": self.url(), "certificate-authority": "server.crt"}}],
-                "users": [{"name": user, "user": {"token": token}}],
-                "contexts": [{"name": "test", "context": {"cluster": "test", "user": user}}],
-                "current-context": "test",
-            });
-            fs::write(self.kubeconfig(user), kubeconfig.to_string())?;
+            self.write_kubeconfig(user, &token)?;
             tokens.push(format!("{token},{identity}\n"));
         }
         Ok(fs::write(self.folder().join("tokens"), tokens.concat())?)
@@ -197,7 +217,7 @@ pub fn free_ports<const N: usize>() -> Result<[u16; N]> {
 }
 
 /// A process that logs to a file, and is killed when dropped.
-pub(crate) struct Daemon {
+pub struct Daemon {
     pub child: Child,
     log: PathBuf,
 }

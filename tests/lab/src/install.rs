@@ -81,6 +81,10 @@ impl Lab {
         let present = self.api().find(Kind::DEFINITION, "", "networks.k8s.plugin.opnfv.org")?;
         let is_ours = present.is_none_or(|crd| crd.annotation("meta.helm.sh/release-name") == RELEASE);
         values["modules"]["networks"]["installCRD"] = is_ours.into();
+        if checkout == crate::state::checkout() {
+            // No Deployment tells kube-ovn's flags here. The real one sweeps at its start, which no test of Networks repeats.
+            values["modules"]["networks"]["assumeExternalVpc"] = true.into();
+        }
         self.state.write("values.json", values.to_string())?;
         let mut helm = self.command("helm");
         helm.args(["upgrade", "--install", "--create-namespace", "--reset-values", "--namespace", RELEASE_NAMESPACE]);

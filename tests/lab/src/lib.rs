@@ -57,7 +57,7 @@ mod zone;
 
 pub use addresses::*;
 pub use api::{Api, Json, Kind};
-pub use api_server::{ApiServer, free_ports, tool};
+pub use api_server::{ApiServer, Daemon, free_ports, tool};
 pub use cache::{jq, monitoring};
 pub use dns::{CLUSTER_DNS, Lookup};
 pub use echo::{Connection, Server};

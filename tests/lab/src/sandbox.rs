@@ -84,6 +84,27 @@ impl Sandbox {
         Ok(postern)
     }
 
+    /// Runs a command of `postern` as the administrator. It must exit with `code`, and print each of `parts`.
+    fn says(&self, arguments: &str, code: i32, parts: &[&str]) -> Result<()> {
+        let output = tool(Lab::postern())
+            .args(arguments.split(' '))
+            .env("KUBECONFIG", self.server.kubeconfig("admin"))
+            .output()?;
+        let (status, said) = (output.status, String::from_utf8([output.stdout, output.stderr].concat())?);
+        let fits = status.code() == Some(code) && parts.iter().all(|part| said.contains(part));
+        ensure!(
+            fits,
+            "`postern {arguments}` was to exit with {code} and say {parts:?}, and ended with {status}:\n{said}"
+        );
+        Ok(())
+    }
+
+    /// The same, tried until it holds. `cleanup` is tried once, because it changes what a second run would find.
+    pub fn until_says(&self, arguments: &str, code: i32, parts: &[&str]) -> Result<()> {
+        let attempt = || self.says(arguments, code, parts);
+        if arguments.starts_with("cleanup") { attempt() } else { eventually("the command says so", attempt) }
+    }
+
     /// Waits for an event with this reason whose message holds `text`. Those about nodes are in `default`.
     pub fn until_event(&self, namespace: &str, reason: &str, text: &str) -> Result<()> {
         eventually(&format!("an event {reason} says {text:?}"), || {

@@ -35,5 +35,4 @@ pub(super) fn schema() -> Schema {
             "What happens to the sources' other traffic to the outside. Bypass, the default, leaves it to the next \
              gateway, or the usual way out. Drop drops it, and flow logs record that.",
         )
-        .rule("otherwise", "!has(self.names) || size(self.names) == 0 || has(self.otherwise) && self.otherwise == 'Drop'", "must be Drop with names")
 }

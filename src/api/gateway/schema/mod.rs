@@ -91,11 +91,7 @@ fn pods(omitted: &str) -> Schema {
 
 /// Adds the subnet, addresses and pool of one side, under the given names.
 fn side(parent: Schema, side: &str, [subnet, ips, pool]: [&str; 3]) -> Schema {
-    let entry = string().at_most(limits::ADDRESS_TEXT).rule(
-        "",
-        "self.split(',', 2).all(address, isIP(address.trim()))",
-        "must be an address, or an IPv4 and an IPv6 address joined by a comma",
-    );
+    let entry = string().at_most(limits::ADDRESS_TEXT);
     let parent = if side == "external" {
         let about = "The kube-ovn Subnet through which traffic leaves. Its provider must name a \
                      NetworkAttachmentDefinition, as <name>.<namespace> with an optional .ovn.";
@@ -107,30 +103,25 @@ fn side(parent: Schema, side: &str, [subnet, ips, pool]: [&str; 3]) -> Schema {
         "Static addresses in the {side} subnet, at least one for each replica in each family used. An entry is one \
          address, or an IPv4 and an IPv6 address joined by a comma. Cannot be set with {pool}."
     );
-    parent
-        .field(ips, list(entry).at_most(limits::ADDRESSES), &about_ips)
-        .field(pool, name(), &format!("A kube-ovn IPPool of the {side} subnet to take addresses from."))
-        .rule(
-            pool,
-            &format!("!has(self.{ips}) || size(self.{ips}) == 0 || !has(self.{pool}) || size(self.{pool}) == 0"),
-            &format!("cannot be set together with {ips}"),
-        )
+    parent.field(ips, list(entry).at_most(limits::ADDRESSES), &about_ips).field(
+        pool,
+        name(),
+        &format!("A kube-ovn IPPool of the {side} subnet to take addresses from."),
+    )
 }
 
-/// A CEL expression for the string or list at `path` below `root`, or `empty` if it is not set.
-fn cel_or(root: &str, path: &str, empty: &str) -> String {
-    format!("{root}.?{}.orValue({empty})", path.replace('.', ".?"))
-}
-
-/// The fields and rules that both versions have. The arguments are paths below the spec.
-fn shared(address_lists: [&str; 2], prefix: &str) -> Schema {
+/// The fields and rules that both versions have. `prefix` is a path below the spec.
+///
+/// The API server applies the schema before it asks the validating webhook, so a rule here hides all of the webhook's
+/// findings. Only immutability is here, because the controller cannot check that afterwards.
+fn shared(prefix: &str) -> Schema {
     let interval = || between(1, limits::BFD_INTERVAL_MS).or(1000);
     let bfd = object()
         .field("enabled", boolean().or(false), "Whether to use BFD. The VPC needs a BFD port.")
         .field("minRX", interval(), "The shortest interval at which a gateway pod accepts packets, in milliseconds.")
         .field("minTX", interval(), "The shortest interval at which a gateway pod sends packets, in milliseconds.")
         .field("multiplier", between(1, u8::MAX).or(3), "How many packets in a row are missed before failover.");
-    let mut spec = object()
+    object()
         .field("vpc", name(), "The kube-ovn Vpc whose traffic is taken. Defaults to the cluster's own. Immutable.")
         .field("replicas", between(0, limits::REPLICAS).or(1), "The number of gateway pods.")
         .field(
@@ -144,34 +135,29 @@ fn shared(address_lists: [&str; 2], prefix: &str) -> Schema {
         .rule(
             "vpc",
             "!has(oldSelf.vpc) || oldSelf.vpc == '' || has(self.vpc) && self.vpc == oldSelf.vpc",
-            "is immutable",
+            "cannot change; delete the gateway, and make it anew",
         )
         .rule(
             prefix,
             &format!("(has(oldSelf.{prefix}) ? oldSelf.{prefix} : '') == (has(self.{prefix}) ? self.{prefix} : '')"),
-            "is immutable",
-        );
-    for path in address_lists {
-        let rule = format!("size({0}) == 0 || size({0}) >= self.replicas", cel_or("self", path, "[]"));
-        spec = spec.rule(path, &rule, "must list an address for each replica; add more, or use an IPPool");
-    }
-    spec
+            "cannot change; delete the gateway, and make it anew",
+        )
 }
 
-/// Adds the subnets and CIDRs of a source entry. Returns a CEL expression for whether it has any, too.
-fn ranges(entry: Schema, field: &str) -> (Schema, String) {
-    let entry = entry
-        .field("subnets", list(name().not_empty()).at_most(limits::RANGES), "Subnets of the VPC, taken whole.")
-        .field(field, cidrs(limits::RANGES), "Source networks or single addresses.");
-    (entry, format!("(has(self.subnets) && size(self.subnets) > 0 || has(self.{field}) && size(self.{field}) > 0)"))
+/// Adds the lists of subnets, and of CIDRs under the name `field`.
+fn ranges(entry: Schema, field: &str) -> Schema {
+    entry.field("subnets", list(name().not_empty()).at_most(limits::RANGES), "Subnets of the VPC, taken whole.").field(
+        field,
+        cidrs(limits::RANGES),
+        "Source networks or single addresses.",
+    )
 }
 
 const SNAT: &str = "Whether these sources leave with the gateway's address. With false they keep their own, and false \
                     wins where entries overlap.";
 
 fn v2_spec() -> Schema {
-    let (source, has_ranges) = ranges(object(), "cidrs");
-    let source = source
+    let source = ranges(object(), "cidrs")
         .field(
             "pods",
             pods("the gateway's own; {} is every namespace"),
@@ -182,9 +168,7 @@ fn v2_spec() -> Schema {
             list(pods("every namespace")).at_most(limits::EXCEPTIONS),
             "Pods that this entry leaves out. With it, subnets and cidrs stand for the pods that have an address there.",
         )
-        .field("snat", boolean().or(true), &format!("{SNAT} Always true for pods."))
-        .rule("", &format!("has(self.pods) != {has_ranges}"), "must have either pods, or subnets or cidrs")
-        .rule("snat", "!has(self.pods) || self.snat", "must be true for pods");
+        .field("snat", boolean().or(true), &format!("{SNAT} Always true for pods."));
     let flow_logs = object().field("enabled", boolean().or(false), "Whether to record connections.");
     let target = "An address and port among the destinations, as 203.0.113.7:443 or [2001:db8::7]:443.";
     let probe = object()
@@ -196,12 +180,12 @@ fn v2_spec() -> Schema {
         )
         .required("tcp");
     let names = ["subnet", "ips", "ipPool"];
-    shared(["internal.ips", "external.ips"], "workload.prefix")
+    shared("workload.prefix")
         .field("internal", side(object(), "internal", names).or(json!({})), "The gateway pods' side in the VPC.")
         .field("external", side(object(), "external", names), "The gateway pods' side that faces out.")
         .field(
             "egressIPs",
-            list(string().at_most(limits::ADDRESS_TEXT).rule("", "isIP(self)", "must be one address"))
+            list(string().at_most(limits::ADDRESS_TEXT))
                 .at_most(limits::EGRESS_ADDRESSES),
             "Addresses that belong to the gateway, and that sources leave with in place of a replica's own. They are in \
              the external subnet, unless BGP announces them. One replica holds them, and the others keep a copy of its \
@@ -242,33 +226,25 @@ fn v2_spec() -> Schema {
             "Routers that learn egressIPs from their holder, and sources with snat: false from every replica. No route \
              is taken from them.",
         )
-        .rule("bgpConf", "!has(self.bgp) || !has(self.bgpConf) || size(self.bgpConf) == 0", "cannot be set together with bgp")
         .field("workload", workload::fields(object()).or(json!({})), "The gateway pods.")
         .required("external")
         .required("sources")
 }
 
 fn v1_spec() -> Schema {
-    let (policy, has_ranges) = ranges(object(), "ipBlocks");
-    let policy = policy.field("snat", boolean().or(false), SNAT).rule("", &has_ranges, "must have subnets or ipBlocks");
-    let mut spec = workload::fields(shared(["internalIPs", "externalIPs"], "prefix"))
+    let policy = ranges(object(), "ipBlocks").field("snat", boolean().or(false), SNAT);
+    let mut spec = workload::fields(shared("prefix"))
         .field(
             "selectors",
             list(pods("every namespace")).at_most(limits::SOURCES),
             "Pods whose traffic is taken, always with SNAT.",
         )
-        .field("policies", list(policy).at_most(limits::SOURCES), "Subnets and networks whose traffic is taken.")
-        .rule(
-            "policies",
-            "has(self.policies) && size(self.policies) > 0 || has(self.selectors) && size(self.selectors) > 0",
-            "at least one policy or selector is required",
-        );
+        .field("policies", list(policy).at_most(limits::SOURCES), "Subnets and networks whose traffic is taken.");
     spec = side(spec, "internal", ["internalSubnet", "internalIPs", "internalIPPool"]);
     spec = side(spec, "external", ["externalSubnet", "externalIPs", "externalIPPool"]);
     for field in v1::UNSUPPORTED {
         let about = "A field of kube-ovn's that Postern does not support. Setting it is refused.";
-        let unset = format!("!has(self.{field}) || size(self.{field}) == 0");
-        spec = spec.field(field, string(), about).rule(field, &unset, "is not supported by Postern");
+        spec = spec.field(field, string(), about);
     }
     let log = opaque().field("enabled", boolean(), "Whether to record connections, as v2's flowLogs.enabled.");
     let conntrack = opaque().field("log", log, "Flow logs.");

@@ -20,7 +20,7 @@ use crate::{
     api::{
         Cluster, View,
         gateway::{
-            status::{LastApplied, Member, Phase, Status, Workload},
+            status::{Columns, LastApplied, Member, Phase, Status, Workload},
             v2::Gateway,
         },
         views::Deployment,
@@ -140,7 +140,7 @@ impl StatusBuilder<'_> {
         let outcomes = outcomes.chain(self.probed().map(|outcome| (PROBED, outcome)));
         let outcomes = outcomes.chain(self.bgp_established().map(|outcome| (BGP_ESTABLISHED, outcome)));
         status.conditions = outcomes.map(|(kind, outcome)| condition(kind, outcome, generation, old, now)).collect();
-        status
+        Status { columns: Columns::of(&status), ..status }
     }
 
     /// The previous one for as long as it has pods, since only the status says that there is one.
