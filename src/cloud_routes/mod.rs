@@ -22,6 +22,6 @@ pub use self::{
     config::Source,
     module::Module,
     openstack::Requests,
-    record::{Record, Routes},
+    record::{Record, Recorded, Routes},
     router::Router,
 };

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::task::block_in_place;
 
 use super::{
-    Record, Requests, Router, Source, openstack,
+    Record, Recorded, Requests, Router, Source, openstack,
     reconcile::{CloudError, CloudReply, CloudRequest, CloudRoutesReconciler},
 };
 use crate::{
@@ -98,7 +98,12 @@ impl CloudBackend {
             CloudRequest::Read => {
                 let router = block_in_place(|| self.connect())?;
                 let cloud = router.read(self.module.address_pairs).await?;
-                let recorded = self.use_record(self.record.read(router.id())).await?;
+                let Recorded { routes: recorded, without_pairs } =
+                    self.use_record(self.record.read(router.id())).await?;
+                let is_outdated = !recorded.is_empty() && without_pairs == self.module.address_pairs;
+                if is_outdated && self.module.mode == Mode::Manage {
+                    self.use_record(self.record.write(router.id(), &recorded, !without_pairs)).await?;
+                }
                 Ok(CloudReply::Read { router: router.id().into(), cloud, recorded })
             }
             CloudRequest::Apply { plan, features, refusing } => {
@@ -107,7 +112,7 @@ impl CloudBackend {
                 let router = router.ok_or_else(|| openstack::Error::Other("the cloud has not been read".into()))?;
                 // First, or a crash could leave a route that is known to nobody.
                 if let Some(routes) = &plan.record {
-                    self.use_record(self.record.write(router.id(), routes)).await?;
+                    self.use_record(self.record.write(router.id(), routes, !self.module.address_pairs)).await?;
                 }
                 let outcome = router.apply(&plan, features, &refusing).await;
                 Ok(CloudReply::Applied(plan, outcome))

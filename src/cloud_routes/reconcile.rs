@@ -241,7 +241,7 @@ impl CloudRoutesReconciler {
             }
             let present = cluster.nodes.get(&key).filter(|present| present.uid == node.uid);
             let Some((present, problems)) = present.zip(self.problems.get(&node.name)) else { continue };
-            let (goal, write) = (Goal::new(problems), condition::write(&key, present, problems, date));
+            let (goal, write) = (Goal::new(&(&node.uid, problems)), condition::write(&key, present, problems, date));
             let failure = (!problems.is_empty()).then(|| event("FailedToCreateRoute", problems.join("; ")));
             let withheld = self.rivals.withhold(&key, &goal, write.iter().map(ToString::to_string), now);
             if let Some(write) = write.filter(|_| withheld.is_none() && !self.reporting.contains_key(&key)) {

@@ -20,8 +20,8 @@ pub fn plan(cluster: &Cluster, config: &Config, holder: Option<&str>) -> Plan<Ap
         }
     }
     let chosen = config.chosen(cluster, holder);
-    let node =
-        chosen.and_then(|(name, _)| Some(Subject::of::<Node>(&Key::global(name), &cluster.nodes.named(name)?.uid)));
+    let uid = chosen.and_then(|(name, _)| Some(&cluster.nodes.named(name)?.uid));
+    let node = chosen.zip(uid).map(|((name, _), uid)| Subject::of::<Node>(&Key::global(name), uid));
     let notices = match chosen {
         Some((name, _)) if config.annotates() => annotations(cluster, name, &mut plan),
         // The node that has the annotation may come back.
@@ -31,7 +31,7 @@ pub fn plan(cluster: &Cluster, config: &Config, holder: Option<&str>) -> Plan<Ap
     plan.events.extend(node.clone().zip(notices).map(|(node, notice)| node.event(notice)));
     let mut present = cluster.antrea_gateways.in_namespace(&config.namespace);
     let subject = node.or_else(|| present.next().map(|(key, it)| Subject::of::<AntreaGateway>(key, &it.metadata.uid)));
-    plan.goal = subject.map(|subject| (Goal::new(&(chosen, service_cidr(cluster, config))), subject));
+    plan.goal = subject.map(|subject| (Goal::new(&(chosen, uid, service_cidr(cluster, config))), subject));
     plan
 }
 

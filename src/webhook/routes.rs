@@ -34,7 +34,6 @@ pub struct Routes {
     router: Router,
     metrics: Metrics,
     budget: Budget,
-    large_reviews: Arc<Mutex<()>>,
     token: Option<Token>,
 }
 
@@ -44,13 +43,7 @@ pub type Token = watch::Receiver<Option<String>>;
 impl Routes {
     /// Registers the `postern_admission_*` metrics under their full names.
     pub fn new(registry: &mut Registry) -> Self {
-        Self {
-            router: Router::new(),
-            metrics: Metrics::register(registry),
-            budget: Budget::default(),
-            large_reviews: Arc::default(),
-            token: None,
-        }
+        Self { router: Router::new(), metrics: Metrics::register(registry), budget: Budget::default(), token: None }
     }
 
     /// Has the admission routes that are added from now on answer only at `<route>/<token>`.
@@ -65,7 +58,7 @@ impl Routes {
     pub fn admission(self, module: &str, rules: Arc<dyn Admission>) -> Self {
         let (size, time) = (limits::ADMISSION_BODY, limits::ADMISSION_TIMEOUT);
         let (validator, token) = (Arc::clone(&rules), self.token.clone());
-        let [validations, mutations] = [(); 2].map(|()| self.large_reviews.clone());
+        let [validations, mutations]: [Arc<Mutex<()>>; 2] = Default::default();
         self.route((&format!("/validate/{module}"), token.clone()), size, time, move |body, charge| {
             let rules = Arc::clone(&validator);
             in_turn(body.len(), validations.clone(), async move { admission::validate(&*rules, body, charge).await })
@@ -153,7 +146,7 @@ async fn read(request: Request, limit: usize, charge: &mut Charge) -> Result<Vec
     Ok(body)
 }
 
-/// Reviews of large bodies run one at a time, and off the threads that serve the usual ones.
+/// A route's reviews of large bodies run one at a time, and off the threads that serve the usual ones.
 async fn in_turn<F>(size: usize, turns: Arc<Mutex<()>>, review: F) -> Result<Answer, Refusal>
 where
     F: Future<Output = Result<Answer, Refusal>> + Send + 'static,

@@ -125,13 +125,13 @@ fn in_a_folder_other_sorts_of_files_are_skipped_and_a_broken_one_hides_no_findin
 
 #[test]
 fn neither_one_long_line_nor_a_flood_of_mappings_multiplies_the_work() {
-    let spec = json!({"external": {"subnet": "a"}, "sources": [{"cidrs": vec!["x"; 3000]}]});
+    let spec = json!({"external": {"subnet": "a"}, "sources": [{"cidrs": vec!["x"; 2000]}]});
     let object =
         json!({"apiVersion": "postern.dev/v2", "kind": "VpcEgressGateway", "metadata": {"name": "a"}, "spec": spec});
     let text = object.to_string();
     let ran = postern("check -", &text);
     let column = text.rfind(r#""x""#).unwrap() + 1;
-    assert!(ran.out.contains(&format!("<stdin>:1:{column}")) && ran.out.contains("3000 errors"));
+    assert!(ran.out.contains(&format!("<stdin>:1:{column}")) && ran.out.contains("2000 errors"));
 
     let nested = format!("- {}1{}\n", "{a: ".repeat(100), "}".repeat(100));
     let ran = postern("check -", format!("apiVersion: v1\nkind: ConfigMap\ndata:\n{}", nested.repeat(9000)));

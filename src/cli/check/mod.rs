@@ -59,6 +59,8 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
             dry_run.notes.push(format!("the controller's settings were not read: {failure}"));
             None
         });
+        let unread = controller.take_if(|it| it.published.is_none());
+        dry_run.notes.extend(unread.map(|it| format!("the settings of {} cannot be read from its ConfigMap", it.key)));
     }
     let config = args.settings.resolve(controller.as_ref()).admit;
     if client.is_none() {

@@ -1,6 +1,6 @@
 //! The commands for `cloud_routes`.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use ipnet::IpNet;
@@ -19,7 +19,7 @@ use crate::{
         preflight::report::PreflightReport,
         settings::Controller,
     },
-    cloud_routes::{NOT_ROUTED, Record, Requests, Router, Routes, Source, plan},
+    cloud_routes::{NOT_ROUTED, ROUTED, Record, Recorded, Requests, Router, Routes, Source, plan},
     runtime::{self, step::Mode},
 };
 
@@ -49,12 +49,20 @@ impl CloudArgs {
     }
 }
 
+/// What any release has on record, by router. Nothing if the user may not read it.
+async fn recorded(client: &Client) -> Vec<(String, Recorded)> {
+    let records = live::with_timeout(Record::all(client)).await.ok().and_then(Result::ok);
+    records.into_iter().flatten().flat_map(|(_, routers)| routers).collect()
+}
+
 pub async fn survey(client: &Client, controller: Option<&Controller>) -> Listed<Vec<Explanation>> {
     let mut cluster = Cluster::default();
     read::<Node>(client, None, &mut cluster).await?;
     let warnings = warnings(client, Node::KIND, None).await?;
     let ranges: Option<Vec<IpNet>> = controller.and_then(|it| it.settings(MODULE));
     let manages = controller.is_some_and(|it| it.mode(MODULE) == Some(Mode::Manage));
+    let recorded: BTreeSet<IpNet> =
+        recorded(client).await.into_iter().flat_map(|(_, it)| it.routes).map(|(cidr, _)| cidr).collect();
     let explain = |(key, node): (&Key, &Node)| {
         let (ours, others): (Vec<IpNet>, _) =
             node.pod_cidrs.iter().partition(|cidr| ranges.as_ref().is_none_or(|all| plan::is_ours(**cidr, all)));
@@ -68,8 +76,11 @@ pub async fn survey(client: &Client, controller: Option<&Controller>) -> Listed<
             Some(it) if it.status == "True" => {
                 (Some(false), format!("has no network, says another program: {}", it.reason))
             }
-            Some(_) => (Some(true), "is routed".into()),
-            None => (Some(false), "is not routed yet; if that lasts, the leader's log says why".into()),
+            // Another program's condition says nothing of the routes.
+            Some(it) if it.reason == ROUTED || ours.iter().all(|cidr| recorded.contains(cidr)) => {
+                (Some(true), "is routed".into())
+            }
+            _ => (Some(false), "is not routed yet; if that lasts, the leader's log says why".into()),
         };
         let mut explanation = Explanation::new::<Node>(key, works, summary);
         explanation.details.extend(ours.iter().map(|cidr| format!("pod CIDR {cidr}")));
@@ -88,7 +99,8 @@ pub async fn add_cloud(client: &Client, args: &CloudArgs, explanation: &mut Expl
     let mut cluster = Cluster::default();
     read::<Node>(client, None, &mut cluster).await?;
     let cidrs = cluster.nodes.named(&explanation.name).map(|node| node.pod_cidrs.clone()).unwrap_or_default();
-    let cloud = router.read(true).await?;
+    let without_pairs = recorded(client).await.iter().any(|(id, it)| id == router.id() && it.without_pairs);
+    let cloud = router.read(!without_pairs).await?;
     let present = cloud.routes.iter().filter(|route| route.destination.parse().is_ok_and(|net| cidrs.contains(&net)));
     explanation
         .details
@@ -151,23 +163,25 @@ pub async fn preflight(client: &Client, args: &CloudArgs, report: &mut Preflight
 pub async fn cleanup(client: &Client, args: &CloudArgs, remover: &mut Remover) -> anyhow::Result<()> {
     let router = args.router()?.context("pass --cloud-config, with which to reach the cloud")?;
     let describe = |error| anyhow!(runtime::describe_error(error));
-    for (record, routers) in live::with_timeout(Record::all(client)).await?.map_err(describe)? {
-        if !routers.iter().any(|id| id == router.id()) {
-            eprintln!("note: {} lists the routes of another router, {}", record.key, routers.join(", "));
-            continue;
+    for (record, mut routers) in live::with_timeout(Record::all(client)).await?.map_err(describe)? {
+        let recorded = routers.remove(router.id());
+        for id in routers.keys() {
+            eprintln!("note: {} lists routes of another router, {id}", record.key);
         }
-        let recorded = live::with_timeout(record.read(router.id())).await?.map_err(describe)?;
-        let cloud = router.read(true).await?;
-        let mut plan = plan::plan(&[], &cloud, &recorded, &[]);
+        let Some(recorded) = recorded else { continue };
+        let cloud = router.read(!recorded.without_pairs).await?;
+        let mut plan = plan::plan(&[], &cloud, &recorded.routes, &[]);
         // A pair that may not be removed must not keep the router from being deleted.
         plan.stale_routes.iter_mut().for_each(|stale| stale.after = None);
         if !remover.dry_run {
             let leftovers = router.apply(&plan, cloud.features, &[].into()).await.leftovers;
             ensure!(leftovers.is_empty(), "all is removed, except {}", leftovers.join("; "));
-            live::with_timeout(record.delete()).await?.map_err(describe)?;
+            let forget =
+                async { if routers.is_empty() { record.delete().await } else { record.forget(router.id()).await } };
+            live::with_timeout(forget).await?.map_err(describe)?;
         }
         plan.changes().iter().try_for_each(|change| remover.say(change))?;
-        remover.say(&format!("delete ConfigMap {}", record.key))?;
+        remover.say(&format!("{} ConfigMap {}", if routers.is_empty() { "delete" } else { "update" }, record.key))?;
     }
     Ok(())
 }

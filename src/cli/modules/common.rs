@@ -1,6 +1,9 @@
 //! What the commands of several modules share.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use anyhow::Context;
 use kube::Client;
@@ -9,11 +12,12 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    api::{ApiWrite, Cluster, Kind, KindLoader, View},
+    api::{ApiWrite, Cluster, Key, Kind, KindLoader, View},
     cli::{
         live::{self, Failure, Listed},
         output,
     },
+    input,
     runtime::{self, metrics::Controllers},
 };
 
@@ -55,6 +59,22 @@ pub(super) async fn read<T: View>(
         live::store(&loader, object, cluster);
     }
     Ok(objects)
+}
+
+/// The fields of an object that Postern has written, as the API server's record of managers tells.
+pub(super) fn our_fields(object: &Value) -> impl Iterator<Item = &Value> {
+    let managers = object["metadata"]["managedFields"].as_array().into_iter().flatten();
+    managers.filter(|it| it["manager"] == runtime::MANAGER).map(|it| &it["fieldsV1"])
+}
+
+/// Lists a kind into its table, and returns the objects that Postern has written to.
+pub(super) async fn read_ours<T: View>(
+    client: &Client,
+    namespace: Option<&str>,
+    cluster: &mut Cluster,
+) -> Listed<BTreeSet<Key>> {
+    let objects = read::<T>(client, namespace, cluster).await?;
+    Ok(objects.iter().filter(|object| our_fields(object).next().is_some()).map(input::key).collect())
 }
 
 /// The latest warning about each object of a kind, by its UID. The API server keeps events for an hour.

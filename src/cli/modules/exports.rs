@@ -6,7 +6,7 @@ use anyhow::Context;
 use kube::Client;
 use serde_json::json;
 
-use super::common::{Explanation, Remover, read, warnings};
+use super::common::{Explanation, Remover, read, read_ours, warnings};
 use crate::{
     api::{
         ApiWrite, Cluster, Key, Table, View,
@@ -91,7 +91,7 @@ pub async fn preflight(client: &Client, report: &mut PreflightReport) -> anyhow:
     Ok(())
 }
 
-/// Withdraws exports as if they had been deleted, and removes their finalizers.
+/// Withdraws exports as if they had been deleted, and removes their finalizers. What is KubeSlice's alone stays.
 pub async fn cleanup(
     client: &Client,
     controller: Option<&Controller>,
@@ -109,16 +109,24 @@ pub async fn cleanup(
     };
     let mut cluster = Cluster::default();
     read::<ExportConfig>(&hub, Some(&config.project), &mut cluster).await?;
-    read::<ServiceEntry>(client, Some(Slice::NAMESPACE), &mut cluster).await?;
-    read::<VirtualService>(client, Some(Slice::NAMESPACE), &mut cluster).await?;
-    read::<ServiceExport>(client, None, &mut cluster).await?;
+    let entries = read_ours::<ServiceEntry>(client, Some(Slice::NAMESPACE), &mut cluster).await?;
+    let routes = read_ours::<VirtualService>(client, Some(Slice::NAMESPACE), &mut cluster).await?;
+    let ours = read_ours::<ServiceExport>(client, None, &mut cluster).await?;
     let exports: Table<ServiceExport> = std::mem::take(&mut cluster.exports);
     let world =
         World { cluster: &cluster, hub: Hub::Up(&cluster.export_configs), mode: Mode::Manage, refusal: None, now: 0 };
     let mut keys = plan::published(&cluster, world.hub, &config);
     keys.extend(exports.keys().cloned());
     for key in keys.iter().filter(|key| only.is_none_or(|only| only == *key)) {
-        let steps = plan::plan(key, &world, &config).steps;
+        let mut steps = plan::plan(key, &world, &config).steps;
+        steps.retain(|write| match write.kind {
+            ServiceEntry::KIND => entries.contains(&write.key),
+            VirtualService::KIND => routes.contains(&write.key),
+            _ => true,
+        });
+        if steps.is_empty() && !ours.contains(key) {
+            continue;
+        }
         for write in &steps {
             remover.write(if write.kind == ExportConfig::KIND { &hub } else { client }, write).await?;
         }

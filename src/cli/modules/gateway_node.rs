@@ -3,7 +3,7 @@
 use kube::Client;
 use serde_json::{Value, json};
 
-use super::common::{Explanation, Remover, read};
+use super::common::{Explanation, Remover, our_fields, read};
 use crate::{
     api::{
         ApiWrite, Cluster, Key, View,
@@ -16,7 +16,6 @@ use crate::{
     },
     gateway_node::choice::{Config, Precedence, Unfit},
     input,
-    runtime::MANAGER,
 };
 
 const ORIGINAL: &str = "antrea-mc-controller";
@@ -73,12 +72,9 @@ pub async fn preflight(client: &Client, report: &mut PreflightReport) -> anyhow:
     Ok(())
 }
 
-/// Removes the annotations and the Gateways that Postern wrote, as the API server's record of managers tells.
+/// Removes the annotations and the Gateways that Postern wrote.
 pub async fn cleanup(client: &Client, remover: &mut Remover) -> anyhow::Result<()> {
-    let is_ours = |object: &Value, field: fn(&Value) -> &Value| {
-        let mut managers = object["metadata"]["managedFields"].as_array().into_iter().flatten();
-        managers.any(|it| it["manager"] == MANAGER && field(&it["fieldsV1"]).is_object())
-    };
+    let is_ours = |object: &Value, field: fn(&Value) -> &Value| our_fields(object).any(|it| field(it).is_object());
     let uid = |object: &Value| object["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
     for node in live::list(client, Node::KIND, None, None).await? {
         if is_ours(&node, |fields| &fields["f:metadata"]["f:annotations"][format!("f:{}", Candidacy::ANNOTATION)]) {

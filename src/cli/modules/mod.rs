@@ -8,7 +8,7 @@ mod networks;
 
 use std::fmt;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::ValueEnum;
 use kube::Client;
 
@@ -118,6 +118,19 @@ impl Module {
     async fn controller(self, client: &Client) -> Option<Controller> {
         Controller::all(client).await.ok()?.into_iter().find(|it| it.mode(&self.to_string()).is_some())
     }
+
+    async fn ensure_unmanaged(self, client: &Client) -> anyhow::Result<()> {
+        let all = Controller::all(client).await.context("cannot tell whether a controller manages the module")?;
+        for controller @ Controller { key, published, .. } in all.iter().filter(|it| it.has_ready_replica()) {
+            ensure!(published.is_some(), "{key} may manage the module {self}: its ConfigMap cannot be read");
+            ensure!(
+                controller.mode(&self.to_string()) != Some(Mode::Manage),
+                "{key} manages the module {self}, and would put everything back; first set its mode to observe, or \
+                 uninstall it"
+            );
+        }
+        Ok(())
+    }
 }
 
 impl ModuleArgs {
@@ -157,11 +170,8 @@ impl ModuleArgs {
     ) -> anyhow::Result<()> {
         let (module, controller) = (self.module, self.module.controller(client).await);
         ensure!(only.is_none() || module.is_namespaced(), "the module {module} is cleaned up as a whole; pass --all");
-        let manages = |it: &&Controller| it.mode(&module.to_string()) == Some(Mode::Manage) && it.has_ready_replica();
-        if let Some(Controller { key, .. }) = controller.as_ref().filter(manages).filter(|_| !dry_run) {
-            bail!(
-                "{key} manages the module {module}, and would put everything back; first set its mode to observe, or uninstall it"
-            );
+        if !dry_run {
+            module.ensure_unmanaged(client).await?;
         }
         let mut remover = Remover::new(dry_run);
         match module {

@@ -4,7 +4,7 @@ use anyhow::ensure;
 use kube::Client;
 use serde_json::json;
 
-use super::common::{Explanation, Remover, read, warnings};
+use super::common::{Explanation, Remover, read, read_ours, warnings};
 use crate::{
     api::{
         ApiWrite, Cluster, Key, View,
@@ -76,7 +76,7 @@ pub async fn preflight(client: &Client, report: &mut PreflightReport) -> anyhow:
     Ok(())
 }
 
-/// Removes rows, and then finalizers. A Network whose switch has ports keeps both.
+/// Removes rows, and then finalizers. A Network whose switch has ports keeps both, and so does one that is ovn4nfv's.
 pub async fn cleanup(
     client: &Client,
     ovn: options::Ovn,
@@ -87,7 +87,7 @@ pub async fn cleanup(
     tokio::spawn(connection);
     options::reach(&ovn).await?;
     let mut cluster = Cluster::default();
-    read::<Network>(client, only.map(|key| &*key.namespace), &mut cluster).await?;
+    let ours = read_ours::<Network>(client, only.map(|key| &*key.namespace), &mut cluster).await?;
     let mut keys = ovn.read().owners();
     keys.extend(cluster.networks.keys().cloned());
     let mut kept = Vec::new();
@@ -106,12 +106,20 @@ pub async fn cleanup(
             ovn.commit_unlocked(transaction).await?;
         }
         lines.iter().try_for_each(|line| remover.say(line))?;
-        let Some(Network { metadata, .. }) = cluster.networks.get(&key).map(|it| &**it) else { continue };
+        let network = cluster.networks.get(&key).filter(|_| !lines.is_empty() || ours.contains(&key));
+        let Some(Network { metadata, status, .. }) = network.map(|it| &**it) else { continue };
         let Some(finalizer) =
             ApiWrite::finalizer::<Network>(&key, &metadata.resource_version, &metadata.finalizers, FINALIZER, false)
         else {
             continue;
         };
+        if lines.is_empty() && status.state == CREATED {
+            kept.push(format!(
+                "{key} stays, as it is {CREATED} and has no rows in this database: check --ovn-northbound, or remove \
+                 its finalizer with kubectl if they are gone"
+            ));
+            continue;
+        }
         remover.write_as(client, &finalizer, &format!("{key}: remove the finalizer")).await?;
         if !lines.is_empty() && metadata.deletion_timestamp.is_none() {
             // No controller may be there to take back that it is Created.

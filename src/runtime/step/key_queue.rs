@@ -30,11 +30,11 @@ impl<Step> Default for Plan<Step> {
 
 /// What is left of a plan that has a step under way.
 struct Running<Step> {
-    /// That step, in words.
-    current: Option<String>,
     steps: VecDeque<Step>,
     events: Vec<Event>,
-    goal: Option<Goal>,
+    /// The goal, and the last step in words. The steps before it only prepare, as a status that says so does, and may well
+    /// repeat while the last one fails.
+    achievement: Option<(Goal, String)>,
 }
 
 /// A key is whatever is planned and retried as one: an object, or the whole cluster.
@@ -74,15 +74,14 @@ impl<Step: Display> KeyQueue<Step> {
     /// Takes the result of a key's step.
     pub fn finish<T>(&mut self, key: &Key, result: &Result<T, WriteError>, now: Time) {
         let Some(running) = self.running.get_mut(key) else { return };
-        if let (Some(step), Some(goal), Ok(_)) = (running.current.take(), &running.goal, result) {
-            self.rivals.wrote(key, goal, step, now);
-        }
         if let Some(step) = running.steps.pop_front().filter(|_| result.is_ok()) {
-            running.current = Some(step.to_string());
             return self.ready.push(Write::Backend((key.clone(), step)));
         }
-        let events = self.running.remove(key).into_iter().flat_map(|running| running.events);
-        self.ready.extend(events.map(Write::Event));
+        let Some(Running { events, achievement, .. }) = self.running.remove(key) else { return };
+        if let Some((goal, step)) = achievement.filter(|_| result.is_ok()) {
+            self.rivals.wrote(key, &goal, step, now);
+        }
+        self.ready.extend(events.into_iter().map(Write::Event));
         self.counts.reconciled(matches!(result, Ok(_) | Err(WriteError::Outdated)));
         if result.is_ok() { self.retries.succeeded(key) } else { self.retries.failed(key, now) }
     }
@@ -96,7 +95,7 @@ impl<Step: Display> KeyQueue<Step> {
             self.dirty.remove(&key);
             let Plan { mut steps, mut events, goal } = plan(&key);
             let (goal, subject) = goal.unzip();
-            let words = steps.iter().map(Step::to_string);
+            let words = steps.last().map(Step::to_string);
             if let Some((notice, until)) = self.rivals.withhold(&key, &goal.clone().unwrap_or_default(), words, now) {
                 steps.clear();
                 events.retain(|event| event.notice.warning);
@@ -108,13 +107,14 @@ impl<Step: Display> KeyQueue<Step> {
             if !events.is_empty() {
                 self.published.insert(key.clone(), events);
             }
-            let steps = if self.mode == Mode::Manage {
+            let steps: VecDeque<_> = if self.mode == Mode::Manage {
                 steps.into()
             } else {
                 self.ready.push(Write::Preview(key.clone(), steps.iter().map(Step::to_string).collect()));
                 VecDeque::new()
             };
-            self.running.insert(key.clone(), Running { current: None, steps, events: news, goal });
+            let achievement = goal.zip(steps.back().map(Step::to_string));
+            self.running.insert(key.clone(), Running { steps, events: news, achievement });
             self.finish(&key, &Ok(()), now);
         }
         self.counts.contested = self.rivals.count(now);
@@ -181,6 +181,21 @@ mod tests {
         assert_eq!(queue.take_counts().contested, 1);
         let later = queue.next_due().unwrap();
         assert_eq!(advance(&mut queue, later), ["one"]);
+    }
+
+    #[test]
+    fn a_step_that_succeeds_before_one_that_fails_is_no_sign_of_a_rival() {
+        let (mut queue, key, mut now) = (KeyQueue::new(Mode::Manage, 0), Key::global("a"), Time::default());
+        queue.mark([key.clone()]);
+        for _ in 0..10 {
+            assert_eq!(advance(&mut queue, now), ["one"]);
+            queue.finish(&key, &Ok(()), now);
+            assert_eq!(advance(&mut queue, now), ["two"]);
+            queue.finish::<()>(&key, &Err(WriteError::NoAnswer), now);
+            advance(&mut queue, now);
+            now = queue.next_due().unwrap();
+        }
+        assert_eq!(queue.take_counts().contested, 0);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use anyhow::Result;
 use lab::openstack::Message;
 use serde_json::json;
 
-use super::world::{World, add_routes};
+use super::world::{World, add_routes, set_pairs};
 use crate::turn;
 
 #[test]
@@ -24,7 +24,7 @@ fn the_commands_serve_the_module_and_cleanup_removes_only_its_routes() -> Result
         )
     };
     says("preflight", 1, &["no node has a pod CIDR"])?;
-    world.machine("a", &["10.244.1.0/24"], &["192.0.2.11"])?;
+    let port = world.machine("a", &["10.244.1.0/24"], &["192.0.2.11"])?;
     add_routes(&world.project, &[THEIRS])?;
     says("preflight", 0, &["found the router", "cloudRoutes:\n    mode: manage", "egress:\n    mode: \"off\""])?;
 
@@ -43,6 +43,8 @@ fn the_commands_serve_the_module_and_cleanup_removes_only_its_routes() -> Result
 
     says("cleanup --all --dry-run", 0, &["remove the route to 10.244.1.0/24 via 192.0.2.11 (dry run)"])?;
     assert_eq!(world.project.routes()?.len(), 2);
+    // The network's owner has set this pair, and the tap would refuse its removal.
+    set_pairs(&world.project, &port, ["10.244.1.0/24"])?;
     says("cleanup --all", 0, &["delete ConfigMap postern-system/postern-routes"])?;
     assert_eq!(world.project.routes()?, [THEIRS]);
     says("cleanup --all", 0, &["nothing to remove"])

@@ -44,6 +44,8 @@ fn on_kube_ovns_database_nothing_is_written_until_it_spares_other_rows() -> Resu
     drop(postern);
 
     let cleanup = format!("cleanup --all --ovn-northbound {}", own.endpoint());
+    let elsewhere = format!("cleanup --all --ovn-northbound {}", stage.ovn.endpoint());
+    says(&elsewhere, 1, &["default/blue stays", "has no rows in this database"])?;
     own.nbctl("lsp-add blue pod");
     says(&cleanup, 1, &["default/blue stays", "still has ports attached"])?;
     own.nbctl("lsp-del pod");

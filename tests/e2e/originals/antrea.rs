@@ -35,7 +35,7 @@ fn start(cluster: &Cluster, precedence: &str) -> Result<Original> {
         &mut client["service"],
         &json!({"port": 9443, "path": "/validate-multicluster-crd-antrea-io-v1alpha1-gateway"}),
     );
-    let labels = json!({"app": "antrea", "served-by": "antrea-mc", "role": "member"});
+    let labels = json!({"app": "antrea", "served-by": "antrea-mc-controller", "role": "member"});
     let items = json!([
         {"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": NAMESPACE, "name": "leader"}, "stringData": {"token": token, "ca.crt": ca}},
         {"apiVersion": "v1", "kind": "Service", "metadata": service, "spec": {"type": "ExternalName", "externalName": "127.0.0.1"}},

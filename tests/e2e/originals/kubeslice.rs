@@ -52,12 +52,13 @@ fn set_addresses(rig: &Rig, pods: &BTreeMap<String, u8>) -> Result<()> {
     rig.set_slice(&json!({"appPods": pods.iter().map(pod).chain([ingress]).collect::<Vec<_>>()}))
 }
 
-/// Sorts every list, and takes out what follows from their order or from the clock.
+/// Sorts every list, and takes out empty fields and what follows from their order or from the clock.
 fn normalize(value: &mut Value) {
     match value {
         Value::Object(fields) => {
-            fields.retain(|name, field| !["lastSync", "weight"].contains(&&**name) && *field != json!({}));
             fields.values_mut().for_each(normalize);
+            fields
+                .retain(|name, field| !["lastSync", "weight"].contains(&&**name) && *field != json!({}) && field != "");
         }
         Value::Array(items) => {
             items.iter_mut().for_each(normalize);
@@ -141,6 +142,9 @@ fn manage_gives_way_where_the_operator_exports_an_unready_pod() -> Result<()> {
     set_addresses(&rig, &[("p1".into(), 1), ("p2".into(), 2)].into())?;
     let _operator = start(&rig)?;
     rig.until_status("READY", 2)?;
+    let hub = rig.hub.server.kubeconfig("admin");
+    let cleanup = format!("cleanup --all --module exports --cluster-name west --hub-namespace {PROJECT}");
+    rig.worker.until_says(&format!("{cleanup} --hub-kubeconfig {}", hub.display()), 0, &["nothing to remove"])?;
     let postern = rig.serve("manage")?;
     assert_eq!(until_quiet(&postern)?, 0);
 
