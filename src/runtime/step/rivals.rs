@@ -27,6 +27,8 @@ struct History {
     /// How often each write has succeeded.
     repeats: BTreeMap<String, u32>,
     expires: Time,
+    /// The write that repeated too often. From then on all are withheld, as half of what we want is of no use.
+    undone: Option<String>,
     is_withheld: bool,
 }
 
@@ -38,7 +40,8 @@ impl Rivals {
         let earlier = self.0.remove(key).filter(|it| it.goal == *goal && now < it.expires);
         let mut repeats = earlier.map(|it| it.repeats).unwrap_or_default();
         *repeats.entry(write).or_default() += 1;
-        self.0.insert(key.clone(), History { goal: goal.clone(), repeats, expires: now + PAUSE, is_withheld: false });
+        let history = History { goal: goal.clone(), repeats, expires: now + PAUSE, undone: None, is_withheld: false };
+        self.0.insert(key.clone(), history);
     }
 
     /// If `writes` must not be made, returns why, and when they may be.
@@ -51,7 +54,10 @@ impl Rivals {
     ) -> Option<(Notice, Time)> {
         let history = self.0.get_mut(key)?;
         let is_current = history.goal == *goal && now < history.expires;
-        let undone = writes.into_iter().find(|write| is_current && history.repeats.get(write) >= Some(&MOST_REPEATS));
+        let writes: Vec<_> = writes.into_iter().filter(|_| is_current).collect();
+        let repeated = writes.iter().find(|write| history.repeats.get(*write) >= Some(&MOST_REPEATS));
+        history.undone = history.undone.take().or(repeated.cloned());
+        let undone = history.undone.as_ref().filter(|_| !writes.is_empty());
         history.is_withheld = undone.is_some();
         let message = format!(
             "Postern had to {} {MOST_REPEATS} times, so another controller undoes that; Postern leaves it alone for \
@@ -89,5 +95,13 @@ mod tests {
         let (message, count) = attempt(7, now);
         assert!(message.unwrap().starts_with("Postern had to paint it 4 times") && count == 1);
         assert_eq!(attempt(7, now + PAUSE), (None, 0));
+    }
+
+    #[test]
+    fn once_one_write_is_withheld_so_are_the_others() {
+        let (mut rivals, key, goal, now) = (Rivals::default(), Key::global("a"), Goal::default(), Time::default());
+        (0..4).for_each(|_| rivals.wrote(&key, &goal, "paint it".into(), now));
+        let mut is_withheld = |write: &str| rivals.withhold(&key, &goal, [write.into()], now).is_some();
+        assert_eq!(["dry it", "paint it", "dry it"].map(&mut is_withheld), [false, true, true]);
     }
 }
