@@ -698,11 +698,13 @@ spec:
             type: object
             x-kubernetes-validations:
             - fieldPath: .vpc
-              message: cannot change; delete the gateway, and make it anew
-              rule: "!has(oldSelf.vpc) || oldSelf.vpc == '' || has(self.vpc) && self.vpc == oldSelf.vpc"
+              messageExpression: "'cannot change from \"' + (has(oldSelf.vpc) ? oldSelf.vpc : '') + '\" to \"' + (has(self.vpc) ? self.vpc : '') + '\"; create a new gateway instead'"
+              reason: FieldValueForbidden
+              rule: "!has(oldSelf.vpc) || oldSelf.vpc == '' || (has(oldSelf.vpc) ? oldSelf.vpc : '') == (has(self.vpc) ? self.vpc : '')"
             - fieldPath: .workload.prefix
-              message: cannot change; delete the gateway, and make it anew
-              rule: "(has(oldSelf.workload.prefix) ? oldSelf.workload.prefix : '') == (has(self.workload.prefix) ? self.workload.prefix : '')"
+              messageExpression: "'cannot change from \"' + (has(oldSelf.workload.prefix) ? oldSelf.workload.prefix : '') + '\" to \"' + (has(self.workload.prefix) ? self.workload.prefix : '') + '\"; create a new gateway instead'"
+              reason: FieldValueForbidden
+              rule: "false || (has(oldSelf.workload.prefix) ? oldSelf.workload.prefix : '') == (has(self.workload.prefix) ? self.workload.prefix : '')"
           status:
             description: What Postern last observed.
             properties:
@@ -1351,11 +1353,13 @@ spec:
             type: object
             x-kubernetes-validations:
             - fieldPath: .vpc
-              message: cannot change; delete the gateway, and make it anew
-              rule: "!has(oldSelf.vpc) || oldSelf.vpc == '' || has(self.vpc) && self.vpc == oldSelf.vpc"
+              messageExpression: "'cannot change from \"' + (has(oldSelf.vpc) ? oldSelf.vpc : '') + '\" to \"' + (has(self.vpc) ? self.vpc : '') + '\"; create a new gateway instead'"
+              reason: FieldValueForbidden
+              rule: "!has(oldSelf.vpc) || oldSelf.vpc == '' || (has(oldSelf.vpc) ? oldSelf.vpc : '') == (has(self.vpc) ? self.vpc : '')"
             - fieldPath: .prefix
-              message: cannot change; delete the gateway, and make it anew
-              rule: "(has(oldSelf.prefix) ? oldSelf.prefix : '') == (has(self.prefix) ? self.prefix : '')"
+              messageExpression: "'cannot change from \"' + (has(oldSelf.prefix) ? oldSelf.prefix : '') + '\" to \"' + (has(self.prefix) ? self.prefix : '') + '\"; create a new gateway instead'"
+              reason: FieldValueForbidden
+              rule: "false || (has(oldSelf.prefix) ? oldSelf.prefix : '') == (has(self.prefix) ? self.prefix : '')"
           status:
             description: What Postern last observed.
             properties:

@@ -98,9 +98,14 @@ fn is_huge(spec: &Value, is_v2: bool, report: &mut FindingsBuilder) -> bool {
         || shape::has_huge_list(spec, schema, &"spec", report)
 }
 
-/// Whether the API server's own checks would refuse a manifest, before it asks the validating webhook.
+/// Whether Postern's CRD would refuse a manifest, before the API server asks the validating webhook.
 pub fn fails_schema(object: &Value) -> bool {
-    !shape::passes(&object["spec"], if object["apiVersion"] == V2 { &V2_SPEC } else { &V1_SPEC })
+    let schema = match object["apiVersion"].as_str() {
+        Some(V2) => &V2_SPEC,
+        Some(V1) => &V1_SPEC,
+        _ => return false,
+    };
+    !shape::passes(&object["spec"], schema)
 }
 
 fn read_v2(spec: &Value, strict: bool, report: &mut FindingsBuilder) -> Option<v2::Spec> {

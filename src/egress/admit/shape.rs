@@ -2,11 +2,13 @@
 //!
 //! A value that does not fit is reported and taken out, so that the rules can still check everything else.
 
-use std::fmt::Display;
+use std::{collections::BTreeMap, fmt::Display};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     JSONSchemaProps as Schema, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
 };
+use parking_lot::Mutex;
+use regex::Regex;
 use serde_json::{Value, json};
 
 use super::report::{FindingsBuilder, Quoted};
@@ -88,7 +90,7 @@ pub(super) fn is_finished(value: &Value, schema: &Schema) -> bool {
         }
 }
 
-/// Whether the API server would let `value` through to the validating webhook. Patterns are not tried.
+/// Whether the API server would let `value` through to the validating webhook.
 pub(super) fn passes(value: &Value, schema: &Schema) -> bool {
     let is_within = |size: usize, least: Option<i64>, most: Option<i64>| {
         (least.unwrap_or(0)..=most.unwrap_or(i64::MAX)).contains(&size.try_into().unwrap_or(i64::MAX))
@@ -106,11 +108,21 @@ pub(super) fn passes(value: &Value, schema: &Schema) -> bool {
                 is_within(list.len(), schema.min_items, schema.max_items)
                     && items(schema).is_none_or(|schema| list.iter().all(|item| passes(item, schema)))
             }
-            Value::String(text) => is_within(text.chars().count(), schema.min_length, schema.max_length),
+            Value::String(text) => {
+                is_within(text.chars().count(), schema.min_length, schema.max_length)
+                    && schema.pattern.as_ref().is_none_or(|pattern| matches(pattern, text))
+            }
             other => other
                 .as_f64()
                 .is_none_or(|it| (schema.minimum.unwrap_or(it)..=schema.maximum.unwrap_or(it)).contains(&it)),
         }
+}
+
+fn matches(pattern: &str, text: &str) -> bool {
+    static COMPILED: Mutex<BTreeMap<String, Option<Regex>>> = Mutex::new(BTreeMap::new());
+    let mut compiled = COMPILED.lock();
+    let regex = compiled.entry(pattern.into()).or_insert_with(|| Regex::new(pattern).ok());
+    regex.as_ref().is_none_or(|regex| regex.is_match(text))
 }
 
 /// Reports each list that is so far past its bound that its entries are not worth reading. Returns whether any is.

@@ -22,7 +22,10 @@ fn check_and_the_webhook_say_the_same_of_every_admission_case() -> Result<()> {
             };
             ensure!(ran.code == Some((!webhook.accepted).into()), "{ran:?} against {webhook:?}");
             let errors = BTreeSet::from_iter(said("error"));
-            ensure!(errors == webhook.errors.iter().cloned().collect(), "{errors:#?} against {webhook:#?}");
+            ensure!(
+                errors == webhook.errors.iter().cloned().collect() || webhook.by_kube_ovns_schema,
+                "{errors:#?} against {webhook:#?}"
+            );
             // The API server cuts a long warning short.
             let warnings = said("warning");
             let has = |warning: &String| warnings.iter().any(|ours| ours.starts_with(warning.trim_end_matches("...")));

@@ -172,6 +172,6 @@ fn too_few_addresses_and_a_new_prefix_are_refused() {
         scene.gateway(name, json!({"replicas": 0, "sources": [scene.select(name)], "workload": before}));
         let patch = json!({"workload": {"prefix": after}});
         let refusal = scene.scope.existing_gateway(name).patch(&patch).unwrap_err().to_string();
-        assert!(refusal.contains("spec.workload.prefix: cannot change from"), "{refusal}");
+        assert!(refusal.contains("spec.workload.prefix: Forbidden: cannot change from"), "{refusal}");
     }
 }

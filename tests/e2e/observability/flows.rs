@@ -117,10 +117,14 @@ fn round(callers: &[Caller], event: impl FnOnce()) -> Vec<(u16, u16)> {
     })
 }
 
+fn ports_of(record: &Line) -> (u16, u16) {
+    (record.egress.as_ref().unwrap().port, record.destination.port)
+}
+
 fn by_ports(records: &[Line], bytes: impl Fn(&Line) -> u64) -> Ports {
     let mut sums = BTreeMap::new();
     for record in records.iter().filter(|record| bytes(record) > 0) {
-        *sums.entry((record.egress.as_ref().unwrap().port, record.destination.port)).or_default() += bytes(record);
+        *sums.entry(ports_of(record)).or_default() += bytes(record);
     }
     sums
 }
@@ -130,15 +134,25 @@ fn by_ports(records: &[Line], bytes: impl Fn(&Line) -> u64) -> Ports {
 fn exact(
     made: &Ports,
     is_unanswered: impl Fn(&(u16, u16), u64) -> bool,
-    recorded: &Ports,
+    (records, bytes): (&[Line], fn(&Line) -> u64),
     seen: &Ports,
 ) -> Result<usize> {
+    let recorded = by_ports(records, bytes);
     let lacking =
         |ports: &(u16, u16)| seen.get(ports).copied().unwrap_or_default().checked_sub(recorded.get(ports).copied()?);
     let is_wrong =
         |ports: &&(u16, u16)| lacking(ports).is_none_or(|bytes| bytes > 3 * 64 && !is_unanswered(ports, bytes));
-    let wrong: Vec<_> = made.keys().filter(is_wrong).map(|it| (it, recorded.get(it), seen.get(it))).collect();
-    ensure!(wrong.is_empty(), "{wrong:?}");
+    let describe = |ports: &(u16, u16)| {
+        let own: Vec<_> = records.iter().filter(|it| ports_of(it) == *ports).collect();
+        format!(
+            "{ports:?}, used {} times: {:?} bytes of {:?}, in {own:?}",
+            made[ports],
+            recorded.get(ports),
+            seen.get(ports)
+        )
+    };
+    let wrong: Vec<_> = made.keys().filter(is_wrong).take(5).map(describe).collect();
+    ensure!(wrong.is_empty(), "{}", wrong.join("\n"));
     Ok(CONNECTIONS - made.keys().filter(|it| lacking(it) != Some(0)).count())
 }
 
@@ -207,10 +221,10 @@ fn each_of_ten_thousand_connections_is_found_once_with_its_pod_and_bytes_across_
     let counted = eventually("the records have the bytes that the outside saw", || {
         let records = flows("");
         let cut = by_ports(&records, |it| it.incomplete.into());
-        let outbound = exact(&wanted, |_, _| false, &by_ports(&records, |it| it.outbound.bytes), &metered("received"))?;
+        let outbound = exact(&wanted, |_, _| false, (&records, |it| it.outbound.bytes), &metered("received"))?;
         // A closed connection is not copied, so a FIN whose ACK a takeover lost is repeated until the outside gives up.
         let is_unanswered = |ports: &(u16, u16), bytes: u64| cut.contains_key(ports) || bytes.is_multiple_of(FIN_BYTES);
-        let inbound = exact(&wanted, is_unanswered, &by_ports(&records, |it| it.inbound.bytes), &metered("sent"))?;
+        let inbound = exact(&wanted, is_unanswered, (&records, |it| it.inbound.bytes), &metered("sent"))?;
         // Only the kill may lose a part. Any other comes once its replica has been heard.
         let lacking = records.iter().find(|it| it.incomplete && it.end.unwrap_or(it.start) < killed_at);
         ensure!(lacking.is_none(), "{lacking:?}");
@@ -229,7 +243,7 @@ fn each_of_ten_thousand_connections_is_found_once_with_its_pod_and_bytes_across_
     assert!(records.iter().filter(|record| record.incomplete).count() <= 2 * PODS);
     let longest = records.iter().max_by_key(|record| record.outbound.bytes).unwrap();
     assert_eq!(longest.source.port, long.local_addr().unwrap().port());
-    assert_eq!(longest.outbound.bytes, seen[&(longest.egress.as_ref().unwrap().port, longest.destination.port)]);
+    assert_eq!(longest.outbound.bytes, seen[&ports_of(longest)]);
 
     // A record whose end is known may still wait for a replica's next listing before it is written.
     let ended: Vec<&Line> = records.iter().filter(|it| it.end.is_some()).collect();

@@ -97,6 +97,21 @@ impl Schema {
         self
     }
 
+    /// Refuses a change to the string at `path`, in the webhook's words, unless the CEL expression `unless` holds.
+    pub fn immutable(mut self, path: &str, unless: &str) -> Self {
+        let [old, new] = ["oldSelf", "self"].map(|root| format!("(has({root}.{path}) ? {root}.{path} : '')"));
+        self.0.x_kubernetes_validations.get_or_insert_default().push(ValidationRule {
+            field_path: Some(format!(".{path}")),
+            rule: format!("{unless} || {old} == {new}"),
+            reason: Some("FieldValueForbidden".into()),
+            message_expression: Some(format!(
+                r#"'cannot change from "' + {old} + '" to "' + {new} + '"; create a new gateway instead'"#
+            )),
+            ..ValidationRule::default()
+        });
+        self
+    }
+
     /// Adds a CEL rule, which is reported at `path` below this schema.
     pub fn rule(mut self, path: &str, rule: &str, message: &str) -> Self {
         self.0.x_kubernetes_validations.get_or_insert_default().push(ValidationRule {

@@ -132,16 +132,8 @@ fn shared(prefix: &str) -> Schema {
         .field("bfd", bfd.or(json!({})), "Lets OVN itself notice a dead replica and stop using it.")
         .field("bgpConf", name(), "A kube-ovn BgpConf that names the BGP peers, in place of v2's bgp.")
         // Not orValue: the API server's cost estimate loses a string's maxLength through it, and refuses the CRD.
-        .rule(
-            "vpc",
-            "!has(oldSelf.vpc) || oldSelf.vpc == '' || has(self.vpc) && self.vpc == oldSelf.vpc",
-            "cannot change; delete the gateway, and make it anew",
-        )
-        .rule(
-            prefix,
-            &format!("(has(oldSelf.{prefix}) ? oldSelf.{prefix} : '') == (has(self.{prefix}) ? self.{prefix} : '')"),
-            "cannot change; delete the gateway, and make it anew",
-        )
+        .immutable("vpc", "!has(oldSelf.vpc) || oldSelf.vpc == ''")
+        .immutable(prefix, "false")
 }
 
 /// Adds the lists of subnets, and of CIDRs under the name `field`.
