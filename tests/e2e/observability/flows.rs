@@ -28,7 +28,8 @@ const EGRESS: &str = "198.51.100.60";
 const PODS: usize = 20;
 const ROUNDS: usize = 4;
 const CONNECTIONS: usize = 10_000;
-const FIN_BYTES: u64 = 52;
+/// Of a packet without data, such as a FIN.
+const HEADER_BYTES: u64 = 52;
 
 /// Counts the bytes of each pair of ports, IP headers included. Closed sockets send last words, which count too.
 const METER: &str = "table ip witness {
@@ -92,8 +93,8 @@ impl Drop for Caller {
     }
 }
 
-/// A quarter of the connections, with `event` after the first few. Returns the ports of each.
-fn round(callers: &[Caller], event: impl FnOnce()) -> Vec<(u16, u16)> {
+/// A quarter of the connections, with `event` after the first few. Returns the ports of each, and its answer's size.
+fn round(callers: &[Caller], event: impl FnOnce()) -> Vec<((u16, u16), u64)> {
     let made = AtomicUsize::new(0);
     thread::scope(|threads| {
         let call = |caller: &Caller, number: usize| {
@@ -102,7 +103,7 @@ fn round(callers: &[Caller], event: impl FnOnce()) -> Vec<(u16, u16)> {
             // A fault may break one that is younger than 100 ms.
             let port = caller.call(number * 11).or_else(|_| caller.call(number * 11)).unwrap();
             made.fetch_add(1, Ordering::Relaxed);
-            (port, caller.server().port())
+            ((port, caller.server().port()), 2 + number as u64 * 11 / 2)
         };
         let calls = callers.iter().map(|caller| {
             let net = caller.pod.net().unwrap();
@@ -215,15 +216,21 @@ fn each_of_ten_thousand_connections_is_found_once_with_its_pod_and_bytes_across_
     let flows =
         |more: &str| lines(&postern(&LAB, &format!("flows -n {} main -o json {more}", scene.name), "").unwrap());
     let mut wanted = Ports::new();
-    for ports in made {
-        *wanted.entry(ports).or_default() += 1;
+    for (ports, _) in &made {
+        *wanted.entry(*ports).or_default() += 1;
     }
+    let answers = Ports::from_iter(made);
     let counted = eventually("the records have the bytes that the outside saw", || {
         let records = flows("");
         let cut = by_ports(&records, |it| it.incomplete.into());
         let outbound = exact(&wanted, |_, _| false, (&records, |it| it.outbound.bytes), &metered("received"))?;
-        // A closed connection is not copied, so a FIN whose ACK a takeover lost is repeated until the outside gives up.
-        let is_unanswered = |ports: &(u16, u16), bytes: u64| cut.contains_key(ports) || bytes.is_multiple_of(FIN_BYTES);
+        // A closed connection is not copied, so what a takeover left without its ACK is repeated until the outside gives up.
+        let data = by_ports(&records, |it| it.inbound.bytes.saturating_sub(it.inbound.packets * HEADER_BYTES));
+        let is_unanswered = |ports: &(u16, u16), bytes: u64| {
+            let packet = answers[ports] + HEADER_BYTES;
+            let most = if data.get(ports) >= Some(&answers[ports]) { bytes / packet } else { 0 };
+            cut.contains_key(ports) || (0..=most).any(|repeats| (bytes - repeats * packet).is_multiple_of(HEADER_BYTES))
+        };
         let inbound = exact(&wanted, is_unanswered, (&records, |it| it.inbound.bytes), &metered("sent"))?;
         // Only the kill may lose a part. Any other comes once its replica has been heard.
         let lacking = records.iter().find(|it| it.incomplete && it.end.unwrap_or(it.start) < killed_at);
