@@ -1,6 +1,6 @@
 //! The sources of one VPC's gateways, so that a review compares only those that may overlap.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 
@@ -10,10 +10,14 @@ use crate::{
     egress::spec::{PodSource, Spec},
 };
 
+/// Of a namespace's value and a pod's, for one gateway. Past that, it is indexed as if it took every pod.
+const MOST_PAIRS: usize = 1024;
+
 #[derive(Default)]
 pub(super) struct SourceIndex {
-    by_namespace_label: ByLabel,
-    by_pod_label: ByLabel,
+    /// Those that select pods: by the label that they require of namespaces, if any, and again by each of its values.
+    by_namespace_label: BTreeMap<Option<String>, ByPodLabel>,
+    by_namespace_value: BTreeMap<(String, String), ByPodLabel>,
     subnets: MultiMap<String, Key>,
     cidrs: BTreeSet<(IpNet, Key)>,
 }
@@ -21,8 +25,17 @@ pub(super) struct SourceIndex {
 impl SourceIndex {
     pub fn set(&mut self, traffic: &Spec, key: &Key, present: bool) {
         if !traffic.pods.is_empty() {
-            self.by_namespace_label.set(required(traffic, |source| &source.selector.namespaces), key, present);
-            self.by_pod_label.set(required(traffic, |source| &source.selector.pods), key, present);
+            let namespaces = required(traffic, |source| &source.selector.namespaces);
+            let pods = required(traffic, |source| &source.selector.pods);
+            let label = namespaces.as_ref().map(|(label, _)| (*label).into());
+            ByPodLabel::set_in(&mut self.by_namespace_label, &label, pods.as_ref(), key, present);
+            if let Some((label, values)) = namespaces {
+                let pods = pods.filter(|(_, of_pods)| values.len() * of_pods.len() <= MOST_PAIRS);
+                for value in values {
+                    let at = (label.into(), value.into());
+                    ByPodLabel::set_in(&mut self.by_namespace_value, &at, pods.as_ref(), key, present);
+                }
+            }
         }
         for name in &traffic.ranges.subnets {
             self.subnets.set(name.clone(), key.clone(), present);
@@ -37,7 +50,7 @@ impl SourceIndex {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.cidrs.is_empty() && self.subnets.keys().next().is_none() && self.selecting().next().is_none()
+        self.cidrs.is_empty() && self.subnets.keys().next().is_none() && self.by_namespace_label.is_empty()
     }
 
     /// The gateways whose sources may overlap those of `spec`. Selected pods are taken to be in the default subnet.
@@ -73,21 +86,16 @@ impl SourceIndex {
 
     /// Every gateway that selects pods.
     fn selecting(&self) -> impl Iterator<Item = &Key> {
-        let by_label = &self.by_pod_label.by_label;
-        by_label.keys().flat_map(|label| by_label.get(label))
+        self.by_namespace_label.values().flat_map(|gateways| gateways.compatible(None))
     }
 
     fn selecting_alike<'a>(&'a self, spec: &Spec) -> Vec<&'a Key> {
-        let by_namespace =
-            || Some(self.by_namespace_label.compatible(required(spec, |source| &source.selector.namespaces)?));
-        let by_pod = || Some(self.by_pod_label.compatible(required(spec, |source| &source.selector.pods)?));
-        // Counting the two in step stops at the end of the shorter.
-        let fewer_by_pod =
-            by_pod().zip(by_namespace()).is_some_and(|(pods, namespaces)| pods.map(drop).lt(namespaces.map(drop)));
-        match (by_namespace().filter(|_| !fewer_by_pod), by_pod()) {
-            (Some(keys), _) | (None, Some(keys)) => keys.collect(),
-            (None, None) => self.selecting().collect(),
-        }
+        let (label, values) = required(spec, |source| &source.selector.namespaces).unzip();
+        let others = self.by_namespace_label.iter().filter(|(other, _)| label.is_none() || other.as_deref() != label);
+        let pairs = values.into_iter().flatten().filter_map(|value| Some((label?.to_owned(), value.to_owned())));
+        let same = pairs.filter_map(|pair| self.by_namespace_value.get(&pair));
+        let pods = required(spec, |source| &source.selector.pods);
+        others.map(|(_, gateways)| gateways).chain(same).flat_map(|it| it.compatible(pods.as_ref())).collect()
     }
 }
 
@@ -106,25 +114,79 @@ fn required(spec: &Spec, selector: fn(&PodSource) -> &Selector) -> Option<Requir
 
 /// Two gateways that require different values of one label have no pod in common.
 #[derive(Default)]
-struct ByLabel {
+struct ByPodLabel {
     by_value: MultiMap<(String, String), Key>,
     /// Under `None` are those that require nothing.
     by_label: MultiMap<Option<String>, Key>,
 }
 
-impl ByLabel {
-    fn set(&mut self, required: Option<Required>, key: &Key, present: bool) {
-        self.by_label.set(required.as_ref().map(|(label, _)| (*label).into()), key.clone(), present);
+impl ByPodLabel {
+    fn set_in<K: Ord + Clone>(
+        map: &mut BTreeMap<K, Self>,
+        at: &K,
+        required: Option<&Required>,
+        key: &Key,
+        present: bool,
+    ) {
+        let this = map.entry(at.clone()).or_default();
+        this.by_label.set(required.map(|(label, _)| (*label).into()), key.clone(), present);
         if let Some((label, values)) = required {
             for value in values {
-                self.by_value.set((label.into(), value.into()), key.clone(), present);
+                this.by_value.set(((*label).into(), (*value).into()), key.clone(), present);
             }
+        }
+        if this.by_label.keys().next().is_none() {
+            map.remove(at);
         }
     }
 
-    fn compatible<'a>(&'a self, (label, values): Required) -> impl Iterator<Item = &'a Key> {
-        let others = self.by_label.keys().filter(move |other| other.as_deref() != Some(label));
-        let same = values.into_iter().flat_map(move |value| self.by_value.get(&(label.to_owned(), value.to_owned())));
-        others.flat_map(|other| self.by_label.get(other)).chain(same)
+    fn compatible(&self, required: Option<&Required>) -> Vec<&Key> {
+        let label = required.map(|(label, _)| *label);
+        let others = self.by_label.keys().filter(|other| label.is_none() || other.as_deref() != label);
+        let mut keys: Vec<_> = others.flat_map(|other| self.by_label.get(other)).collect();
+        if let Some((label, values)) = required {
+            keys.extend(values.iter().flat_map(|value| self.by_value.get(&((*label).into(), (*value).into()))));
+        }
+        keys
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::egress::admit::traffic;
+
+    #[test]
+    fn a_gateway_is_left_out_just_if_it_requires_another_value_of_a_namespaces_label_or_of_a_pods() {
+        let choices = [None, Some(("a", "1")), Some(("a", "2")), Some(("b", "1"))];
+        let gateways = choices.iter().flat_map(|namespaces| choices.map(|pods| [*namespaces, pods]));
+        let parse = |sides: [Option<(&str, &str)>; 2]| {
+            let [namespaces, pods] =
+                sides.map(|it| it.map_or(json!({}), |(key, value)| json!({"matchLabels": {key: value}})));
+            let spec = json!({"sources": [{"pods": {"namespaceSelector": namespaces, "podSelector": pods}}]});
+            (
+                Key::global(format!("{sides:?}")),
+                sides.map(|it| it.map(|(key, value)| [key, value].map(String::from))),
+                traffic::parse(&serde_json::from_value(spec).unwrap()),
+            )
+        };
+        let (all, mut index): (Vec<_>, _) = (gateways.map(parse).collect(), SourceIndex::default());
+        for (key, _, spec) in &all {
+            index.set(spec, key, true);
+        }
+        for (key, ours, spec) in &all {
+            let differ = |(a, b): (&Option<[String; 2]>, &Option<[String; 2]>)| {
+                a.as_ref().zip(b.as_ref()).is_some_and(|(a, b)| a[0] == b[0] && a[1] != b[1])
+            };
+            let wanted = all.iter().filter(|(_, theirs, _)| !ours.iter().zip(theirs).any(differ));
+            let wanted: BTreeSet<_> = wanted.map(|(key, ..)| key).collect();
+            assert_eq!(BTreeSet::from_iter(index.selecting_alike(spec)), wanted, "{key}");
+        }
+        for (key, _, spec) in &all {
+            index.set(spec, key, false);
+        }
+        assert!(index.is_empty() && index.by_namespace_value.is_empty());
     }
 }
