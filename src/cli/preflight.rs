@@ -16,6 +16,7 @@ use super::{
     modules::{Module, ModuleArgs},
     options,
     output::{self, Problem},
+    settings::Controller,
 };
 use crate::{
     api::{
@@ -67,7 +68,10 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         report.egress(&client, &args.namespace).await?;
     } else {
         args.module.preflight(&client, &mut report).await?;
-        if KubeOvn::find(&client).await?.is_none() {
+        if let Some(Controller { key, .. }) = Controller::find(&client).await? {
+            let note = "give `helm upgrade` --reset-then-reuse-values with these, or it drops that release's own";
+            report.notes.push(format!("{key} is installed; {note}"));
+        } else if KubeOvn::find(&client).await?.is_none() {
             report.values["modules"]["egress"]["mode"] = "off".into();
         }
     }

@@ -41,8 +41,8 @@ pub struct Addresses {
 /// Why a node cannot be chosen.
 #[derive(Debug, thiserror::Error)]
 pub enum Unfit {
-    #[error("it lacks a label of modules.gatewayNode.nodeSelector")]
-    NotSelected,
+    #[error("it lacks the label {0}={1} of modules.gatewayNode.nodeSelector")]
+    NotSelected(String, String),
     #[error("it lacks the annotation {}, or that says false", Candidacy::ANNOTATION)]
     NotAnnotated,
     #[error("{0}")]
@@ -57,8 +57,8 @@ impl Config {
     }
 
     pub fn judge(&self, node: &Node) -> Result<Addresses, Unfit> {
-        if !self.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value)) {
-            return Err(Unfit::NotSelected);
+        if let Some((key, value)) = self.node_selector.iter().find(|(key, value)| node.labels.get(key) != Some(value)) {
+            return Err(Unfit::NotSelected(key.clone(), value.clone()));
         }
         if !self.annotates() && !node.candidacy.is_wanted() {
             return Err(Unfit::NotAnnotated);

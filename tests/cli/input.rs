@@ -121,6 +121,7 @@ fn in_a_folder_other_sorts_of_files_are_skipped_and_a_broken_one_hides_no_findin
     write("kindless.yaml", "apiVersion: postern.dev/v2\nmetadata: {name: a}\n");
     let ran = check("");
     assert!(ran.code == 2 && ran.out.contains("from 0 to 10") && ran.err.contains("has no kind"), "{ran:?}");
+    assert!(ran.out.ends_with("Some of the input could not be read.\n"), "{ran:?}");
 }
 
 #[test]

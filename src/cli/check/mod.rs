@@ -70,9 +70,10 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     let remarks = &outcome.remarks;
     dry_run.notes.iter().for_each(|note| eprintln!("note: {note}"));
     args.output.print(remarks, || {
+        let unread = if is_whole { "" } else { " Some of the input could not be read." };
         let skipped = documents.len() - outcome.judged.len();
         format!(
-            "{}Checked {}{}: {}, {}.\n",
+            "{}Checked {}{}: {}, {}.{unread}\n",
             remarks.render(output::has_colour(&std::io::stdout())),
             counted(outcome.judged.len(), "object"),
             if skipped == 0 { String::new() } else { format!(" and skipped {skipped} of other kinds") },

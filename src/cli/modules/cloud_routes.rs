@@ -15,7 +15,7 @@ use crate::{
     },
     cli::{
         live::{self, Listed},
-        output::Problem,
+        output::{Problem, counted},
         preflight::report::PreflightReport,
         settings::Controller,
     },
@@ -49,10 +49,10 @@ impl CloudArgs {
     }
 }
 
-/// What any release has on record, by router. Nothing if the user may not read it.
-async fn recorded(client: &Client) -> Vec<(String, Recorded)> {
-    let records = live::with_timeout(Record::all(client)).await.ok().and_then(Result::ok);
-    records.into_iter().flatten().flat_map(|(_, routers)| routers).collect()
+/// What any release has on record, by router. `None` if the user may not read it.
+async fn recorded(client: &Client) -> Option<Vec<(String, Recorded)>> {
+    let records = live::with_timeout(Record::all(client)).await.ok()?.ok()?;
+    Some(records.into_iter().flat_map(|(_, routers)| routers).collect())
 }
 
 pub async fn survey(client: &Client, controller: Option<&Controller>) -> Listed<Vec<Explanation>> {
@@ -61,8 +61,8 @@ pub async fn survey(client: &Client, controller: Option<&Controller>) -> Listed<
     let warnings = warnings(client, Node::KIND, None).await?;
     let ranges: Option<Vec<IpNet>> = controller.and_then(|it| it.settings(MODULE));
     let manages = controller.is_some_and(|it| it.mode(MODULE) == Some(Mode::Manage));
-    let recorded: BTreeSet<IpNet> =
-        recorded(client).await.into_iter().flat_map(|(_, it)| it.routes).map(|(cidr, _)| cidr).collect();
+    let recorded: Option<BTreeSet<IpNet>> =
+        recorded(client).await.map(|all| all.into_iter().flat_map(|(_, it)| it.routes).map(|(cidr, _)| cidr).collect());
     let explain = |(key, node): (&Key, &Node)| {
         let (ours, others): (Vec<IpNet>, _) =
             node.pod_cidrs.iter().partition(|cidr| ranges.as_ref().is_none_or(|all| plan::is_ours(**cidr, all)));
@@ -76,8 +76,8 @@ pub async fn survey(client: &Client, controller: Option<&Controller>) -> Listed<
             Some(it) if it.status == "True" => {
                 (Some(false), format!("has no network, says another program: {}", it.reason))
             }
-            // Another program's condition says nothing of the routes.
-            Some(it) if it.reason == ROUTED || ours.iter().all(|cidr| recorded.contains(cidr)) => {
+            // The condition may be another program's, or left from before a cleanup.
+            Some(it) if recorded.as_ref().map_or(it.reason == ROUTED, |all| ours.iter().all(|it| all.contains(it))) => {
                 (Some(true), "is routed".into())
             }
             _ => (Some(false), "is not routed yet; if that lasts, the leader's log says why".into()),
@@ -87,7 +87,8 @@ pub async fn survey(client: &Client, controller: Option<&Controller>) -> Listed<
         explanation
             .details
             .extend(others.iter().map(|cidr| format!("pod CIDR {cidr} is outside podCidrs, and gets no route")));
-        explanation.details.extend(warnings.get(&node.uid).map(|warning| format!("last warning: {warning}")));
+        let warning = warnings.get(&node.uid);
+        explanation.details.extend(warning.map(|warning| format!("last warning, of any module: {warning}")));
         explanation
     };
     Ok(cluster.nodes.iter().map(|(key, node)| explain((key, node))).collect())
@@ -99,13 +100,16 @@ pub async fn add_cloud(client: &Client, args: &CloudArgs, explanation: &mut Expl
     let mut cluster = Cluster::default();
     read::<Node>(client, None, &mut cluster).await?;
     let cidrs = cluster.nodes.named(&explanation.name).map(|node| node.pod_cidrs.clone()).unwrap_or_default();
-    let without_pairs = recorded(client).await.iter().any(|(id, it)| id == router.id() && it.without_pairs);
+    let without_pairs = recorded(client).await.iter().flatten().any(|(id, it)| id == router.id() && it.without_pairs);
     let cloud = router.read(!without_pairs).await?;
     let present = cloud.routes.iter().filter(|route| route.destination.parse().is_ok_and(|net| cidrs.contains(&net)));
     explanation
         .details
         .extend(present.map(|it| format!("the router has a route to {} via {}", it.destination, it.nexthop)));
     let mut plan = plan::plan(&plan::Node::all(&cluster), &cloud, &Routes::new(), &cidrs);
+    if explanation.works == Some(true) && !plan.gaps.is_empty() {
+        (explanation.works, explanation.summary) = (Some(false), "is not routed, says the cloud".into());
+    }
     explanation.details.extend(plan.changes().into_iter().map(|change| format!("to do: {change}")));
     explanation.details.extend(plan.problems.remove(&explanation.name).unwrap_or_default());
     Ok(())
@@ -149,7 +153,11 @@ pub async fn preflight(client: &Client, args: &CloudArgs, report: &mut Preflight
     match router.read(true).await {
         Err(error) => report.problems.push(Problem::new(error.to_string(), "see docs/cloud-routes.md")),
         Ok(cloud) => {
-            report.notes.push(format!("found the router {}, with {} routes", router.id(), cloud.routes.len()));
+            report.notes.push(format!(
+                "found the router {}, with {}",
+                router.id(),
+                counted(cloud.routes.len(), "route")
+            ));
             for (node, problems) in plan::plan(&plan::Node::all(&cluster), &cloud, &Routes::new(), &cidrs).problems {
                 let problem = |it| Problem::new(format!("node {node}: {it}"), "correct that before you choose manage");
                 report.problems.extend(problems.into_iter().map(problem));

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use kube::Client;
 use serde_json::json;
 
@@ -55,12 +55,12 @@ pub async fn survey(client: &Client, namespace: Option<&str>) -> Listed<Vec<Expl
         };
         let (state, exported) = (&export.status.export_status, selection.0.values().flatten().count());
         let (works, summary) = match warnings.get(&export.metadata.uid) {
-            _ if exported == 0 => (false, format!("offers no pod: {}", selection.describe()[0])),
+            _ if exported == 0 => (false, "offers no pod".into()),
             _ if state == ExportStatus::READY => {
                 (true, format!("is {state}, and offers {exported} of {} pods", selection.0.len()))
             }
             _ if state.is_empty() => (false, "has no status; Postern gives it one in mode manage".into()),
-            Some(cause) => (false, format!("is {state}: {cause}")),
+            Some(cause) => (false, format!("is {state}; its last warning: {cause}")),
             None => (false, format!("is {state}")),
         };
         Explanation { details: selection.describe(), ..Explanation::new::<ServiceExport>(key, Some(works), summary) }
@@ -117,6 +117,7 @@ pub async fn cleanup(
         World { cluster: &cluster, hub: Hub::Up(&cluster.export_configs), mode: Mode::Manage, refusal: None, now: 0 };
     let mut keys = plan::published(&cluster, world.hub, &config);
     keys.extend(exports.keys().cloned());
+    let mut kept = Vec::new();
     for key in keys.iter().filter(|key| only.is_none_or(|only| only == *key)) {
         let mut steps = plan::plan(key, &world, &config).steps;
         steps.retain(|write| match write.kind {
@@ -125,6 +126,12 @@ pub async fn cleanup(
             _ => true,
         });
         if steps.is_empty() && !ours.contains(key) {
+            continue;
+        }
+        let is_published = |it: &ServiceExport| it.status.export_status == ExportStatus::READY;
+        let on_hub = config.hub_key(key);
+        if exports.get(key).is_some_and(|it| is_published(it)) && cluster.export_configs.get(&on_hub).is_none() {
+            kept.push(format!("{key} stays, as it is READY and the hub has no {on_hub}"));
             continue;
         }
         for write in &steps {
@@ -147,5 +154,7 @@ pub async fn cleanup(
             remover.write(client, &ApiWrite::status_by_uid::<ServiceExport>(key, &metadata.uid, &status)).await?;
         }
     }
+    let fix = "check --cluster-name and --hub-namespace, or remove the finalizer with kubectl if the hub has lost it";
+    ensure!(kept.is_empty(), "{}; {fix}", kept.join("; "));
     Ok(())
 }

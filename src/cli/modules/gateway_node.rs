@@ -45,7 +45,7 @@ pub async fn survey(client: &Client, controller: Option<&Controller>) -> Listed<
             (Ok(_), Some(_)) => (Some(false), "has a second Gateway".into()),
             (Ok(_), None) => (Some(true), format!("stands by for {}", chosen.unwrap_or_default())),
             (Err(reason), Some(_)) => (Some(false), format!("has a Gateway, though {reason}")),
-            (Err(reason @ (Unfit::NotSelected | Unfit::NotAnnotated)), None) => {
+            (Err(reason @ (Unfit::NotSelected(..) | Unfit::NotAnnotated)), None) => {
                 (None, format!("is no candidate: {reason}"))
             }
             (Err(reason), None) => (Some(false), format!("is not eligible: {reason}")),

@@ -44,12 +44,15 @@ pub async fn survey(
         let (works, summary) = match (state, warning) {
             (CREATED, _) => (Some(true), format!("is {state}")),
             ("", _) => (manages.then_some(false), "has no state yet; Postern gives it one in mode manage".into()),
-            (_, Some(cause)) => (Some(false), format!("is in {state}: {cause}")),
+            (_, Some(cause)) => (Some(false), format!("is in {state}; its last warning: {cause}")),
             (_, None) => (Some(false), format!("is in {state}; the leader's log says why")),
         };
         let mut explanation = Explanation::new::<Network>(key, works, summary);
+        let verb = if state == CREATED { "has" } else { "needs" };
         let rows = networks::plan::outline(network, &router);
-        explanation.details.extend(rows.into_iter().map(|(title, lines)| format!("{title}: {}", lines.join(", "))));
+        explanation
+            .details
+            .extend(rows.into_iter().map(|(title, lines)| format!("{verb} {title}: {}", lines.join(", "))));
         explanation.details.extend(warning.filter(|_| state == CREATED).map(|it| format!("last warning: {it}")));
         explanation
     };

@@ -54,15 +54,16 @@ fn describe(pod: &str, status: &ReplicaStatus, endpoints: &str, logs: &str, repo
                 report.problem(format!("{pod} cannot reach OVN at {endpoints}"), fix);
             }
             (BackendKind::NetworksOvn, false) => {
-                let fix = format!("check modules.networks.northbound and modules.networks.secretName, and {logs}");
+                let fix = format!("check modules.networks.northbound and the module's Secret, and {logs}");
                 report.problem(format!("{pod} cannot reach the OVN of Networks"), fix);
             }
             (BackendKind::Hub, false) => {
-                let fix = format!("check the Secret of modules.exports.secretName, and {logs}");
+                let fix =
+                    format!("check modules.exports.hubEndpoint, hubNamespace and the module's Secret, and {logs}");
                 report.problem(format!("{pod} cannot reach KubeSlice's hub"), fix);
             }
             (BackendKind::Cloud, false) => {
-                let fix = format!("check the Secret of modules.cloudRoutes.secretName, and see the log of {pod}");
+                let fix = format!("check the cloud's settings in the module's Secret, and see the log of {pod}");
                 report.problem(format!("{pod} cannot read the cloud's routes, or cannot write some"), fix);
             }
         }

@@ -232,6 +232,7 @@ fn refusal(status: StatusCode, reply: &Value, session: &Session) -> Error {
         "RouterNotFound" => " Check the router id, the project and the region.",
         _ => "",
     };
-    let detail = if kind.is_empty() { String::new() } else { format!(" {kind}: {message}{advice}") };
+    let detail =
+        if kind.is_empty() { String::new() } else { format!(" {kind}: {}.{advice}", message.trim_end_matches('.')) };
     Error::Refused { status, kind, detail }
 }

@@ -47,5 +47,6 @@ fn the_commands_serve_the_module_and_cleanup_removes_only_its_routes() -> Result
     set_pairs(&world.project, &port, ["10.244.1.0/24"])?;
     says("cleanup --all", 0, &["delete ConfigMap postern-system/postern-routes"])?;
     assert_eq!(world.project.routes()?, [THEIRS]);
+    says("explain a", 1, &["Node a is not routed", "to do: add the route"])?;
     says("cleanup --all", 0, &["nothing to remove"])
 }

@@ -298,6 +298,7 @@ fn observe_and_the_commands_tell_why_a_pod_is_left_out_and_cleanup_withdraws_the
 
     drop(postern);
     let cleanup = format!("cleanup bookinfo/reviews --hub-kubeconfig {}", rig.hub.server.kubeconfig("admin").display());
+    says(&format!("{cleanup} --cluster-name wets"), 1, &["stays, as it is READY and the hub has no"])?;
     says(&cleanup, 0, &["delete ServiceExportConfig kubeslice-lab/reviews-bookinfo-west", "remove the finalizer"])?;
     assert_eq!((rig.on_hub()?, rig.worker.api.list(ENTRY, SYSTEM, "")?), (None, vec![]));
     let export = rig.export()?;

@@ -168,7 +168,7 @@ fn a_selector_keeps_the_annotation_on_one_ready_node_and_the_commands_follow() -
     cluster.has(&[])?;
     says("explain a", 1, &["Node a is chosen, and antrea-mc-controller has not made its Gateway"])?;
     says("explain b", 1, &["Node b is not eligible: it is not Ready"])?;
-    says("explain c", 0, &["it lacks a label of modules.gatewayNode.nodeSelector"])?;
+    says("explain c", 0, &["it lacks the label edge=west of modules.gatewayNode.nodeSelector"])?;
     cluster.ready("b", "True")?;
     cluster.as_user(AGENT, &["create", "-f-"], &manifest("a", "10.0.0.1").to_string())?;
     cluster.0.until_says("status", 1, &["manage, 2 of 2 nodes in order"])?;

@@ -33,7 +33,7 @@ fn on_kube_ovns_database_nothing_is_written_until_it_spares_other_rows() -> Resu
     let postern = stage.serve("manage", &[])?;
     stage.create("default", &plain("blue", "10.1.0.0/24"))?;
     stage.sandbox.until_event("default", "SweptByKubeOvn", "--enable-external-vpc=true")?;
-    says("explain blue", 1, &["is in CreateInternalError: kube-ovn uses this database"])?;
+    says("explain blue", 1, &["is in CreateInternalError; its last warning: kube-ovn uses this database"])?;
     assert_eq!(switches(&stage.ovn).trim(), "join");
     drop(postern);
 
