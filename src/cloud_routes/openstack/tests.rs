@@ -162,7 +162,7 @@ async fn neither_a_link_nor_a_redirect_takes_the_token_to_another_origin() {
 async fn a_reply_that_echoes_a_secret_is_not_repeated() {
     let echo = json!({"NeutronError": {"type": "Odd", "message": format!("bad {TOKEN}")}});
     let account = cloud(59, vec![reply(400, echo), reply(400, json!({"error": {"message": "hunter2"}}))]).await.account;
-    assert_eq!(failure(account.clone()).await, "Neutron answered 400 Odd: bad …");
+    assert_eq!(failure(account.clone()).await, "Neutron answered 400 Odd: bad ….");
     let error = failure(Account { keystone: format!("{}/wrong", account.keystone), ..account }).await;
     assert!(error.starts_with("Keystone answered 400") && !error.contains("hunter2"), "{error}");
 }
