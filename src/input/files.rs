@@ -40,9 +40,11 @@ fn walk(folder: &Path, files: &mut Vec<PathBuf>) -> Result<(), Refusal> {
     entries.sort_by_key(fs::DirEntry::file_name);
     for path in entries.iter().map(fs::DirEntry::path) {
         let extension = path.extension().unwrap_or_default();
+        // A link that leads nowhere is kept, so that reading it tells of the missing manifest.
+        let is_file = path.is_file() || !path.exists();
         if path.is_dir() && !path.is_symlink() {
             walk(&path, files)?;
-        } else if path.is_file() && EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
+        } else if is_file && EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
             files.push(path);
         }
     }

@@ -125,6 +125,15 @@ fn in_a_folder_other_sorts_of_files_are_skipped_and_a_broken_one_hides_no_findin
 }
 
 #[test]
+fn in_a_folder_a_link_to_a_missing_manifest_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("gateway.yaml"), CLEAN).unwrap();
+    std::os::unix::fs::symlink("moved.yaml", folder.path().join("link.yaml")).unwrap();
+    let ran = postern(&format!("check {}", folder.path().display()), "");
+    assert!(ran.code == 2 && ran.err.contains("link.yaml") && ran.err.contains("No such file"), "{ran:?}");
+}
+
+#[test]
 fn neither_one_long_line_nor_a_flood_of_mappings_multiplies_the_work() {
     let spec = json!({"external": {"subnet": "a"}, "sources": [{"cidrs": vec!["x"; 2000]}]});
     let object =
