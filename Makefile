@@ -1,5 +1,5 @@
 # `make demo` shows Postern at work, and `make test` checks everything. Both need root on Linux: see docs/lab.md.
-.PHONY: test lint unit integration e2e originals bench fuzz demo lab-up lab-down build shellcheck python-lint
+.PHONY: test lint unit integration e2e originals upgrade soak packages bench fuzz demo lab-up lab-down build shellcheck python-lint
 .NOTPARALLEL:
 
 # A failed test names its cause; a backtrace of the lab would only bury it.
@@ -29,8 +29,8 @@ lint: shellcheck build
 	cargo clippy --locked $(addprefix --test ,e2e $(INTEGRATION)) -- -D warnings
 	@$(SUBMAKE) --no-print-directory python-lint
 	$(TOOLS) "$$POSTERN_TOOLS/cargo-deny" --locked check licenses bans sources
-	$(TOOLS) "$$POSTERN_TOOLS/helm" lint --strict charts/postern \
-		--set agent.image=localhost/postern:1 --set ovn.northbound=tcp:192.0.2.10:6641
+	$(TOOLS) "$$POSTERN_TOOLS/helm" lint --strict charts/postern
+	$(TOOLS) "$$POSTERN_TOOLS/actionlint" .github/workflows/*.yaml
 
 shellcheck:
 	@command -v shellcheck >/dev/null || { apt-get update -qq && apt-get install -qq -y shellcheck; } || { \
@@ -69,6 +69,27 @@ originals: build
 	$(TOOLS) POSTERN_ORIGINALS=$(abspath $(POSTERN_ORIGINALS)) unshare --net --mount sh -c \
 		'ip link set lo up && mount -t tmpfs tmpfs /run && cargo test --frozen --test e2e -- --ignored originals::$(ONLY)'
 
+# Installs the release of format 1 on a new lab, and upgrades it under traffic.
+RELEASED := $(abspath $(dir $(LAB))../released)
+upgrade: build lab-down
+	mkdir -p $(RELEASED) && git archive a1392a2 | tar -x -C $(RELEASED)
+	cd $(RELEASED) && CARGO_TARGET_DIR=target cargo build --locked --bin postern
+	$(LAB) up --bare
+	$(TOOLS) POSTERN_RELEASED=$(RELEASED) cargo test --locked --test e2e -- --ignored --nocapture resilience::upgrade
+	$(LAB) down
+
+# Seeded faults under traffic, with the release build: see docs/lab.md.
+soak: export POSTERN_BIN ?= $(abspath $(dir $(LAB))../release/postern)
+soak: build lab-down
+	cargo build --locked --release --bin postern
+	$(LAB) up
+	$(TOOLS) cargo test --locked --test e2e -- --ignored --nocapture soak::
+	$(LAB) down
+
+# Installs the command as users do: from a git URL, and from Cargo's packages.
+packages:
+	tests/packages.sh
+
 # KEYS="a b" takes only those measures: see docs/performance.md.
 bench: build
 	$(TOOLS) POSTERN_LAB=$(abspath $(LAB)) POSTERN_BIN=$(abspath $(dir $(LAB))../release/postern) \
@@ -101,26 +122,28 @@ lab-down:
 build:
 	cargo build --locked --bins --test generated
 
-# A package in dist/: the command, the chart, and an image archive that holds the same binary. See docs/cli.md.
 PROFILE ?= release
-BUILDER ?= $(if $(shell command -v buildah),buildah,docker)
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
-IMAGE := localhost/postern:$(VERSION)
+IMAGE ?= localhost/postern:$(VERSION)
+BINARY := $(or $(CARGO_TARGET_DIR),target)/$(PROFILE:dev=debug)/postern
 PACKAGE := postern-$(VERSION)-linux-$(shell uname -m)
 
-.PHONY: dist
-dist:
-	@test "$$(uname)" = Linux || { echo "The image needs a Linux binary, so run this on Linux." >&2; exit 1; }
+# An OCI archive, made with no container engine. The lab runs the same image: see docs/install.md.
+.PHONY: image dist
+image:
+	@test "$$(uname)" = Linux || { echo "The image needs a Linux binary. Run this on Linux, or build the Dockerfile." >&2; exit 1; }
+	cargo build --locked --bin lab
 	cargo build --locked --profile $(PROFILE) --bin postern
-	rm -rf dist
-	install -D $(or $(CARGO_TARGET_DIR),target)/$(PROFILE:dev=debug)/postern dist/$(PACKAGE)/postern
-	install -D dist/$(PACKAGE)/postern dist/stage/out/postern
-	$(BUILDER) build --build-context build=dist/stage $(addprefix --build-arg RUNTIME_IMAGE=,$(RUNTIME_IMAGE)) --tag $(IMAGE) .
-	$(if $(filter buildah,$(BUILDER)),buildah push $(IMAGE) docker-archive:dist/$(PACKAGE)/image.tar:$(IMAGE),\
-		$(BUILDER) save --output dist/$(PACKAGE)/image.tar $(IMAGE))
+	POSTERN_BIN=$(BINARY) $(LAB) image $(IMAGE) dist/image.tar
+	@echo "Wrote $(IMAGE) to dist/image.tar"
+
+# A package in dist/: the command, the chart, and the image. See docs/cli.md.
+dist: image
+	rm -rf dist/$(PACKAGE)
+	install -D $(BINARY) dist/$(PACKAGE)/postern
 	ln -s postern dist/$(PACKAGE)/kubectl-postern
 	tar -czf dist/$(PACKAGE)/chart.tgz -C charts postern
-	cp -R LICENSE docs examples dist/$(PACKAGE)
+	cp -R dist/image.tar LICENSE docs examples dist/$(PACKAGE)
 	tar -czf dist/$(PACKAGE).tar.gz -C dist $(PACKAGE)
-	rm -r dist/stage dist/$(PACKAGE)
+	rm -r dist/$(PACKAGE)
 	@echo "Wrote dist/$(PACKAGE).tar.gz"

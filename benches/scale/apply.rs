@@ -1,4 +1,4 @@
-//! A dry-run creation through the API server, against the same with both webhooks at a server that allows all.
+//! A dry-run creation through the API server, against the same with webhooks that check nothing and return the same patch.
 
 use std::time::Instant;
 
@@ -19,9 +19,9 @@ const CONFIGURATIONS: [Kind; 2] = [
     Kind("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations"),
     Kind("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations"),
 ];
-/// Copies of the chart's webhooks, and their path in each configuration. `patch` shows what the API server spends on
+/// Copies of the chart's webhooks, and their path in each configuration. `bare` shows what the API server spends on
 /// applying Postern's defaults.
-const COPIES: [(&str, [&str; 2]); 2] = [("floor", [ALLOW, ALLOW]), ("patch", [PATCH, ALLOW])];
+const COPIES: [(&str, [&str; 2]); 2] = [("bare", [ALLOW, ALLOW]), ("floor", [PATCH, ALLOW])];
 
 /// A label on the gateway picks the webhooks, so that they can take turns request by request.
 pub fn measure(figures: &mut Figures, stage: &Stage, host: &Host) -> Result<()> {
@@ -70,9 +70,9 @@ pub fn measure(figures: &mut Figures, stage: &Stage, host: &Host) -> Result<()> 
             ensure!(created["spec"]["vpc"].is_string() == defaulted, "the wrong webhook answered: {created}");
         }
     }
-    let [postern, floor, patched] = times.map(median);
+    let [postern, bare, floor] = times.map(median);
     figures.ratio("apply", postern, floor);
-    figures.ratio("apply_patch", patched, floor);
+    figures.milliseconds("apply_unpatched_ms", bare);
     for kind in CONFIGURATIONS {
         names.iter().try_for_each(|name| api.delete(kind, "", name))?;
     }

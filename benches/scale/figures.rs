@@ -12,16 +12,23 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value};
 
 /// Keys whose target is the least that they may be.
-const RATES: [&str; 3] = ["egress_throughput_ratio", "egress_connections_ratio", "flow_logs_connections_ratio"];
+const RATES: [&str; 5] = [
+    "egress_throughput_ratio",
+    "egress_connections_ratio",
+    "flow_logs_connections_ratio",
+    "kube_ovn_throughput_ratio",
+    "kube_ovn_connections_ratio",
+];
 /// Each other key with the most that it may be.
-const TARGETS: [(&str, f64); 35] = [
-    ("admission_p99_ratio", 2.0),
-    ("apply_ratio", 1.15),
+const TARGETS: [(&str, f64); 44] = [
+    ("admission_p99_ratio", 1.5),
+    ("apply_ratio", 1.1),
     ("convert_ratio", 2.0),
     ("pod_routed_ratio", 2.0),
     ("pod_routed_growth", 1.5),
-    ("cold_start_ratio", 2.0),
+    ("cold_start_ratio", 1.3),
     ("rss_mib", 100.0),
+    ("large_rss_mib", 250.0),
     ("restart_writes", 0.0),
     ("node_loss_growth", 12.0),
     ("node_loss_commit_ms", 200.0),
@@ -50,6 +57,14 @@ const TARGETS: [(&str, f64); 35] = [
     ("hold_added_ms", 100.0),
     ("hold_burst_ratio", 1.1),
     ("relabel_ms", f64::INFINITY),
+    ("kube_ovn_label_ratio", 0.1),
+    ("kube_ovn_cpu_ratio", 0.1),
+    ("kube_ovn_first_packet_ratio", 1.0),
+    ("kube_ovn_replacement_ratio", 1.0),
+    ("kube_ovn_throughput_ratio", 1.0),
+    ("kube_ovn_connections_ratio", 1.0),
+    ("rollout_broken", 0.0),
+    ("killed_replica_broken", 0.0),
 ];
 
 pub struct Figures {
@@ -120,7 +135,7 @@ impl Figures {
 
     /// Prints the table. Only a `faithful` run, in release mode and at full size, is saved.
     pub fn report(self, faithful: bool) -> Result<ExitCode> {
-        println!("\n{:<28}{:>10}{:>9}", "key", "measured", "target");
+        println!("\n{:<30}{:>10}{:>9}", "key", "measured", "target");
         for (key, most) in TARGETS {
             let is_rate = RATES.contains(&key);
             let target =
@@ -134,10 +149,12 @@ impl Figures {
             };
             let time = |suffix| self.values.get(&format!("{}{suffix}", key.strip_suffix("ratio")?));
             let times = time("ms").zip(time("floor_ms")).map(|(time, floor)| format!("{time} ms against {floor} ms"));
+            let theirs = self.values.get(&format!("{key}_by_kube_ovn"));
+            let times = times.or(theirs.map(|count| format!("against {count} of kube-ovn's")));
             let value = value.map_or("-".into(), |value| value.to_string());
             println!(
                 "{}",
-                format!("{key:<28}{value:>10}{target:>9}  {verdict:<6}{}", times.unwrap_or_default()).trim_end()
+                format!("{key:<30}{value:>10}{target:>9}  {verdict:<6}{}", times.unwrap_or_default()).trim_end()
             );
         }
         if faithful {

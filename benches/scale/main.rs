@@ -1,10 +1,10 @@
 //! `make bench`. `docs/performance.md` gives the method of each measure.
 //!
 //! ```text
-//! traffic   on the lab, which is then taken down ──> holding, egress_ips, flow_logs, lookups
+//! traffic   on the lab, which is then taken down ──> holding, egress_ips, flow_logs, lookups, kube_ovn
 //! convert   in this process
 //! growth    the step in this process, with a Raft cluster
-//! stage     an API server, an OVN database and Postern ──> routed, apply, admission, replan, start
+//! stage     an API server, an OVN database and Postern ──> routed, apply, admission, replan, start, large
 //! ```
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "the database server is the tests' own")]
 
@@ -19,6 +19,8 @@ mod flow_logs;
 mod growth;
 mod holding;
 mod host;
+mod kube_ovn;
+mod large;
 mod lookups;
 mod northbound;
 mod objects;
@@ -54,8 +56,16 @@ fn main() -> Result<ExitCode> {
     ensure!([1, 2, 5, 10].contains(&shrink), "SHRINK must be 1, 2, 5 or 10");
     let mut figures = Figures::new(&env::var("KEYS").unwrap_or_default())?;
     figures.attempt(
-        &[traffic::SUITE_KEYS, traffic::LAB_KEYS, holding::KEYS, egress_ips::KEYS, flow_logs::KEYS, lookups::KEYS]
-            .concat(),
+        &[
+            traffic::SUITE_KEYS,
+            traffic::LAB_KEYS,
+            holding::KEYS,
+            egress_ips::KEYS,
+            flow_logs::KEYS,
+            lookups::KEYS,
+            kube_ovn::KEYS,
+        ]
+        .concat(),
         |it| traffic::measure(it, shrink),
     );
     figures.attempt(&["convert_ratio"], convert::measure);
@@ -65,6 +75,7 @@ fn main() -> Result<ExitCode> {
         [routed::KEYS, replan::KEYS, &["apply_ratio", "admission_p99_ratio"], start::KEYS, &["restart_writes"]]
             .concat();
     figures.attempt(&staged, |figures| on_stage(figures, shrink));
+    figures.attempt(large::KEYS, |figures| large::measure(figures, shrink));
     figures.report(shrink == 1 && !cfg!(debug_assertions))
 }
 

@@ -73,7 +73,7 @@ pub fn network() -> [Value; 2] {
             "apiVersion": "kubeovn.io/v1", "kind": "Vpc", "metadata": {"name": ROUTER},
             "status": {"router": ROUTER, "defaultLogicalSwitch": SWITCH},
         },
-        subnet(SWITCH, json!({"cidrBlock": "10.16.0.0/16", "gateway": "10.16.0.1", "default": true})),
+        subnet(SWITCH, json!({"cidrBlock": "10.16.0.0/14", "gateway": "10.16.0.1", "default": true})),
         subnet("external", json!({"cidrBlock": "198.18.0.0/16", "gateway": "198.18.0.1", "provider": "external.default"})),
         {"apiVersion": "k8s.cni.cncf.io/v1", "kind": "NetworkAttachmentDefinition", "metadata": {"name": "external"}},
     ]);
@@ -129,14 +129,14 @@ impl Place {
     }
 
     pub fn mac(&self) -> String {
-        let [_, _, high, low] = self.address.octets();
-        format!("02:00:00:00:{high:02x}:{low:02x}")
+        let [_, top, high, low] = self.address.octets();
+        format!("02:00:00:{top:02x}:{high:02x}:{low:02x}")
     }
 
     fn annotations(&self) -> Value {
         json!({
             "ovn.kubernetes.io/allocated": "true",
-            "ovn.kubernetes.io/cidr": "10.16.0.0/16",
+            "ovn.kubernetes.io/cidr": "10.16.0.0/14",
             "ovn.kubernetes.io/gateway": "10.16.0.1",
             "ovn.kubernetes.io/ip_address": self.address,
             "ovn.kubernetes.io/logical_router": ROUTER,

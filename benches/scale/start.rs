@@ -122,7 +122,7 @@ fn attach(references: &BTreeMap<&str, Vec<Value>>) -> [Value; 2] {
     })
 }
 
-fn wipe(stage: &mut Stage) -> Result<()> {
+pub fn wipe(stage: &mut Stage) -> Result<()> {
     let deletes = TABLES.map(|table| json!({"op": "delete", "table": table, "where": []}));
     stage.link.call(&transaction(attach(&BTreeMap::new()).into_iter().chain(deletes)))?;
     stage.monitor.until("the rows are gone", |monitor| monitor.size() == (0, 0)).map(drop)
@@ -147,7 +147,7 @@ async fn list(client: Client, path: &str, labels: &str) -> Result<usize> {
 }
 
 /// A restarted API server cannot resume a watch from before its start, so Postern lists everything again.
-fn relist(stage: &mut Stage) -> Result<()> {
+pub fn relist(stage: &mut Stage) -> Result<()> {
     progress("restarting the API server, to force a relist");
     stage.sandbox.server.stop();
     stage.sandbox.server.resume()?;

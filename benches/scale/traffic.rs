@@ -15,7 +15,7 @@ use serde_json::Value;
 use crate::{
     egress_ips,
     figures::{Figures, in_target, median, peak_mib, progress},
-    flow_logs, holding, lookups,
+    flow_logs, holding, kube_ovn, lookups,
 };
 
 pub const SUITE_KEYS: &[&str] =
@@ -44,6 +44,7 @@ pub fn measure(figures: &mut Figures, shrink: usize) -> Result<()> {
         figures.attempt(flow_logs::KEYS, |figures| flow_logs::measure(figures, shrink));
         figures.attempt(lookups::KEYS, |figures| lookups::measure(figures, shrink));
         figures.attempt(egress_ips::KEYS, |figures| egress_ips::measure(figures, shrink));
+        figures.attempt(kube_ovn::KEYS, |figures| kube_ovn::measure(figures, shrink));
     });
     if borrowed { result } else { result.and(lab("down")) }
 }

@@ -2,7 +2,7 @@
 # Each needs a node of its own.
 replicas: 2
 
-# The controller's image. No image is published, so build the Dockerfile and name your copy here.
+# Postern's image, which is all that an install needs. `make image` builds it.
 image:
   repository: localhost/postern
   # Empty means the chart's appVersion.
@@ -10,6 +10,11 @@ image:
   pullPolicy: IfNotPresent
   # Names of Secrets in the release's namespace.
   pullSecrets: []
+
+# Before the first install of egress in observe or manage, a pod runs `postern preflight`. If something stands in the way,
+# Helm prints the fix and installs nothing. Turn it off to install before kube-ovn, for which Postern then waits.
+preflight:
+  enabled: true
 
 modules:
   egress:
@@ -49,7 +54,7 @@ modules:
     router: ovn4nfv-master
     # Leave this off where ovn4nfv has installed the CRD. Uninstalling the chart keeps it.
     installCRD: false
-    # A northbound database of the module's own. Empty means ovn.northbound.
+    # A northbound database of the module's own. Empty means kube-ovn's.
     northbound: ""
     # For its ssl: endpoints, a Secret in the release's namespace with ca.crt, tls.crt and tls.key, or those files.
     secretName: ""
@@ -87,8 +92,7 @@ modules:
 
 # The gateway pods. A change here is tried as a dry run, and reaches one gateway at a time.
 agent:
-  # Required to observe or manage: a full reference to Postern's image. It never follows image.tag, so that upgrading
-  # the controller restarts no gateway pod.
+  # Empty means the controller's image, so an upgrade replaces the gateway pods too. Name one in full to choose when.
   image: ""
   # Names of Secrets in the release's namespace, where gateway pods run.
   imagePullSecrets: []
@@ -97,18 +101,21 @@ agent:
   # Extra labels, for the network policies or cost reports that select on them.
   labels: {}
 
+# What is left empty here is read from kube-ovn, and followed as it changes.
 ovn:
-  # Required to observe or manage: the northbound database, as in "tcp:[10.0.0.1]:6641,tcp:[10.0.0.2]:6641".
-  # List the members' node addresses: those stay reachable while the pod network is down.
+  # Where the Deployment kube-ovn-controller is.
+  namespace: kube-system
+  # The northbound database, as in "tcp:[10.0.0.1]:6641,tcp:[10.0.0.2]:6641". List the members' node addresses: those
+  # stay reachable while the pod network is down.
   northbound: ""
   # The router of kube-ovn's default VPC, which a gateway without spec.vpc joins.
-  clusterRouter: ovn-cluster
-  # Set this where kube-ovn runs with --non-primary-cni-mode. Otherwise a held pod waits for a port that never comes.
+  clusterRouter: ""
+  # Set this if kube-ovn gets --non-primary-cni-mode in another way than from its Deployment's arguments.
   nonPrimaryCNI: false
   tls:
-    # Required for ssl: endpoints. A Secret in the release's namespace; changes to it need no restart.
+    # For ssl: endpoints, a Secret in the release's namespace in the place of kube-ovn-tls. Changes need no restart.
     secretName: ""
-    # The keys within that Secret. These are the ones of kube-ovn's own Secret, kube-ovn-tls.
+    # The keys within that Secret.
     caKey: cacert
     certKey: cert
     keyKey: key
@@ -129,8 +136,8 @@ flowLogs:
     # A Secret in the release's namespace. It may have the keys ca.crt and authorization, which is that header's value.
     secretName: ""
 
-# Destinations that no gateway may capture, besides subnets, nodes, the API server, link-local addresses and ServiceCIDR
-# objects.
+# Destinations that no gateway may capture, besides subnets, nodes, the API server, link-local addresses, ServiceCIDR
+# objects and kube-ovn's --node-local-dns-ip.
 clusterCIDRs: []
 
 tenancy:

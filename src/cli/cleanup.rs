@@ -34,7 +34,7 @@ const ATTEMPTS: usize = 5;
 /// With --module it removes what that module has written, and leaves its users' own objects.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  postern cleanup --ovn-northbound 'tcp:[10.0.0.1]:6641' --dry-run --all
+  postern cleanup --dry-run --all
   postern cleanup --ovn-northbound 'tcp:[10.0.0.1]:6641' shop/payments
   postern cleanup --held-pods
   postern cleanup --module cloud-routes --cloud-config cloud.conf --all")]
@@ -76,7 +76,7 @@ pub async fn run(Args { gateway, all, held_pods, dry_run, ovn, kube, module, hub
         return if release_pods(&kube, dry_run, &say).await? == 0 { say("no pod is held") } else { Ok(()) };
     }
     // Rows go first, so that traffic comes back even while the API server is down.
-    let rows = remove_rows(&Ovn::connect(ovn.config()?), &chosen, dry_run).await?;
+    let rows = remove_rows(&Ovn::connect(ovn.config(kube.client()).await?), &chosen, dry_run).await?;
     rows.iter().try_for_each(|line| say(line))?;
     let finalizers = tokio::time::timeout(API_TIMEOUT * 6, remove_finalizers(&kube, &chosen, dry_run, &say)).await;
     let finalizers = finalizers.context("the API server did not answer").flatten();

@@ -48,6 +48,14 @@ pub enum Failure {
 
 pub type Listed<T> = Result<T, Failure>;
 
+/// For what is not worth failing for: what may not be read counts as absent.
+pub fn or_nothing<T: Default>(listed: Listed<T>) -> Listed<T> {
+    match listed {
+        Err(Failure::Forbidden(_)) => Ok(T::default()),
+        other => other,
+    }
+}
+
 /// The objects of a kind. One that the cluster does not serve has none.
 pub async fn list(client: &Client, kind: Kind, namespace: Option<&str>, labels: Option<&str>) -> Listed<Vec<Value>> {
     let mut objects = Vec::new();

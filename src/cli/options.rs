@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use clap::ArgAction;
 use ipnet::IpNet;
 use kube::{
@@ -12,10 +12,12 @@ use kube::{
 
 use super::output;
 use crate::{
+    api::views::KubeOvnController,
     input::{self, Document, Input},
     ovn,
+    runtime::discovery::{Discovery, NotFound},
 };
-use ovsdb::{Endpoints, TlsFiles};
+use ovsdb::{Endpoints, Pem, Tls};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -76,8 +78,11 @@ impl Files {
 pub struct Ovn {
     /// The northbound database: a comma list of tcp:[ADDRESS]:PORT, ssl:[ADDRESS]:PORT or unix:PATH
     #[arg(long = "ovn-northbound", env = "POSTERN_OVN_NORTHBOUND", value_name = "ENDPOINTS")]
-    #[arg(value_parser = |text: &str| text.parse::<Endpoints>().map(|endpoints| (endpoints, text.to_owned())))]
-    northbound: Option<(Endpoints, String)>,
+    #[arg(value_parser = |text: &str| text.parse::<Endpoints>())]
+    northbound: Option<Endpoints>,
+    /// Where kube-ovn runs. What these flags leave out is read from its Deployment and its Secret there
+    #[arg(long, env = "POSTERN_KUBE_OVN_NAMESPACE", default_value = KubeOvnController::USUAL_NAMESPACE, value_name = "NAME")]
+    pub kube_ovn_namespace: String,
     /// The CA of the database's certificate, for ssl: endpoints
     #[arg(long = "ovn-ca-file", env = "POSTERN_OVN_CA_FILE", value_name = "FILE", requires_all = ["cert", "key"])]
     ca: Option<PathBuf>,
@@ -94,11 +99,11 @@ pub struct Ovn {
 
 impl Ovn {
     /// Connects and reads the database, if the user named one.
-    pub async fn read(self) -> anyhow::Result<Option<ovn::Ovn>> {
+    pub async fn read(&self, kube: &Kube) -> anyhow::Result<Option<ovn::Ovn>> {
         if self.northbound.is_none() {
             return Ok(None);
         }
-        let ovn = ovn::Ovn::connect(self.config()?);
+        let ovn = ovn::Ovn::connect(self.config(kube.client()).await?);
         reach(&ovn).await?;
         Ok(Some(ovn))
     }
@@ -109,25 +114,32 @@ impl Ovn {
         files.into_iter().filter_map(|(name, file)| Some(format!("--{name}={}", file.as_ref()?.display()))).collect()
     }
 
-    /// As the user wrote them.
-    pub fn endpoints(&self) -> String {
-        self.northbound.as_ref().map(|(_, text)| text.clone()).unwrap_or_default()
+    pub fn discovery(&self) -> Discovery {
+        let Self { northbound, kube_ovn_namespace, ca, cert, key, verify_name } = self.clone();
+        let [ca, cert, key] = [ca, cert, key].map(|file| file.map(Pem::File));
+        let tls = ca.zip(cert).zip(key).map(|((ca, cert), key)| Tls { ca, cert, key, verify_name });
+        Discovery { namespace: kube_ovn_namespace, endpoints: northbound, tls, verify_name }
     }
 
-    pub fn config(self) -> anyhow::Result<ovn::Config> {
-        let Self { northbound, ca, cert, key, verify_name } = self;
-        let (endpoints, _) = northbound.context("--ovn-northbound is needed, such as tcp:[10.0.0.1]:6641")?;
-        let tls = ca.zip(cert).zip(key).map(|((ca, cert), key)| TlsFiles { ca, cert, key, verify_name });
-        ensure!(
-            tls.is_some() || !needs_tls(&endpoints),
-            "ssl: endpoints need --ovn-ca-file, --ovn-cert-file and --ovn-key-file"
-        );
-        Ok(ovn::Config { endpoints, tls })
+    /// Asks the cluster only for what the flags leave out, so that a command works while the API server is down.
+    pub async fn config(&self, client: impl Future<Output = anyhow::Result<Client>>) -> anyhow::Result<ovn::Config> {
+        let discovery = self.discovery();
+        if let Some(given) = discovery.given() {
+            return Ok(given);
+        }
+        let flags = if self.northbound.is_some() {
+            "--ovn-ca-file, --ovn-cert-file and --ovn-key-file"
+        } else {
+            "--ovn-northbound"
+        };
+        let found = async {
+            let client = client.await?;
+            discovery.northbound(&client, &discovery.controller(&client).await).await.map_err(|missing| match missing {
+                NotFound::Absent { what, .. } | NotFound::Unanswered(what) => anyhow::Error::msg(what),
+            })
+        };
+        found.await.with_context(|| format!("OVN's settings cannot be read from kube-ovn, so pass {flags}"))
     }
-}
-
-pub fn needs_tls(endpoints: &Endpoints) -> bool {
-    endpoints.to_string().split(',').any(|endpoint| endpoint.starts_with("ssl:"))
 }
 
 /// Waits a while for the database to be read.

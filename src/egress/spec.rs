@@ -47,7 +47,9 @@ pub struct Spec {
     pub balancing: Balancing,
     pub traffic_policy: TrafficPolicy,
     pub when_unavailable: WhenUnavailable,
+    /// Used where the VPC has a BFD port.
     pub bfd: Option<Bfd>,
+    pub requires_bfd: bool,
     pub flow_logs: bool,
     pub probe: Option<Probe>,
     pub workload: Workload,

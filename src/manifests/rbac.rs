@@ -9,7 +9,12 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 
 use self::grant::{Grant, WATCH, on, rule};
 use crate::{
-    api::{Filter, KindLoader, View, egress_pool::EgressPool, gateway::v2::Gateway, views},
+    api::{
+        Filter, KindLoader, View,
+        egress_pool::EgressPool,
+        gateway::v2::Gateway,
+        views::{self, KubeOvnController},
+    },
     egress::{ADMISSION_INPUTS, PLANNING_INPUTS, hold_webhooks, names},
     runtime::step::Mode,
 };
@@ -23,6 +28,10 @@ pub(super) fn grants() -> BTreeMap<&'static str, Grant> {
         ("certificates.selfManaged", authority()),
         ("process", process()),
         ("lease", lease()),
+        ("kubeOvn.settings", of_kube_ovn("apps", "deployments", KubeOvnController::NAME)),
+        ("kubeOvn.endpoints", of_kube_ovn("", "services", KubeOvnController::NORTHBOUND_SERVICE)),
+        ("kubeOvn.certificates", of_kube_ovn("", "secrets", KubeOvnController::TLS_SECRET)),
+        ("preflight", preflight()),
         ("cloudRoutes.observe", cloud_routes(false)),
         ("cloudRoutes.manage", cloud_routes(true)),
         ("egress.admit", admit()),
@@ -73,6 +82,25 @@ fn lease() -> Grant {
     ];
     // Other releases are known by a label on theirs.
     Grant { own_namespace, everywhere: vec![rule("rbac.authorization.k8s.io", "clusterroles", &["list"])] }
+}
+
+/// By name, so that the chart puts no object into kube-ovn's namespace.
+fn of_kube_ovn(group: &str, resource: &str, name: &str) -> Grant {
+    Grant { everywhere: vec![named(name, rule(group, resource, &["get"]))], ..Grant::default() }
+}
+
+/// For the hook's own service account, which is deleted when it has run.
+fn preflight() -> Grant {
+    let everywhere = vec![
+        named(KubeOvnController::NAME, on::<views::Deployment>(&["list"])),
+        named("multus-daemon-config", rule("", "configmaps", &["list"])),
+        named("kube-ovn-webhook", rule("admissionregistration.k8s.io", "validatingwebhookconfigurations", &["list"])),
+        rule("apps", "daemonsets", &["list"]),
+        on::<views::Node>(&["list"]),
+        on::<views::Subnet>(&["list"]),
+        on::<views::Vpc>(&["list"]),
+    ];
+    Grant { everywhere, ..Grant::default() }
 }
 
 /// The cloud's Secret is mounted, so it needs no rule.
@@ -151,9 +179,6 @@ fn manage() -> Grant {
 fn networks(mode: Mode) -> Grant {
     // A Subnet of kube-ovn has a switch of its own name, which no Network may take.
     let mut everywhere = vec![on::<views::Network>(WATCH), on::<views::Subnet>(WATCH)];
-    if mode >= Mode::Observe {
-        everywhere.push(named(crate::networks::kube_ovn::CONTROLLER, on::<views::Deployment>(&["list"])));
-    }
     if mode == Mode::Manage {
         everywhere.extend([
             on::<views::Network>(&["patch"]),

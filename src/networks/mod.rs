@@ -6,7 +6,6 @@
 //! ```
 
 pub mod admit;
-pub mod kube_ovn;
 mod module;
 pub mod plan;
 mod reconcile;

@@ -8,14 +8,14 @@ use tokio::sync::{Mutex, watch};
 
 use super::{
     admit::{self, World},
-    kube_ovn,
+    plan::SWEEP,
     reconcile::{NetworksReconciler, Seen},
 };
 use crate::{
     api::{
         Findings, KindLoader,
         views::{
-            Network, Subnet,
+            KubeOvnController, Network, Subnet,
             ovn4nfv::{CREATE_FAILED, CREATED, DELETE_FAILED},
         },
     },
@@ -34,7 +34,8 @@ pub struct Module {
     pub mode: Mode,
     pub settings: Settings,
     /// Needed from `observe` up.
-    pub ovn: Option<ovn::Config>,
+    pub ovn: Option<ovn::Location>,
+    pub kube_ovn: watch::Receiver<KubeOvnController>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -61,30 +62,40 @@ impl runtime::Module for Module {
     }
 
     fn start(self: Box<Self>, host: &mut Host) {
-        let (Self { mode, settings, ovn }, runtime) = (*self, host.runtime.clone());
+        let (Self { mode, settings, ovn, kube_ovn }, runtime) = (*self, host.runtime.clone());
         let Settings { router, has_own_database, assume_external_vpc } = settings;
         runtime.watches.watch(&INPUTS);
         let kind = if has_own_database { BackendKind::NetworksOvn } else { BackendKind::Ovn };
-        let ovn = ovn.map(|config| host.connect_ovn(kind, config));
-        let spared = watch::Sender::new(assume_external_vpc.then_some(true));
+        let ovn = ovn.map(|location| host.connect_ovn(kind, location));
+        let sweeps = Sweeps { kube_ovn, is_ruled_out: assume_external_vpc };
         let store = runtime.store.clone();
-        host.admit(MODULE, Admitter { store, router: router.clone(), ovn: ovn.clone(), spared: spared.subscribe() });
+        host.admit(MODULE, Admitter { store, router: router.clone(), ovn: ovn.clone(), sweeps: sweeps.clone() });
         if let Some(ovn) = ovn {
-            if !assume_external_vpc {
-                host.spawn(kube_ovn::follow(runtime.client.clone(), spared.clone()));
-            }
             register(host.registry, runtime.clone(), ovn.clone());
-            let changes = spared.subscribe().into();
-            host.control(mode, NetworksBackend { ovn: OvnBackend { ovn, runtime }, router, spared, changes });
+            let changes = sweeps.kube_ovn.clone().into();
+            host.control(mode, NetworksBackend { ovn: OvnBackend { ovn, runtime }, router, sweeps, changes });
         }
+    }
+}
+
+/// Whether kube-ovn, on a database that it shares, would delete the rows of Networks.
+#[derive(Clone)]
+struct Sweeps {
+    kube_ovn: watch::Receiver<KubeOvnController>,
+    is_ruled_out: bool,
+}
+
+impl Sweeps {
+    fn spare_networks(&self) -> bool {
+        self.is_ruled_out || self.kube_ovn.borrow().spares_other_rows()
     }
 }
 
 struct NetworksBackend {
     ovn: OvnBackend<NetworkCache>,
     router: String,
-    spared: watch::Sender<Option<bool>>,
-    changes: Mutex<watch::Receiver<Option<bool>>>,
+    sweeps: Sweeps,
+    changes: Mutex<watch::Receiver<KubeOvnController>>,
 }
 
 impl Backend for NetworksBackend {
@@ -100,15 +111,15 @@ impl Backend for NetworksBackend {
     }
 
     fn view<T>(&self, read: impl FnOnce(Seen) -> T) -> T {
-        let is_spared = *self.spared.borrow();
+        let is_spared = self.sweeps.spare_networks();
         self.ovn.view(|ovn| read(Seen { ovn, is_spared }))
     }
 
     async fn changed(&self) {
-        let mut spared = self.changes.lock().await;
+        let mut kube_ovn = self.changes.lock().await;
         tokio::select! {
             () = self.ovn.ovn.changed() => {}
-            _ = spared.changed() => {}
+            Ok(()) = kube_ovn.changed() => {}
         }
     }
 
@@ -121,7 +132,7 @@ struct Admitter {
     store: Store,
     router: String,
     ovn: Option<Ovn<NetworkCache>>,
-    spared: watch::Receiver<Option<bool>>,
+    sweeps: Sweeps,
 }
 
 impl Admission for Admitter {
@@ -134,8 +145,8 @@ impl Admission for Admitter {
             let cache = self.ovn.as_ref().filter(|ovn| matches!(ovn.link(), Link::Up { .. })).map(Ovn::read);
             let world = World { cluster: &cluster, router: &self.router, cache: cache.as_deref() };
             let mut findings = admit::review(&request.object, Some(&request.old_object), world);
-            if *self.spared.borrow() == Some(false) && cache.is_some_and(|cache| cache.is_used_by_kube_ovn()) {
-                findings.warn("spec", format!("it gets no rows, because {}", kube_ovn::SWEEP));
+            if !self.sweeps.spare_networks() && cache.is_some_and(|cache| cache.is_used_by_kube_ovn()) {
+                findings.warn("spec", format!("it gets no rows, because {SWEEP}"));
             }
             if !cluster.networks.synced {
                 findings

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::json;
 
-use super::{admit, kube_ovn::SWEEP, spec};
+use super::{admit, spec};
 use crate::{
     api::{
         ApiWrite, Cluster, Key, Notice, Subject,
@@ -16,6 +16,10 @@ use crate::{
     ovn::{Intent, NetworkCache, Owner, Segment},
     runtime::step::{Goal, Plan},
 };
+
+pub const SWEEP: &str = "kube-ovn uses this database, and deletes switches, routers and ports that it did not make; set \
+                         modules.networks.northbound to a database of their own, or run kube-ovn-controller with \
+                         --enable-external-vpc=true";
 
 #[derive(Debug)]
 pub enum Step {

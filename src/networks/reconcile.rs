@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::{
-    kube_ovn::SWEEP,
-    plan::{self, Backend, Step},
+    plan::{self, Backend, SWEEP, Step},
     spec,
 };
 use crate::{
@@ -22,8 +21,8 @@ use crate::{
 
 pub struct Seen<'a> {
     pub ovn: OvnSeen<'a, NetworkCache>,
-    /// Whether kube-ovn leaves other programs' rows alone, once that is known.
-    pub is_spared: Option<bool>,
+    /// Whether kube-ovn leaves other programs' rows alone.
+    pub is_spared: bool,
 }
 
 pub struct NetworksReconciler {
@@ -36,8 +35,8 @@ pub struct NetworksReconciler {
     committing: Option<(Key, Option<Event>)>,
     /// Why the database refused each Network's last transaction.
     refusals: BTreeMap<Key, String>,
-    /// Whether kube-ovn would delete the rows, once that is known.
-    is_swept: Option<bool>,
+    /// Whether kube-ovn would delete the rows.
+    is_swept: bool,
 }
 
 impl NetworksReconciler {
@@ -50,7 +49,7 @@ impl NetworksReconciler {
             waiting: VecDeque::new(),
             committing: None,
             refusals: BTreeMap::new(),
-            is_swept: None,
+            is_swept: false,
         }
     }
 
@@ -76,12 +75,12 @@ impl NetworksReconciler {
         let Self { router, queue, session, waiting, refusals, is_swept, .. } = self;
         let planned = queue.advance(now, |key| {
             let outage;
-            let backend = match (session.access(), *is_swept) {
-                (Access::Ready, Some(is_swept)) => {
-                    Backend::Up { cache, refusal: refusals.get(key).map(String::as_str), is_swept }
+            let backend = match session.access() {
+                Access::Ready => {
+                    Backend::Up { cache, refusal: refusals.get(key).map(String::as_str), is_swept: *is_swept }
                 }
-                (Access::Connecting, _) | (Access::Ready, None) => Backend::Connecting,
-                (Access::Unreachable(cause), _) => {
+                Access::Connecting => Backend::Connecting,
+                Access::Unreachable(cause) => {
                     outage = format!("cannot reach OVN's northbound database: {cause}");
                     Backend::Down(&outage)
                 }
@@ -158,9 +157,9 @@ impl Reconciler for NetworksReconciler {
         // No Network is planned while OVN is connecting, so the first change of access stands for the first step too.
         let (access_changed, lock) = self.session.update(&ovn, now);
         writes.extend(lock.map(Write::Backend));
-        let is_swept = if ovn.cache.is_used_by_kube_ovn() { is_spared.map(|it| !it) } else { Some(false) };
+        let is_swept = ovn.cache.is_used_by_kube_ovn() && !is_spared;
         let sweep_changed = std::mem::replace(&mut self.is_swept, is_swept) != is_swept;
-        if sweep_changed && is_swept == Some(true) {
+        if sweep_changed && is_swept {
             tracing::error!("no Network gets rows, because {SWEEP}");
         }
         self.queue.mark(affected(changes, cluster, &ovn, access_changed || sweep_changed || ovn.changes.everything));

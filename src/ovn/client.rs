@@ -2,16 +2,9 @@
 
 use std::ops::Deref;
 
-use ovsdb::{Client, Error, Limits, Link, Stats};
+use ovsdb::{Client, Config, Error, Limits, Link, Location, Stats};
 
 use super::{Cache, Northbound, Transaction};
-
-/// How to reach the northbound database.
-#[derive(Clone, Debug)]
-pub struct Config {
-    pub endpoints: ovsdb::Endpoints,
-    pub tls: Option<ovsdb::TlsFiles>,
-}
 
 /// A connection to the northbound database that reconnects by itself. It ends with its last clone.
 pub struct Ovn<C = Northbound>(Client<C>);
@@ -29,15 +22,15 @@ impl Ovn {
     }
 
     /// Like [`Ovn::connect`], with other limits.
-    pub fn connect_with(Config { endpoints, tls }: Config, limits: Limits) -> Self {
-        Self(Client::connect(ovsdb::Config { endpoints, tls, limits }))
+    pub fn connect_with(config: Config, limits: Limits) -> Self {
+        Self(Client::connect(config.fixed(), limits))
     }
 }
 
 impl<C: Cache> Ovn<C> {
     /// A client, and the task that keeps its connection: see [`Client::new`].
-    pub fn new(Config { endpoints, tls }: Config) -> (Self, impl Future<Output = ()> + Send + 'static) {
-        let (client, task) = Client::new(ovsdb::Config { endpoints, tls, limits: Limits::default() });
+    pub fn new(location: Location) -> (Self, impl Future<Output = ()> + Send + 'static) {
+        let (client, task) = Client::new(location, Limits::default());
         (Self(client), task)
     }
 

@@ -36,11 +36,11 @@ mod view;
 
 pub use cache::Cache;
 pub use changes::Changes;
-pub use client::{Config, Ovn};
+pub use client::Ovn;
 pub use footprint::Footprint;
 pub use northbound::Northbound;
 pub use obstacle::Obstacle;
-pub use ovsdb::{Error, Link, Stats};
+pub use ovsdb::{Config, Error, Link, Location, Stats};
 pub use policy_match::{Addresses, Match, Term, protocol};
 pub use rows::{Acl, Action, Bfd, Direction, ForeignPolicy, Mark, Members, Owner, Policy, Rows, Verdict};
 pub use segments::{Intent, NetworkCache, NetworkChanges, Segment};

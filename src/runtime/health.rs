@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Runtime;
+use crate::ovn;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -12,6 +13,10 @@ pub struct ReplicaStatus {
     pub reaches_api_server: bool,
     /// Whether each backend works, for all the modules that use it.
     pub backends: BTreeMap<BackendKind, bool>,
+    /// The endpoints of [`BackendKind::Ovn`], as given or found.
+    pub northbound: String,
+    /// Why they, or their certificates, have not been found.
+    pub northbound_missing: Option<String>,
     /// For each module that stands by, the older release that manages it.
     pub standing_by: BTreeMap<String, String>,
     /// The modules whose writes another controller undoes or refuses.
@@ -35,6 +40,7 @@ type Check = Box<dyn Fn() -> bool + Send + Sync>;
 pub struct Health {
     pub(super) backends: Vec<(BackendKind, Check)>,
     pub(super) managed: Vec<&'static str>,
+    pub(super) northbound: Option<ovn::Location>,
 }
 
 impl Health {
@@ -44,9 +50,12 @@ impl Health {
             *backends.entry(*kind).or_insert(true) &= works();
         }
         let standing_by = |module: &&str| Some((module.replace('_', "-"), releases.older_manager(module)?));
+        let northbound = self.northbound.as_ref().map(|location| location.borrow().clone());
         ReplicaStatus {
             reaches_api_server,
             backends,
+            northbound: northbound.iter().flatten().map(|config| config.endpoints.to_string()).collect(),
+            northbound_missing: northbound.and_then(Result::err),
             standing_by: self.managed.iter().filter_map(standing_by).collect(),
             contested: self
                 .managed

@@ -13,6 +13,7 @@ mod api_writer;
 mod client;
 mod context;
 mod control_loop;
+pub(crate) mod discovery;
 mod health;
 pub(crate) mod key_secret;
 mod lease;

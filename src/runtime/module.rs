@@ -88,8 +88,11 @@ impl<'a> Host<'a> {
     }
 
     /// The connection has a thread of its own, because it waits while a step reads the cache.
-    pub fn connect_ovn<C: Cache>(&mut self, kind: BackendKind, config: ovn::Config) -> Ovn<C> {
-        let (ovn, task) = Ovn::new(config);
+    pub fn connect_ovn<C: Cache>(&mut self, kind: BackendKind, location: ovn::Location) -> Ovn<C> {
+        if kind == BackendKind::Ovn {
+            self.health.northbound = Some(location.clone());
+        }
+        let (ovn, task) = Ovn::new(location);
         self.spawn(run_on_thread(task));
         let watched = ovn.clone();
         self.report(kind, move || matches!(watched.link(), Link::Up { .. }));

@@ -4,10 +4,16 @@ use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    http::{StatusCode, header::CONTENT_TYPE},
+    http::{
+        StatusCode,
+        header::{CONNECTION, CONTENT_TYPE},
+    },
+    middleware::map_response,
+    response::Response,
     routing::get,
 };
 use prometheus_client::{encoding::text::encode, registry::Registry};
+use tokio::net::TcpListener;
 
 use super::ReplicaStatus;
 
@@ -26,6 +32,24 @@ pub fn router(
         .route("/healthz", get(async || "ok"))
         .route("/readyz", get(ready))
         .route("/status", get(move || std::future::ready(Json(status()))))
+}
+
+/// Says that the process lives and is not ready, until `start` is done.
+pub async fn serve_while<T>(
+    listener: TcpListener,
+    start: impl Future<Output = T>,
+) -> std::io::Result<(TcpListener, T)> {
+    let listener = listener.into_std()?;
+    let starting = get(async || (StatusCode::SERVICE_UNAVAILABLE, "waiting for the API server"));
+    // A connection that stayed open would get these answers for ever.
+    let close = map_response(async |response: Response| ([(CONNECTION, "close")], response));
+    let routes = Router::new().route("/healthz", get(async || "ok")).fallback_service(starting).layer(close);
+    let served = axum::serve(TcpListener::from_std(listener.try_clone()?)?, routes);
+    let started = tokio::select! {
+        started = start => started,
+        _ = served.into_future() => return Err(std::io::Error::other("the port of the probes has closed")),
+    };
+    Ok((TcpListener::from_std(listener)?, started))
 }
 
 pub fn metrics(registry: Registry) -> Router {

@@ -26,7 +26,7 @@ pub fn name(release: &str) -> String {
 pub struct Published {
     pub webhook_port: u16,
     pub metrics_port: u16,
-    pub ovn_northbound: String,
+    pub kube_ovn_namespace: String,
     /// Those that are on, by their names as in `--NAME-mode`.
     pub modules: BTreeMap<String, PublishedModule>,
 }

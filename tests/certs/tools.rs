@@ -11,7 +11,8 @@ use tokio::{io::AsyncWriteExt, process::Command};
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/postern");
 pub const NAMESPACE: &str = "postern-system";
 /// The values that have no default.
-pub const REQUIRED: &str = "--set=agent.image=localhost/postern:agent,ovn.northbound=tcp:127.0.0.1:6641";
+pub const REQUIRED: &str =
+    "--set=agent.image=localhost/postern:agent,ovn.northbound=tcp:127.0.0.1:6641,preflight.enabled=false";
 
 const PATIENCE: Duration = Duration::from_mins(3);
 

@@ -42,10 +42,7 @@ impl Rendered {
 #[tokio::test]
 async fn wrong_values_are_refused_by_name() {
     for (values, reason) in [
-        ("agent.image=", "agent.image: mode manage needs the gateway pods' image"),
-        ("ovn.northbound=", "ovn.northbound: mode manage needs OVN's northbound database"),
         ("ovn.northbound=127.0.0.1:6641", "northbound"),
-        ("ovn.northbound=ssl:127.0.0.1:6641", "ovn.tls.secretName: an ssl: endpoint needs a client certificate"),
         ("modules.egress.mode=on", "observe"),
         ("modules.exports.mode=observe", "modules.exports.clusterName: mode observe needs it"),
         ("modules.gatewayNode.writers={antrea-agent}", "writers"),
@@ -83,6 +80,26 @@ async fn values_become_flags() {
         "--privileged-namespaces=net",
         "--ca-lifetime-seconds=315360000",
     ]);
+}
+
+#[tokio::test]
+async fn the_image_is_named_once_and_only_what_is_left_out_is_read_from_kube_ovn() {
+    let chart = Rendered::with("image.repository=example.com/p,image.tag=7,agent.image=,ovn.northbound=").await;
+    chart.assert_flags(&["--agent-image=example.com/p:7", "--kube-ovn-namespace=kube-system"]);
+    assert_eq!(chart.count("--ovn-northbound") + chart.count("--cluster-router"), 0);
+    for (values, wanted) in [
+        ("ovn.northbound=", [1, 1, 1]),
+        ("ovn.northbound=,ovn.tls.secretName=own", [1, 1, 0]),
+        ("ovn.northbound=ssl:127.0.0.1:1", [1, 0, 1]),
+        ("ovn.northbound=tcp:127.0.0.1:1", [1, 0, 0]),
+        ("ovn.northbound=,modules.egress.mode=admit", [1, 0, 0]),
+        ("ovn.northbound=,modules.egress.mode=off", [0, 0, 0]),
+    ] {
+        let chart = Rendered::with(values).await;
+        let granted =
+            ["kube-ovn-controller", "ovn-nb", "kube-ovn-tls"].map(|name| chart.count(&format!(r#"["{name}"]"#)));
+        assert_eq!(granted, wanted, "{values}");
+    }
 }
 
 #[tokio::test]

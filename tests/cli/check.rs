@@ -270,7 +270,7 @@ fn what_is_valid_and_most_likely_not_meant_gets_a_warning_or_a_hint() {
         + "{apiVersion: networking.k8s.io/v1, kind: ServiceCIDR, metadata: {name: kubernetes}, spec: {cidrs: [10.96.0.0/12]}}\n---\n";
     for (external, source, more, wanted) in [
         ("ips: [198.51.100.9]", "inner", "", "spec.external.ips: lists no IPv6 address"),
-        ("", "inner", "bfd: {minRX: 100}", "spec.bfd.enabled: is not true"),
+        ("", "inner", "bfd: {enabled: false, minRX: 100}", "spec.bfd.enabled: is not true"),
         ("", "outer", "", "spec.sources[0].subnets[0]: outer is the subnet that traffic leaves by"),
         ("", "inner", "destinations: {include: [10.96.0.20]}", "include[0]: lies in the Service range 10.96.0.0/12"),
         ("", "inner", "priority: 1", "spec.priority: unknown field; use precedence"),

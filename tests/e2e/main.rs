@@ -19,5 +19,6 @@ mod no_leak;
 mod observability;
 mod originals;
 mod resilience;
+mod soak;
 mod tenants;
 pub mod turn;

@@ -5,8 +5,10 @@
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "helpers fail the test that calls them")]
 
+mod authority;
 mod cache;
 mod converge;
+mod discovery;
 mod fixture;
 mod guards;
 mod link;

@@ -1,46 +1,24 @@
 //! `ssl:` endpoints.
 
-use std::{fs, path::Path};
+use std::fs;
 
-use ovsdb::TlsFiles;
+use ovsdb::{Pem, Tls};
 use postern::ovn::{Config, Ovn};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::KeyPair;
 use tempfile::TempDir;
 
 use crate::{
+    authority::{Authority, Files},
     fixture::{apply, config, down_with, gateway, populate, session, up_after},
     server::Server,
 };
-
-struct Authority(CertifiedIssuer<'static, KeyPair>);
-
-impl Authority {
-    fn new(name: &str) -> Self {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, name);
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
-    }
-
-    /// Writes this authority, and a new key with a certificate for `name`.
-    fn issue(&self, folder: &Path, name: &str) -> TlsFiles {
-        let key = KeyPair::generate().unwrap();
-        let certificate = CertificateParams::new([name.to_owned()]).unwrap().signed_by(&key, &self.0).unwrap();
-        let write = |file, pem: String| {
-            fs::write(folder.join(file), pem).unwrap();
-            folder.join(file)
-        };
-        let (ca, cert) = (write("ca.pem", self.0.pem()), write("cert.pem", certificate.pem()));
-        TlsFiles { ca, cert, key: write("key.pem", key.serialize_pem()), verify_name: true }
-    }
-}
 
 struct Rig {
     authority: Authority,
     server: Server,
     server_folder: TempDir,
     client_folder: TempDir,
-    files: TlsFiles,
+    files: Files,
 }
 
 impl Rig {
@@ -61,7 +39,8 @@ impl Rig {
     }
 
     fn connect(&self, verify_name: bool) -> Ovn {
-        let tls = Some(TlsFiles { verify_name, ..self.files.clone() });
+        let [ca, cert, key] = [&self.files.ca, &self.files.cert, &self.files.key].map(|file| Pem::File(file.clone()));
+        let tls = Some(Tls { ca, cert, key, verify_name });
         Ovn::connect(Config { tls, ..config(&self.server.endpoint()) })
     }
 }

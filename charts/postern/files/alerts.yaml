@@ -63,7 +63,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Postern cannot reach OVN's northbound database.
-          description: Routes stay as they are. Check ovn.northbound, ovn.tls and the database.
+          description: Routes stay as they are. Check the database, and run postern status.
       - alert: PosternOvnNotApplying
         expr: max(postern_ovn_stalled{job="$release"}) == 1
         for: 1m

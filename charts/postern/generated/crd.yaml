@@ -94,8 +94,9 @@ spec:
                 description: Lets OVN itself notice a dead replica and stop using it.
                 properties:
                   enabled:
-                    default: false
-                    description: Whether to use BFD. The VPC needs a BFD port.
+                    description: >-
+                      Whether to use BFD. Left out, it is used where the VPC has a BFD port. With
+                      true, the gateway is not Ready without one.
                     type: boolean
                   minRX:
                     default: 1000
@@ -1021,8 +1022,9 @@ spec:
                 description: Lets OVN itself notice a dead replica and stop using it.
                 properties:
                   enabled:
-                    default: false
-                    description: Whether to use BFD. The VPC needs a BFD port.
+                    description: >-
+                      Whether to use BFD. Left out, it is used where the VPC has a BFD port. With
+                      true, the gateway is not Ready without one.
                     type: boolean
                   minRX:
                     default: 1000

@@ -887,6 +887,36 @@ gatewayNode.observe:
     verbs:
     - list
     - watch
+kubeOvn.certificates:
+  ClusterRole:
+  - apiGroups:
+    - ""
+    resourceNames:
+    - kube-ovn-tls
+    resources:
+    - secrets
+    verbs:
+    - get
+kubeOvn.endpoints:
+  ClusterRole:
+  - apiGroups:
+    - ""
+    resourceNames:
+    - ovn-nb
+    resources:
+    - services
+    verbs:
+    - get
+kubeOvn.settings:
+  ClusterRole:
+  - apiGroups:
+    - apps
+    resourceNames:
+    - kube-ovn-controller
+    resources:
+    - deployments
+    verbs:
+    - get
 lease:
   ClusterRole:
   - apiGroups:
@@ -944,14 +974,6 @@ networks.manage:
     - list
     - watch
   - apiGroups:
-    - apps
-    resourceNames:
-    - kube-ovn-controller
-    resources:
-    - deployments
-    verbs:
-    - list
-  - apiGroups:
     - k8s.plugin.opnfv.org
     resources:
     - networks
@@ -986,12 +1008,54 @@ networks.observe:
     verbs:
     - list
     - watch
+preflight:
+  ClusterRole:
   - apiGroups:
     - apps
     resourceNames:
     - kube-ovn-controller
     resources:
     - deployments
+    verbs:
+    - list
+  - apiGroups:
+    - ""
+    resourceNames:
+    - multus-daemon-config
+    resources:
+    - configmaps
+    verbs:
+    - list
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resourceNames:
+    - kube-ovn-webhook
+    resources:
+    - validatingwebhookconfigurations
+    verbs:
+    - list
+  - apiGroups:
+    - apps
+    resources:
+    - daemonsets
+    verbs:
+    - list
+  - apiGroups:
+    - ""
+    resources:
+    - nodes
+    verbs:
+    - list
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - subnets
+    verbs:
+    - list
+  - apiGroups:
+    - kubeovn.io
+    resources:
+    - vpcs
     verbs:
     - list
 process:

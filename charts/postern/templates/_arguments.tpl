@@ -1,4 +1,4 @@
-{{/* The flags of `postern serve`, as a YAML list. One whose value is empty is left out. */}}
+{{/* The flags of `postern serve`, as a YAML list. */}}
 {{- define "postern.arguments" -}}
 {{- $flags := dict
   "namespace" .Release.Namespace
@@ -8,6 +8,7 @@
   "log-format" .Values.log.format
   "log-level" .Values.log.level
   "inject-ca-bundle" .Values.certificates.injectCABundle
+  "kube-ovn-namespace" .Values.ovn.namespace
   "cluster-router" .Values.ovn.clusterRouter
   "non-primary-cni" .Values.ovn.nonPrimaryCNI
   "cluster-cidrs" (join "," .Values.clusterCIDRs)
@@ -45,7 +46,7 @@
 {{- end }}
 {{- if include "postern.reconciles" . }}
   {{- $_ := set $flags "agent-labels" (include "postern.pairs" .Values.agent.labels) }}
-  {{- $_ = set $flags "agent-image" .Values.agent.image }}
+  {{- $_ = set $flags "agent-image" (.Values.agent.image | default (include "postern.image" .)) }}
   {{- $_ = set $flags "agent-pull-secrets" (join "," .Values.agent.imagePullSecrets) }}
   {{- $_ = set $flags "agent-priority-class" .Values.agent.priorityClassName }}
 {{- end }}
@@ -57,16 +58,28 @@
   {{- $_ = set $flags "flow-logs-otlp-secret-dir" (and (.otlp).secretName "/etc/postern/otlp") }}
 {{- end }}
 {{- if include "postern.ovnUser" . }}
-  {{- $_ := set $flags "ovn-northbound" (nospace .Values.ovn.northbound) }}
-  {{- if .Values.ovn.tls.secretName }}
-    {{- $_ = set $flags "ovn-ca-file" (print "/etc/postern/ovn/" .Values.ovn.tls.caKey) }}
-    {{- $_ = set $flags "ovn-cert-file" (print "/etc/postern/ovn/" .Values.ovn.tls.certKey) }}
-    {{- $_ = set $flags "ovn-key-file" (print "/etc/postern/ovn/" .Values.ovn.tls.keyKey) }}
-    {{- $_ = set $flags "ovn-verify-name" .Values.ovn.tls.verifyName }}
-  {{- end }}
+  {{- $flags = merge $flags (include "postern.ovnFlags" . | fromYaml) }}
 {{- end }}
-{{- $arguments := list "serve" }}
-{{- range $flag, $value := $flags }}
+{{- include "postern.command" (list "serve" $flags) }}
+{{- end }}
+
+{{/* The flags that say where the northbound database is, as a YAML map. */}}
+{{- define "postern.ovnFlags" -}}
+{{- with .Values.ovn }}
+ovn-northbound: {{ nospace .northbound | quote }}
+ovn-verify-name: {{ .tls.verifyName | toString | quote }}
+{{- if .tls.secretName }}
+ovn-ca-file: {{ print "/etc/postern/ovn/" .tls.caKey | quote }}
+ovn-cert-file: {{ print "/etc/postern/ovn/" .tls.certKey | quote }}
+ovn-key-file: {{ print "/etc/postern/ovn/" .tls.keyKey | quote }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes a subcommand and a map of flags. Both as a YAML list, without the flags whose value is empty. */}}
+{{- define "postern.command" -}}
+{{- $arguments := list (first .) }}
+{{- range $flag, $value := last . }}
   {{- if and (not (kindIs "invalid" $value)) (toString $value) }}
     {{- $arguments = append $arguments (printf "--%s=%v" $flag $value) }}
   {{- end }}

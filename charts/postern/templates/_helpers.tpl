@@ -62,6 +62,25 @@ namespace: {{ .Release.Namespace | quote }}
 {{- first $users | default "" }}
 {{- end }}
 
+{{/* What must be read from kube-ovn because the values leave it out, as a YAML list of keys of generated/rbac.yaml. */}}
+{{- define "postern.kubeOvnGrants" -}}
+{{- $keys := list }}
+{{- if or (ne .Values.modules.egress.mode "off") (has .Values.modules.networks.mode (list "observe" "manage")) }}
+  {{- $keys = append $keys "kubeOvn.settings" }}
+{{- end }}
+{{- with and (include "postern.ovnUser" .) .Values.ovn }}
+  {{- if not .northbound }}{{ $keys = append $keys "kubeOvn.endpoints" }}{{ end }}
+  {{- if and (not .tls.secretName) (or (not .northbound) (contains "ssl:" .northbound)) }}
+    {{- $keys = append $keys "kubeOvn.certificates" }}
+  {{- end }}
+{{- end }}
+{{- toYaml $keys }}
+{{- end }}
+
+{{- define "postern.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
 {{/* The Secret that holds the serving certificate, unless Postern makes its own. */}}
 {{- define "postern.tlsSecret" -}}
 {{- if eq .Values.certificates.source "certManager" }}{{ .Release.Name }}-tls{{ end }}

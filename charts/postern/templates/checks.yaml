@@ -1,21 +1,7 @@
 {{- /* What the schema cannot say in words that name the fix. */ -}}
-{{- $mode := .Values.modules.egress.mode }}
 {{- $certificates := .Values.certificates }}
 {{- if not (regexMatch "^[a-z]([-a-z0-9]*[a-z0-9])?$" .Release.Name) }}
   {{- fail "the release's name also names a Service: start it with a letter, and use only a-z, 0-9 and -" }}
-{{- end }}
-{{- with $module := include "postern.ovnUser" . }}
-  {{- if not $.Values.ovn.northbound }}
-    {{- fail (printf "ovn.northbound: mode %s needs OVN's northbound database; set it, as in tcp:[10.0.0.1]:6641, or set modules.%s.mode=admit" (get $.Values.modules $module).mode $module) }}
-  {{- end }}
-  {{- if and (regexMatch "(^|, ?)ssl:" $.Values.ovn.northbound) (not $.Values.ovn.tls.secretName) }}
-    {{- fail "ovn.tls.secretName: an ssl: endpoint needs a client certificate; name the Secret that holds it" }}
-  {{- end }}
-{{- end }}
-{{- if include "postern.reconciles" . }}
-  {{- if not .Values.agent.image }}
-    {{- fail (printf "agent.image: mode %s needs the gateway pods' image; set it, as in %s:%v" $mode .Values.image.repository (.Values.image.tag | default .Chart.AppVersion)) }}
-  {{- end }}
 {{- end }}
 {{- with (.Values.flowLogs).otlp }}
   {{- if and .secretName (not .endpoint) }}

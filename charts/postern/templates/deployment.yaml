@@ -37,29 +37,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ .Release.Name | quote }}
-      {{- if .Values.hostNetwork }}
-      hostNetwork: true
-      {{- end }}
-      dnsPolicy: {{ .Values.dnsPolicy }}
-      # The links of a Service named postern would land among the POSTERN_* settings.
-      enableServiceLinks: false
-      {{- with .Values.priorityClassName }}
-      priorityClassName: {{ . | quote }}
-      {{- end }}
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ . | quote }}
-        {{- end }}
-      {{- end }}
-      {{- with .Values.nodeSelector }}
-      nodeSelector:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- with .Values.tolerations }}
-      tolerations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- include "postern.podSpec" . | nindent 6 }}
       affinity:
         podAntiAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -67,29 +45,11 @@ spec:
               labelSelector:
                 matchLabels:
                   {{- include "postern.selector" . | nindent 18 }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: postern
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
-          command: [postern]
+          {{- include "postern.container" . | nindent 10 }}
           args:
             {{- include "postern.arguments" . | nindent 12 }}
-          env:
-            - name: POSTERN_POD_NAME
-              valueFrom:
-                fieldRef: {apiVersion: v1, fieldPath: metadata.name}
-            {{- if .Values.apiServer.host }}
-            - {name: KUBERNETES_SERVICE_HOST, value: {{ .Values.apiServer.host | quote }}}
-            - {name: KUBERNETES_SERVICE_PORT, value: {{ .Values.apiServer.port | quote }}}
-            {{- end }}
-            {{- with .Values.extraEnv }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
           ports:
             - {name: webhook, containerPort: {{ .Values.ports.webhook }}, protocol: TCP}
             - {name: metrics, containerPort: {{ .Values.ports.metrics }}, protocol: TCP}
@@ -103,11 +63,6 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          terminationMessagePolicy: FallbackToLogsOnError
           {{- with .Values.resources }}
           resources:
             {{- toYaml . | nindent 12 }}

@@ -9,6 +9,7 @@
 {{- if include "postern.leads" . }}
   {{- $wanted = append $wanted "lease" }}
 {{- end }}
+{{- $wanted = concat $wanted (include "postern.kubeOvnGrants" . | fromYamlArray) }}
 {{- if .Values.certificates.injectCABundle }}
   {{- $wanted = append $wanted "certificates.injectCABundle" }}
 {{- end }}

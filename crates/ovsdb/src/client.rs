@@ -6,7 +6,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::{
-    Config, Error, Link, Operation, Replica, Stats,
+    Error, Limits, Link, Location, Operation, Replica, Stats,
     shared::{Answer, Request, Shared, Status},
     supervisor,
 };
@@ -25,22 +25,23 @@ impl<R> Clone for Client<R> {
 
 impl<R: Replica> Client<R> {
     /// Starts connecting on the current Tokio runtime, and returns at once.
-    pub fn connect(config: Config) -> Self {
-        let (client, task) = Self::new(config);
+    pub fn connect(location: Location, limits: Limits) -> Self {
+        let (client, task) = Self::new(location, limits);
         tokio::spawn(task);
         client
     }
 
     /// A client, and the task that keeps its connection. The task blocks its thread while a reader holds the replica.
-    pub fn new(config: Config) -> (Self, impl Future<Output = ()> + Send + 'static) {
-        let link = Link::Down { reason: format!("connecting to {}", config.endpoints) };
+    pub fn new(location: Location, limits: Limits) -> (Self, impl Future<Output = ()> + Send + 'static) {
+        let connecting = location.borrow().clone().map(|config| format!("connecting to {}", config.endpoints));
+        let link = Link::Down { reason: connecting.unwrap_or_else(|reason| reason) };
         let shared = Arc::new(Shared {
             replica: RwLock::default(),
             status: Mutex::new(Status { link, locks: Vec::new(), stats: Stats::default() }),
             changed: Notify::new(),
         });
         let (commands, receiver) = mpsc::channel(16);
-        (Self { shared: shared.clone(), commands }, supervisor::run(config, shared, receiver))
+        (Self { shared: shared.clone(), commands }, supervisor::run(location, limits, shared, receiver))
     }
 
     pub fn link(&self) -> Link {

@@ -2,14 +2,25 @@
 
 use std::time::Duration;
 
-use super::{Endpoints, TlsFiles};
+use tokio::sync::watch;
+
+use super::{Endpoints, Tls};
 
 /// How to reach a database.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
     pub endpoints: Endpoints,
-    pub tls: Option<TlsFiles>,
-    pub limits: Limits,
+    pub tls: Option<Tls>,
+}
+
+/// A [`Config`] that may change, or the reason why there is none yet.
+pub type Location = watch::Receiver<Result<Config, String>>;
+
+impl Config {
+    /// A location that never changes.
+    pub fn fixed(self) -> Location {
+        watch::channel(Ok(self)).1
+    }
 }
 
 /// When to give up on a connection.
@@ -25,6 +36,6 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { probe: Duration::from_secs(5), reply: Duration::from_mins(1), message_bytes: 128 << 20 }
+        Self { probe: Duration::from_secs(5), reply: Duration::from_mins(1), message_bytes: 512 << 20 }
     }
 }

@@ -42,8 +42,7 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub async fn open(endpoint: &Endpoint, config: &Config) -> Result<Self, Fault> {
-        let limits = config.limits;
+    pub async fn open(endpoint: &Endpoint, config: &Config, limits: Limits) -> Result<Self, Fault> {
         let stream = timeout(limits.probe, dial(endpoint, config)).await.map_err(|_| Fault::Silent)??;
         let (reader, writer) = tokio::io::split(stream);
         Ok(Self {
@@ -171,7 +170,7 @@ async fn dial(endpoint: &Endpoint, config: &Config) -> Result<Box<dyn Stream>, F
         #[cfg(not(unix))]
         (Endpoint::Unix(_), _) => return Err(Fault::Unusable("this system has no Unix sockets; use tcp:".to_owned())),
         (Endpoint::Tcp { host, port }, _) => Box::new(tcp(host, *port).await?),
-        (Endpoint::Ssl { host, port }, Some(files)) => Box::new(files.secure(host, tcp(host, *port).await?).await?),
+        (Endpoint::Ssl { host, port }, Some(tls)) => Box::new(tls.secure(host, tcp(host, *port).await?).await?),
         (Endpoint::Ssl { .. }, None) => {
             return Err(Fault::Unusable("ssl: needs a CA, a client certificate and its key; set all three".to_owned()));
         }

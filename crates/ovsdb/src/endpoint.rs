@@ -27,6 +27,10 @@ impl Endpoints {
     pub fn as_slice(&self) -> &[Endpoint] {
         &self.0
     }
+
+    pub fn need_tls(&self) -> bool {
+        self.0.iter().any(|endpoint| matches!(endpoint, Endpoint::Ssl { .. }))
+    }
 }
 
 impl FromStr for Endpoints {

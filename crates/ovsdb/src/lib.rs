@@ -24,11 +24,11 @@ mod tls;
 mod value;
 
 pub use client::Client;
-pub use config::{Config, Limits};
+pub use config::{Config, Limits, Location};
 pub use endpoint::{Endpoint, Endpoints, InvalidEndpoint};
 pub use error::Error;
 pub use operation::{Condition, Mutation, Operation};
 pub use replica::{Change, Replica, Schema, Selection};
 pub use shared::{Link, Stats};
-pub use tls::TlsFiles;
+pub use tls::{Pem, Tls};
 pub use value::{Atom, Datum, Row, Uuid};

@@ -7,7 +7,7 @@ use serde_json::{Value, from_str, json, value::RawValue};
 use tokio::time::{Duration, Instant, sleep_until};
 
 use super::{
-    Config, Endpoint, Error, Operation, Replica, Schema, Uuid,
+    Config, Endpoint, Error, Limits, Operation, Replica, Schema, Uuid,
     connection::{Connection, Event},
     error::Fault,
     member::{Member, Progress},
@@ -56,11 +56,12 @@ impl<'a, R: Replica> Session<'a, R> {
     pub async fn open(
         endpoint: &Endpoint,
         config: &Config,
+        limits: Limits,
         shared: &'a Shared<R>,
         resumption: &'a mut Resumption,
     ) -> Result<Self, Fault> {
-        let connection = Connection::open(endpoint, config).await?;
-        let (member, pending, reply_timeout) = (Member::default(), BTreeMap::new(), config.limits.reply);
+        let connection = Connection::open(endpoint, config, limits).await?;
+        let (member, pending, reply_timeout) = (Member::default(), BTreeMap::new(), limits.reply);
         let has_alternative = config.endpoints.as_slice().len() > 1;
         let mut session = Self { connection, shared, resumption, member, pending, reply_timeout, has_alternative };
         let row = session.connection.call("monitor_cond", ("_Server", "server", Member::monitor(R::DATABASE))).await?;

@@ -6,7 +6,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Config, Error, Link, Replica,
+    Endpoint, Error, Limits, Link, Location, Replica,
     error::Fault,
     member::Progress,
     session::{Resumption, Session},
@@ -24,18 +24,38 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 /// rounds of all endpoints, it was restored.
 const ROUNDS_BEFORE_REWIND: u32 = 5;
 
-pub(crate) async fn run<R: Replica>(config: Config, shared: Arc<Shared<R>>, mut commands: Commands) {
-    let endpoints = config.endpoints.as_slice();
+pub(crate) async fn run<R: Replica>(
+    mut location: Location,
+    limits: Limits,
+    shared: Arc<Shared<R>>,
+    mut commands: Commands,
+) {
     let mut resumption = Resumption::default();
     let mut backoff = BACKOFF.build();
     let mut pause = Duration::ZERO;
     let mut reasons = BTreeMap::new();
     let (mut sessions, mut stale_rounds, mut saw_stale) = (0, 0, false);
 
-    for (index, endpoint) in endpoints.iter().enumerate().cycle() {
+    for attempt in 0.. {
+        let current = location.borrow().clone();
+        let config = match current {
+            Ok(config) => config,
+            Err(reason) => {
+                publish(&shared, Link::Down { reason });
+                tokio::select! {
+                    () = sleep(LONGEST_PAUSE) => continue,
+                    Ok(()) = location.changed() => continue,
+                    () = refuse(&shared, &mut commands) => return,
+                }
+            }
+        };
+        let endpoints = config.endpoints.as_slice();
+        let index = attempt % endpoints.len();
+        let endpoint = &endpoints[index];
+        reasons.retain(|index, _| *index < endpoints.len());
         let open = async {
             sleep(std::mem::take(&mut pause)).await;
-            Session::open(endpoint, &config, &shared, &mut resumption).await
+            Session::open(endpoint, &config, limits, &shared, &mut resumption).await
         };
         let opened = tokio::select! {
             opened = open => opened,
@@ -49,7 +69,11 @@ pub(crate) async fn run<R: Replica>(config: Config, shared: Arc<Shared<R>>, mut 
                 tracing::info!(database = R::DATABASE, %endpoint, "connected");
                 publish(&shared, Link::Up { session: sessions });
                 let began = Instant::now();
-                let Err(fault) = session.serve(&mut commands).await else { return };
+                let ended = tokio::select! {
+                    ended = session.serve(&mut commands) => ended,
+                    () = until_unlisted(endpoint, &mut location) => Err(Fault::Unusable("it is no longer listed".into())),
+                };
+                let Err(fault) = ended else { return };
                 if began.elapsed() > LONGEST_PAUSE {
                     backoff = BACKOFF.build();
                 }
@@ -76,6 +100,14 @@ pub(crate) async fn run<R: Replica>(config: Config, shared: Arc<Shared<R>>, mut 
                 resumption.progress = Progress::default();
             }
         }
+    }
+}
+
+/// New certificates do not end a session, as the server may get its own later than the client.
+async fn until_unlisted(endpoint: &Endpoint, location: &mut Location) {
+    let unlisted = location.wait_for(|now| now.as_ref().is_ok_and(|now| !now.endpoints.as_slice().contains(endpoint)));
+    if unlisted.await.is_err() {
+        std::future::pending::<()>().await;
     }
 }
 

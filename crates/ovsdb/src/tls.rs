@@ -1,10 +1,6 @@
 //! TLS with a client certificate.
 
-use std::{
-    fmt::Display,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{fmt, path::PathBuf, sync::Arc};
 
 use rustls::{
     ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
@@ -21,17 +17,42 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use super::error::Fault;
 
-/// PEM files for `ssl:` endpoints. They are read for each connection, so they can rotate on disk.
-#[derive(Clone, Debug)]
-pub struct TlsFiles {
-    pub ca: PathBuf,
-    pub cert: PathBuf,
-    pub key: PathBuf,
+/// Certificates or a key.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Pem {
+    /// Read for each connection, so it can rotate on disk.
+    File(PathBuf),
+    /// `origin` names it in messages.
+    Text { origin: String, text: Vec<u8> },
+}
+
+impl fmt::Display for Pem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => path.display().fmt(f),
+            Self::Text { origin, .. } => f.write_str(origin),
+        }
+    }
+}
+
+/// Never shows the text, which may be a key.
+impl fmt::Debug for Pem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// What `ssl:` endpoints need.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tls {
+    pub ca: Pem,
+    pub cert: Pem,
+    pub key: Pem,
     /// Whether the server's certificate must name the endpoint's host. Its chain is always verified.
     pub verify_name: bool,
 }
 
-impl TlsFiles {
+impl Tls {
     pub(crate) async fn secure(&self, host: &str, stream: TcpStream) -> Result<TlsStream<TcpStream>, Fault> {
         let name = ServerName::try_from(host.to_owned())
             .map_err(|_| Fault::Unusable(format!("{host} is not a name that a certificate can hold")))?;
@@ -54,19 +75,22 @@ impl TlsFiles {
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(Verifier { roots, algorithms, verify_name: self.verify_name }))
             .with_client_auth_cert(chain, key)
-            .map_err(|error| unusable(&self.cert, format!("with the key {}: {error}", self.key.display())))
+            .map_err(|error| unusable(&self.cert, format!("with the key {}: {error}", self.key)))
     }
 }
 
-/// The one or more items of this kind in a file.
-async fn read<T: PemObject>(path: &Path, kind: &str) -> Result<Vec<T>, Fault> {
-    let pem = tokio::fs::read(path).await.map_err(|error| unusable(path, error))?;
-    let items: Vec<T> = T::pem_slice_iter(&pem).collect::<Result<_, _>>().map_err(|error| unusable(path, error))?;
-    if items.is_empty() { Err(unusable(path, format!("it holds no PEM {kind}"))) } else { Ok(items) }
+/// Its one or more items of this kind.
+async fn read<T: PemObject>(pem: &Pem, kind: &str) -> Result<Vec<T>, Fault> {
+    let text = match pem {
+        Pem::File(path) => tokio::fs::read(path).await.map_err(|error| unusable(pem, error))?,
+        Pem::Text { text, .. } => text.clone(),
+    };
+    let items: Vec<T> = T::pem_slice_iter(&text).collect::<Result<_, _>>().map_err(|error| unusable(pem, error))?;
+    if items.is_empty() { Err(unusable(pem, format!("it holds no PEM {kind}"))) } else { Ok(items) }
 }
 
-fn unusable(path: &Path, reason: impl Display) -> Fault {
-    Fault::Unusable(format!("cannot use {}: {reason}", path.display()))
+fn unusable(pem: &Pem, reason: impl fmt::Display) -> Fault {
+    Fault::Unusable(format!("cannot use {pem}: {reason}"))
 }
 
 /// The usual verification, with the name check made optional: certificates from `ovs-pki` name no host.

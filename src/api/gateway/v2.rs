@@ -227,7 +227,8 @@ pub enum AntiAffinity {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Bfd {
-    pub enabled: bool,
+    /// `None` leaves it to whether the VPC has a BFD port.
+    pub enabled: Option<bool>,
     #[serde(rename = "minRX")]
     pub min_rx: Option<i32>,
     #[serde(rename = "minTX")]

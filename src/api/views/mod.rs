@@ -7,6 +7,7 @@ mod core;
 mod decode;
 mod istio;
 mod kube_ovn;
+mod kube_ovn_controller;
 mod kubeslice;
 mod network_policy;
 pub mod ovn4nfv;
@@ -27,6 +28,7 @@ pub(crate) use decode::comma_list;
 use decode::{condition, nullable};
 pub use istio::{ServiceEntry, VirtualService};
 pub use kube_ovn::{Attachment, BfdPort, Block, KubeOvnGateway, Pool, Provider, Subnet, Vpc};
+pub use kube_ovn_controller::KubeOvnController;
 pub use kubeslice::{
     DiscoveryEndpoint, DiscoveryPort, ExportConfig, ExportConfigSpec, ExportPort, ExportSpec, ExportStatus,
     ExportedPod, IngressPod, ServiceExport, Slice,

@@ -139,8 +139,7 @@ async fn pod(args: Args) -> anyhow::Result<bool> {
     inferred.add_gateways(&cluster);
     let controllers = Controller::all(&client).await.ok();
     let config = args.settings.resolve(controllers.iter().flatten().next());
-    let tls = args.ovn.tool_options();
-    let ovn = args.ovn.read().await?;
+    let ovn = args.ovn.read(&args.kube).await?;
     let northbound = ovn.as_ref().map(Ovn::read);
     let query = PathQuery {
         pod: &pod,
@@ -162,7 +161,7 @@ async fn pod(args: Args) -> anyhow::Result<bool> {
         let vpc = cluster.subnets.named(&port.switch).map(|subnet| subnet.vpc_or(&config.admit.cluster_router));
         let router = vpc.and_then(|vpc| cluster.vpcs.named(vpc)).context("the pod's VPC does not exist")?;
         let origin = Origin { pod: &pod, port: name, router_port: names::router_port(&router.router, &port.switch) };
-        args.live.check(&mut answer, &origin, (&client, &cluster), tls).await?;
+        args.live.check(&mut answer, &origin, (&client, &cluster), &args.ovn).await?;
     }
     if let Some(cause) = controllers.as_deref().and_then(Controller::absence).filter(|_| !cluster.gateways.is_empty()) {
         let doubt = "so OVN may not route this pod as shown, and a pod that started since leaves by its node";

@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use super::answer::{Answer, Exit, Path, Traced};
 use crate::{
     api::{Cluster, Key, net::Family},
-    cli::live,
+    cli::{live, options},
     egress::{explain::annotation, names},
     ovn::protocol,
     runtime::describe_error,
@@ -30,9 +30,6 @@ pub struct Live {
     /// Check each path with ovn-trace, which is run in kube-ovn's pod ovn-central
     #[arg(long = "live")]
     pub is_on: bool,
-    /// Where that pod is
-    #[arg(long, default_value = "kube-system", value_name = "NAMESPACE")]
-    kube_ovn_namespace: String,
     /// Run ovn-trace and ovn-sbctl here instead, against this southbound database, with the certificates of --ovn-cert-file
     #[arg(long, env = "POSTERN_OVN_SOUTHBOUND", value_name = "ENDPOINTS")]
     ovn_southbound: Option<String>,
@@ -53,17 +50,16 @@ pub struct Origin<'a> {
 }
 
 impl Live {
-    /// `tls` are the options of OVN's tools for a client certificate.
     pub async fn check(
         &self,
         answer: &mut Answer,
         origin: &Origin<'_>,
         (client, cluster): (&Client, &Cluster),
-        tls: Vec<String>,
+        ovn: &options::Ovn,
     ) -> anyhow::Result<()> {
         let tools = match &self.ovn_southbound {
-            Some(database) => Tools::Here([format!("--db={database}")].into_iter().chain(tls).collect()),
-            None => central(client, &self.kube_ovn_namespace).await?,
+            Some(database) => Tools::Here([format!("--db={database}")].into_iter().chain(ovn.tool_options()).collect()),
+            None => central(client, &ovn.kube_ovn_namespace).await?,
         };
         let of_router = format!("logical_port={}", json!(origin.router_port));
         let binding = tools

@@ -14,13 +14,12 @@ use crate::{
         },
     },
     cli::{
-        kube_ovn::KubeOvn,
         live::{self, Listed},
         options,
         preflight::report::PreflightReport,
         settings::Controller,
     },
-    networks::{self, Settings, kube_ovn},
+    networks::{self, Settings, plan::SWEEP},
     ovn::{Intent, NetworkCache, Ovn, Owner},
     runtime::step::Mode,
 };
@@ -68,11 +67,11 @@ pub async fn preflight(client: &Client, report: &mut PreflightReport) -> anyhow:
         values["mode"] = "observe".into();
         report.notes.push(format!("{ORIGINAL} keeps Networks itself; stop it before you choose manage"));
     }
-    report.notes.push(match KubeOvn::find(client).await? {
-        Some(found) if kube_ovn::spares_other_rows(&found.0) => {
+    report.notes.push(match &report.kube_ovn {
+        Some(found) if found.spares_other_rows() => {
             "kube-ovn spares other programs' rows, so its database will do".into()
         }
-        Some(_) => format!("ovn.northbound will not do: {}", kube_ovn::SWEEP),
+        Some(_) => format!("kube-ovn's database will not do: {SWEEP}"),
         None => "set modules.networks.northbound to OVN's northbound database, as in tcp:[10.0.0.1]:6641".into(),
     });
     report.values["modules"]["networks"] = values;
@@ -86,7 +85,7 @@ pub async fn cleanup(
     only: Option<&Key>,
     remover: &mut Remover,
 ) -> anyhow::Result<()> {
-    let (ovn, connection) = Ovn::<NetworkCache>::new(ovn.config()?);
+    let (ovn, connection) = Ovn::<NetworkCache>::new(ovn.config(async { Ok(client.clone()) }).await?.fixed());
     tokio::spawn(connection);
     options::reach(&ovn).await?;
     let mut cluster = Cluster::default();

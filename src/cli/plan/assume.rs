@@ -47,7 +47,7 @@ pub fn complete(
             |document: &&Document| document.kind() == Vpc::KIND.name && input::key(&document.value).name == name;
         let port = documents.iter().rfind(is_it).map(|document| &document.value["spec"]["bfdPort"]);
         let mut address = port.filter(|port| port["enabled"] == true).and_then(|port| port["ip"].as_str());
-        if given.is_none() && cluster.gateways.iter().any(|(_, gateway)| gateway.spec.bfd.enabled) {
+        if given.is_none() && cluster.gateways.iter().any(|(_, gateway)| gateway.spec.bfd.enabled == Some(true)) {
             let mut subnets = cluster.subnets.iter().map(|(_, subnet)| subnet);
             let has_ipv6 = subnets.any(|subnet| subnet.vpc_or(&router) == name && subnet.block(Family::V6).is_some());
             let guess = if has_ipv6 { DUAL_STACK_BFD_PORT } else { BFD_PORT };

@@ -80,7 +80,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         }
         inferred.add_gateways(&dry_run.cluster);
         controller = Controller::find(client).await.unwrap_or_default();
-        ovn = args.ovn.read().await?;
+        ovn = args.ovn.read(&args.kube).await?;
     }
     let mut config = args.settings.resolve(controller.as_ref());
     if config.agent.image.is_empty() {

@@ -10,7 +10,7 @@ use crate::{
         Key, Kind, View,
         views::{Provider, Subnet},
     },
-    cli::live::{self, Failure, Listed},
+    cli::live::{self, Listed, or_nothing},
 };
 
 const DAEMON_SET: Kind = Kind { group: "apps", version: "v1", name: "DaemonSet", plural: "daemonsets" };
@@ -30,21 +30,18 @@ enum Isolation {
     On { global: BTreeSet<String> },
 }
 
-pub async fn note(client: &Client) -> Listed<String> {
+pub async fn notes(client: &Client) -> Listed<Vec<String>> {
     let daemon_sets = or_nothing(live::list(client, DAEMON_SET, None, None).await)?;
     let config_map = or_nothing(live::named(client, CONFIG_MAP, "multus-daemon-config").await)?;
     let subnets = or_nothing(live::list(client, Subnet::KIND, None, None).await)?;
     let providers = subnets.iter().filter_map(|subnet| Provider::parse(subnet["spec"]["provider"].as_str()?));
-    let attachments = providers.map(|provider| provider.attachment).collect();
-    Ok(advice(&Isolation::read(&daemon_sets, config_map.as_ref()), &attachments))
-}
-
-/// A note is not worth failing for, so what may not be read counts as absent.
-fn or_nothing<T: Default>(listed: Listed<T>) -> Listed<T> {
-    match listed {
-        Err(Failure::Forbidden(_)) => Ok(T::default()),
-        other => other,
-    }
+    let attachments: BTreeSet<Key> = providers.map(|provider| provider.attachment).collect();
+    let lacks_network = (attachments.is_empty() && !subnets.is_empty())
+        .then(|| "no Subnet is on a Multus attachment, and a gateway needs one: see examples/network.yaml".to_owned());
+    Ok(lacks_network
+        .into_iter()
+        .chain([advice(&Isolation::read(&daemon_sets, config_map.as_ref()), &attachments)])
+        .collect())
 }
 
 impl Isolation {

@@ -2,12 +2,13 @@
 
 use serde_json::Value;
 
-use crate::cli::output::Problem;
+use crate::{api::views::KubeOvnController, cli::output::Problem};
 
 #[derive(Default)]
 pub struct PreflightReport {
     /// For the chart.
     pub values: Value,
+    pub kube_ovn: Option<KubeOvnController>,
     pub notes: Vec<String>,
     pub problems: Vec<Problem>,
 }

@@ -7,11 +7,12 @@ use kube::Client;
 use tracing_subscriber::EnvFilter;
 use webhook_certs::{Certificates, SelfManaged, Targets};
 
+use super::kube_ovn::KubeOvn;
 use crate::{
-    api::{Key, View, gateway::v2::Gateway},
+    api::{Key, View, gateway::v2::Gateway, views::KubeOvnController},
     cli::options,
     egress::hold_webhooks,
-    runtime::Module,
+    runtime::{Module, discovery::Discovery},
     webhook::Token,
 };
 
@@ -46,16 +47,27 @@ pub struct Modules {
 }
 
 impl Modules {
-    pub fn ovn_northbound(&self) -> String {
-        self.ovn.endpoints()
+    pub fn discovery(&self) -> Discovery {
+        self.ovn.discovery()
     }
 
-    pub fn checked(self, process: &Process) -> anyhow::Result<Vec<Box<dyn Module>>> {
+    pub fn need_kube_ovn(&self) -> bool {
+        self.egress.is_on() || self.networks.needs_kube_ovn()
+    }
+
+    /// Whether these modules, started beside `first`, would be the same beside another.
+    pub fn fit(&self, first: &KubeOvnController) -> impl Fn(&KubeOvnController) -> bool + use<> {
+        let (flags, is_on) = (self.egress.network.clone(), self.egress.is_on());
+        let started = flags.completed(first);
+        move |now| !is_on || flags.completed(now) == started
+    }
+
+    pub fn checked(self, process: &Process, kube_ovn: &KubeOvn) -> anyhow::Result<Vec<Box<dyn Module>>> {
         let release = process.release();
         Ok(vec![
-            Box::new(self.egress.module(self.ovn.clone(), release.clone())?),
+            Box::new(self.egress.module(kube_ovn, release.clone())?),
             Box::new(self.cloud_routes.module(release.clone())?),
-            Box::new(self.networks.module(self.ovn.clone())?),
+            Box::new(self.networks.module(kube_ovn)?),
             Box::new(self.gateway_node.module(release)),
             Box::new(self.exports.module()?),
         ])

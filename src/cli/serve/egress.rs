@@ -7,9 +7,13 @@ use clap::ArgAction;
 use hyper::Uri;
 use ipnet::IpNet;
 
+use super::kube_ovn::KubeOvn;
 use crate::{
-    api::{Key, views::AgentConfig},
-    cli::options::{self, label, network},
+    api::{
+        Key,
+        views::{AgentConfig, KubeOvnController},
+    },
+    cli::options::{label, network},
     egress::{
         self, FlowLogs, Tenancy,
         admit::{self, TenantLimits},
@@ -20,7 +24,6 @@ use crate::{
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Egress")]
-#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Egress {
     /// How much the egress module does
     #[arg(long = "egress-mode", env = "POSTERN_EGRESS_MODE", value_enum, default_value_t = Mode::Manage)]
@@ -28,15 +31,8 @@ pub struct Egress {
     /// Whether a new pod that a gateway selects waits until its traffic is routed
     #[arg(long = "egress-hold-pods", env = "POSTERN_EGRESS_HOLD_PODS", default_value_t = true, action = ArgAction::Set)]
     hold_pods: bool,
-    /// Whether kube-ovn runs with --non-primary-cni-mode, and so serves only attachments
-    #[arg(long, env = "POSTERN_NON_PRIMARY_CNI", default_value_t = false, action = ArgAction::Set)]
-    non_primary_cni: bool,
-    /// The name of kube-ovn's default VPC
-    #[arg(long, env = "POSTERN_CLUSTER_ROUTER", default_value = "ovn-cluster", value_name = "VPC")]
-    cluster_router: String,
-    /// Destinations that no gateway captures, besides the cluster's Service ranges
-    #[arg(long, env = "POSTERN_CLUSTER_CIDRS", value_delimiter = ',', value_parser = network, value_name = "CIDRS")]
-    cluster_cidrs: Vec<IpNet>,
+    #[command(flatten)]
+    pub network: Network,
     /// Addresses of nodes, the API server and the default VPC that custom VPCs may reach through a gateway
     #[arg(long, env = "POSTERN_OPEN_TO_CUSTOM_VPCS", value_delimiter = ',', value_parser = network, value_name = "CIDRS")]
     open_to_custom_vpcs: Vec<IpNet>,
@@ -91,6 +87,31 @@ pub struct Egress {
     flow_logs_otlp_secret_dir: Option<PathBuf>,
 }
 
+/// What kube-ovn's own flags say, unless these do.
+#[derive(Clone, PartialEq, clap::Args)]
+pub struct Network {
+    /// Whether kube-ovn serves only attachments, though its Deployment does not say --non-primary-cni-mode
+    #[arg(long, env = "POSTERN_NON_PRIMARY_CNI", default_value_t = false, action = ArgAction::Set)]
+    non_primary_cni: bool,
+    /// The name of kube-ovn's default VPC [default: kube-ovn's --cluster-router, or ovn-cluster]
+    #[arg(long, env = "POSTERN_CLUSTER_ROUTER", value_name = "VPC")]
+    cluster_router: Option<String>,
+    /// Destinations that no gateway captures, besides the Service ranges and kube-ovn's --node-local-dns-ip
+    #[arg(long, env = "POSTERN_CLUSTER_CIDRS", value_delimiter = ',', value_parser = network, value_name = "CIDRS")]
+    cluster_cidrs: Vec<IpNet>,
+}
+
+impl Network {
+    pub fn completed(&self, kube_ovn: &KubeOvnController) -> Self {
+        let router = self.cluster_router.as_deref().or(kube_ovn.cluster_router());
+        Self {
+            non_primary_cni: self.non_primary_cni || kube_ovn.is_non_primary_cni(),
+            cluster_router: Some(router.map_or_else(|| admit::Config::default().cluster_router, Into::into)),
+            cluster_cidrs: [&self.cluster_cidrs[..], &kube_ovn.node_local_dns()].concat(),
+        }
+    }
+}
+
 fn otlp_logs(base: &str) -> Result<Uri, &'static str> {
     const PATH: &str = "/v1/logs";
     let uri = format!("{}{PATH}", base.trim().trim_end_matches('/').trim_end_matches(PATH)).parse::<Uri>().ok();
@@ -105,7 +126,12 @@ fn resource(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Egress {
-    pub fn module(self, ovn: options::Ovn, release: Key) -> anyhow::Result<egress::Module> {
+    pub fn is_on(&self) -> bool {
+        self.mode > Mode::Off
+    }
+
+    pub fn module(self, kube_ovn: &KubeOvn, release: Key) -> anyhow::Result<egress::Module> {
+        let network = self.network.completed(&kube_ovn.controller().borrow());
         let reconciles = self.mode >= Mode::Observe;
         let image = self.agent_image.unwrap_or_default();
         ensure!(!reconciles || !image.is_empty(), "--agent-image is needed, unless --egress-mode is off or admit");
@@ -127,18 +153,18 @@ impl Egress {
             mode: self.mode,
             config: egress::Config {
                 admit: admit::Config {
-                    cluster_router: self.cluster_router,
+                    cluster_router: network.cluster_router.unwrap_or_default(),
                     namespace: release.namespace.clone(),
                     key_secret: crate::runtime::key_secret::name(&release.name),
                     tenants,
                     checks_approvals: true,
                 },
-                cluster_cidrs: self.cluster_cidrs.into_iter().collect(),
+                cluster_cidrs: network.cluster_cidrs.into_iter().collect(),
                 open_to_custom_vpcs: self.open_to_custom_vpcs.into_iter().collect(),
                 agent,
                 hold_webhooks: (self.hold_pods && self.mode == Mode::Manage)
                     .then(|| hold_webhooks::name(&release.name)),
-                non_primary_cni: self.non_primary_cni,
+                non_primary_cni: network.non_primary_cni,
             },
             release,
             flow_logs: FlowLogs {
@@ -151,7 +177,7 @@ impl Egress {
                 enforce_on_kube_ovn: self.enforce_kube_ovn_tenancy,
                 kube_ovn_users: self.kube_ovn_users,
             },
-            ovn: reconciles.then(|| ovn.config()).transpose()?,
+            ovn: reconciles.then(|| kube_ovn.northbound()),
         })
     }
 }

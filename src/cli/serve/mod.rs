@@ -5,6 +5,7 @@ mod cloud_routes;
 mod egress;
 mod exports;
 mod gateway_node;
+mod kube_ovn;
 mod networks;
 
 use std::{
@@ -21,11 +22,13 @@ use axum::{
     middleware::map_response_with_state,
     response::Response,
 };
+use futures::FutureExt;
 use prometheus_client::registry::Registry;
 use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 pub use self::args::Args;
+use self::{args::Process, kube_ovn::KubeOvn};
 use crate::{
     egress::Converter,
     runtime::{
@@ -51,12 +54,19 @@ async fn close_if_cut_off(State(replicas): State<Replicas>, mut response: Respon
 
 pub async fn run(Args { process, tls, modules, kube }: Args) -> anyhow::Result<()> {
     process.start_logging()?;
-    let ovn_northbound = modules.ovn_northbound();
-    let mut modules = modules.checked(&process)?;
-    modules.retain(|module| module.mode() > Mode::Off);
     let client = kube.client().await?;
     let webhook_listener = listen(process.bind_address, process.webhook_port, "--webhook-port").await?;
     let operations_listener = listen(process.bind_address, process.metrics_port, "--metrics-port").await?;
+    let discovery = modules.discovery();
+    let kube_ovn_namespace = discovery.namespace.clone();
+    let kube_ovn = KubeOvn::new(client.clone(), discovery);
+    let (operations_listener, found) = operations::serve_while(operations_listener, async {
+        if modules.need_kube_ovn() { Some(kube_ovn.find().await) } else { None }
+    })
+    .await?;
+    let fit = modules.fit(&kube_ovn.controller().borrow());
+    let mut modules = modules.checked(&process, &kube_ovn)?;
+    modules.retain(|module| module.mode() > Mode::Off);
     let identity = process.pod_name.clone().unwrap_or_else(|| format!("postern-{:016x}", fastrand::u64(..)));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), identity, "starting");
 
@@ -76,14 +86,7 @@ pub async fn run(Args { process, tls, modules, kube }: Args) -> anyhow::Result<(
         metrics: Controllers::new(&mut registry),
         client: client.clone(),
     };
-    let describe =
-        |it: &dyn Module| (it.name().replace('_', "-"), PublishedModule { mode: it.mode(), settings: it.settings() });
-    let published = Published {
-        webhook_port: process.webhook_port,
-        metrics_port: process.metrics_port,
-        ovn_northbound,
-        modules: modules.iter().map(|module| describe(&**module)).collect(),
-    };
+    let published = published(&process, kube_ovn_namespace, &modules);
     tokio::spawn(published.publish(client.clone(), process.namespace.clone(), process.name.clone()));
     // Conversion is served in every mode, because stored gateways must stay readable.
     let routes = Routes::new(&mut registry).conversion(Arc::new(Converter)).with_token(required_token.clone());
@@ -123,18 +126,21 @@ pub async fn run(Args { process, tls, modules, kube }: Args) -> anyhow::Result<(
     let mut tasks = JoinSet::new();
     tasks.spawn(async { drop(axum::serve(operations_listener, operations.merge(module_routes)).await) });
     tasks.spawn(certificates.run());
+    let leadership = elector.leadership();
+    let outdated = kube_ovn.until_outdated(found, fit, move || leadership.leads()).map(Ok);
+    let ended = futures::future::select(Box::pin(signal()), Box::pin(outdated));
     let election = controls.then(|| tokio::spawn(elector.run(idle.clone())));
     for task in module_tasks {
         tasks.spawn(task);
     }
 
     let result = tokio::select! {
-        signal = signal() => {
+        ended = ended => {
             tracing::info!("shutting down");
             stopping.cancel();
             tokio::time::sleep(DRAIN).await;
             drained.cancel();
-            signal.and(webhooks.await?).context("cannot shut down in order")
+            ended.factor_first().0.and(webhooks.await?).context("cannot shut down in order")
         }
         end = &mut webhooks => Err(anyhow!("the webhook server stopped: {end:?}")),
         end = tasks.join_next() => Err(anyhow!("a task stopped: {end:?}")),
@@ -146,6 +152,17 @@ pub async fn run(Args { process, tls, modules, kube }: Args) -> anyhow::Result<(
         election.await?;
     }
     result
+}
+
+fn published(process: &Process, kube_ovn_namespace: String, modules: &[Box<dyn Module>]) -> Published {
+    let describe =
+        |it: &dyn Module| (it.name().replace('_', "-"), PublishedModule { mode: it.mode(), settings: it.settings() });
+    Published {
+        webhook_port: process.webhook_port,
+        metrics_port: process.metrics_port,
+        kube_ovn_namespace,
+        modules: modules.iter().map(|module| describe(&**module)).collect(),
+    }
 }
 
 /// Without an address, listens on both families, or on IPv4 where the kernel has no IPv6.

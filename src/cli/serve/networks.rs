@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use ovsdb::{Endpoints, TlsFiles};
+use ovsdb::{Endpoints, Pem, Tls};
 
+use super::kube_ovn::KubeOvn;
 use crate::{
-    cli::options,
     networks::{self, Settings},
     ovn,
     runtime::step::Mode,
@@ -43,19 +43,24 @@ pub struct Networks {
 }
 
 impl Networks {
-    pub fn module(self, shared: options::Ovn) -> anyhow::Result<networks::Module> {
+    pub fn needs_kube_ovn(&self) -> bool {
+        self.mode >= Mode::Observe
+    }
+
+    pub fn module(self, kube_ovn: &KubeOvn) -> anyhow::Result<networks::Module> {
         let Self { mode, router, northbound, secret_dir, assume_external_vpc } = self;
         let settings = Settings { router, has_own_database: northbound.is_some(), assume_external_vpc };
         let ovn = match northbound {
             _ if mode < Mode::Observe => None,
-            None => Some(shared.config()?),
+            None => Some(kube_ovn.northbound()),
             Some(endpoints) => {
-                let files = secret_dir.map(|folder| ["ca.crt", "tls.crt", "tls.key"].map(|name| folder.join(name)));
-                let tls = files.map(|[ca, cert, key]| TlsFiles { ca, cert, key, verify_name: false });
-                ensure!(tls.is_some() || !options::needs_tls(&endpoints), "ssl: endpoints need --networks-secret-dir");
-                Some(ovn::Config { endpoints, tls })
+                let files =
+                    secret_dir.map(|folder| ["ca.crt", "tls.crt", "tls.key"].map(|name| Pem::File(folder.join(name))));
+                let tls = files.map(|[ca, cert, key]| Tls { ca, cert, key, verify_name: false });
+                ensure!(tls.is_some() || !endpoints.need_tls(), "ssl: endpoints need --networks-secret-dir");
+                Some(ovn::Config { endpoints, tls }.fixed())
             }
         };
-        Ok(networks::Module { mode, settings, ovn })
+        Ok(networks::Module { mode, settings, ovn, kube_ovn: kube_ovn.controller() })
     }
 }

@@ -25,14 +25,15 @@ pub async fn inspect(installation: &Installation<'_>, report: &mut StatusReport)
     for pod in live::list(client, Pod::KIND, Some(namespace), Some(&labels)).await? {
         let name = input::key(&pod).name;
         match get(client, &format!("/api/v1/namespaces/{namespace}/pods/{name}:{port}/proxy/status")).await {
-            Ok(status) => describe(&name, &status, &published.ovn_northbound, &installation.logs(), report),
+            Ok(status) => describe(&name, &status, &installation.logs(), report),
             Err(error) => report.notes.push(format!("{name} could not be asked about its backends: {error:#}")),
         }
     }
     Ok(())
 }
 
-fn describe(pod: &str, status: &ReplicaStatus, endpoints: &str, logs: &str, report: &mut StatusReport) {
+fn describe(pod: &str, status: &ReplicaStatus, logs: &str, report: &mut StatusReport) {
+    let endpoints = &status.northbound;
     if !status.reaches_api_server {
         report.problem(format!("{pod} cannot reach the API server"), format!("check its node's network, and {logs}"));
     }
@@ -49,8 +50,11 @@ fn describe(pod: &str, status: &ReplicaStatus, endpoints: &str, logs: &str, repo
         match (backend, works) {
             (BackendKind::Ovn, true) => report.fact("OVN", format!("connected to {endpoints}")),
             (_, true) => {}
+            (BackendKind::Ovn, false) if let Some(cause) = &status.northbound_missing => {
+                report.problem(format!("{pod} has not found OVN's northbound database"), cause);
+            }
             (BackendKind::Ovn, false) => {
-                let fix = format!("compare the chart's ovn values with `postern preflight`, and {logs}");
+                let fix = format!("check kube-ovn's pods ovn-central, run `postern preflight`, and {logs}");
                 report.problem(format!("{pod} cannot reach OVN at {endpoints}"), fix);
             }
             (BackendKind::NetworksOvn, false) => {
@@ -83,11 +87,12 @@ mod tests {
     fn said(backends: &[(BackendKind, bool)]) -> String {
         let status = ReplicaStatus {
             reaches_api_server: true,
+            northbound: "tcp:x".into(),
             backends: backends.iter().copied().collect(),
             ..ReplicaStatus::default()
         };
         let mut report = StatusReport::default();
-        describe("a", &status, "tcp:x", "see the log", &mut report);
+        describe("a", &status, "see the log", &mut report);
         report.to_string()
     }
 

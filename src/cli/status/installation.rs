@@ -9,7 +9,7 @@ use super::StatusReport;
 use crate::{
     api::{Kind, View, gateway::v2::Gateway, views::MutatingWebhooks},
     cli::{
-        kube_ovn::{self, KubeOvn},
+        kube_ovn,
         live::{self, Listed},
         settings::Controller,
     },
@@ -119,12 +119,12 @@ fn days_left(bundle: &Value) -> Option<i64> {
     Pem::iter_from_buffer(&pem).map_while(Result::ok).filter_map(left).max()
 }
 
-pub async fn kube_ovn(client: &Client, report: &mut StatusReport) -> anyhow::Result<()> {
+pub async fn kube_ovn(client: &Client, namespace: &str, report: &mut StatusReport) -> anyhow::Result<()> {
     report.problems.extend(kube_ovn::missing_kinds(client).await?);
-    match report.allowed(KubeOvn::find(client).await)? {
+    match report.allowed(kube_ovn::find(client, Some(namespace)).await)?.map(|mut all| all.pop()) {
         Some(Some(found)) => {
-            report.fact("kube-ovn", found.describe());
-            report.problems.extend(found.too_old());
+            report.fact("kube-ovn", kube_ovn::describe(&found));
+            report.problems.extend(kube_ovn::too_old(&found));
         }
         Some(None) => report.notes.push("there is no Deployment kube-ovn-controller to tell kube-ovn's version".into()),
         None => {}

@@ -100,9 +100,9 @@ async fn inspect(report: &mut StatusReport, client: &Client, controller: &Contro
     report.allowed(certificates)?;
     let backends = backends::inspect(&installation, report).await;
     report.allowed(backends)?;
-    if controller.mode("egress").is_some() {
+    if let Some(published) = controller.published.as_ref().filter(|_| controller.mode("egress").is_some()) {
         installation.webhook(report).await?;
-        installation::kube_ovn(client, report).await?;
+        installation::kube_ovn(client, &published.kube_ovn_namespace, report).await?;
     }
     Ok(())
 }

@@ -21,12 +21,13 @@ pub(super) fn parse(subject: &Subject, report: &mut FindingsBuilder) -> Spec {
         let default = &subject.config.cluster_router;
         report.error("spec.trafficPolicy", format_args!("Local works only in the default VPC, {default}; use Cluster"));
     }
+    let requires_bfd = spec.bfd.enabled == Some(true);
     let bfd = Bfd {
         min_rx: report.within(spec.bfd.min_rx.unwrap_or(1000), 1, limits::BFD_INTERVAL_MS, "spec.bfd.minRX"),
         min_tx: report.within(spec.bfd.min_tx.unwrap_or(1000), 1, limits::BFD_INTERVAL_MS, "spec.bfd.minTX"),
         multiplier: report.within(spec.bfd.multiplier.unwrap_or(3), 1, u8::MAX, "spec.bfd.multiplier"),
     };
-    if let Some(vpc) = vpc.filter(|vpc| spec.bfd.enabled && vpc.bfd_port.is_none()) {
+    if let Some(vpc) = vpc.filter(|vpc| requires_bfd && vpc.bfd_port.is_none()) {
         let fix =
             if vpc.wants_bfd_port { "until it has, traffic flows without BFD" } else { "set spec.bfdPort on the Vpc" };
         report.warn("spec.bfd.enabled", format_args!("VPC {} has no BFD port yet; {fix}", subject.vpc()));
@@ -58,7 +59,8 @@ pub(super) fn parse(subject: &Subject, report: &mut FindingsBuilder) -> Spec {
         balancing: spec.balancing,
         traffic_policy: spec.traffic_policy,
         when_unavailable: spec.when_unavailable,
-        bfd: spec.bfd.enabled.then_some(bfd),
+        bfd: subject.may_use_bfd().then_some(bfd),
+        requires_bfd,
         flow_logs: spec.has_flow_logs(),
         probe,
         bgp,

@@ -112,6 +112,11 @@ impl<'a> Subject<'a> {
         self.group == Group::Postern
     }
 
+    /// kube-ovn's own gateways have none by default.
+    pub fn may_use_bfd(&self) -> bool {
+        self.spec.bfd.enabled.unwrap_or(self.is_ours())
+    }
+
     pub(super) fn vpc(&self) -> &'a str {
         vpc(self.spec, self.config)
     }

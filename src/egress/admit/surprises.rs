@@ -12,7 +12,7 @@ pub(super) fn check(subject: &Subject, spec: &Spec, report: &mut FindingsBuilder
     check_listed_families(subject, spec, report);
     let bfd = &subject.spec.bfd;
     let timers = [(bfd.min_rx, 1000), (bfd.min_tx, 1000), (bfd.multiplier, 3)];
-    if !bfd.enabled && timers.iter().any(|(given, usual)| given.is_some_and(|it| it != *usual)) {
+    if !subject.may_use_bfd() && timers.iter().any(|(given, usual)| given.is_some_and(|it| it != *usual)) {
         report.warn("spec.bfd.enabled", "is not true, so the timers beside it have no effect");
     }
     let external = &subject.spec.external.subnet;

@@ -49,7 +49,7 @@ impl TenantLimits {
             report.error("spec.replicas", message);
         }
         for (field, interval) in [("spec.bfd.minRX", spec.bfd.min_rx), ("spec.bfd.minTX", spec.bfd.min_tx)] {
-            if spec.bfd.enabled && i64::from(interval.unwrap_or(1000)) < self.bfd_interval.into() {
+            if spec.bfd.enabled != Some(false) && i64::from(interval.unwrap_or(1000)) < self.bfd_interval.into() {
                 report.error(field, format_args!("is below the {} ms that a tenant may ask for", self.bfd_interval));
             }
         }

@@ -177,7 +177,7 @@ impl Rules<'_, '_> {
         if let Some((side, name)) = sides.into_iter().find(|(_, name)| lacks(name)) {
             let message = format!("the {side} subnet {name} has no {family}, so the gateway cannot carry {net}");
             self.report.warn(field, message);
-        } else if subject.spec.bfd.enabled {
+        } else if subject.spec.bfd.enabled == Some(true) {
             self.has_bfd(family);
         }
     }

@@ -26,7 +26,7 @@ pub struct Module {
     /// The release's namespace and name.
     pub release: Key,
     /// Needed from `observe` up.
-    pub ovn: Option<ovn::Config>,
+    pub ovn: Option<ovn::Location>,
 }
 
 impl runtime::Module for Module {
@@ -58,8 +58,7 @@ impl runtime::Module for Module {
             tokio::spawn(create_marker(runtime.client.clone(), release.clone()));
         }
 
-        let Some(ovn) =
-            ovn.filter(|_| mode >= Mode::Observe).map(|config| host.connect_ovn(runtime::BackendKind::Ovn, config))
+        let Some(ovn) = ovn.filter(|_| mode >= Mode::Observe).map(|it| host.connect_ovn(runtime::BackendKind::Ovn, it))
         else {
             return;
         };

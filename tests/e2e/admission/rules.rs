@@ -37,7 +37,7 @@ fn a_gateway_is_stored_with_its_defaults() -> Result<()> {
         "vpc": "ovn-cluster", "replicas": 0, "internal": {"subnet": "ovn-default"}, "external": {"subnet": "external"},
         "sources": [{"cidrs": ["10.16.8.0/24"], "snat": true}], "precedence": 0, "balancing": "PerSource",
         "trafficPolicy": "Cluster", "whenUnavailable": "DropFromCreation", "workload": {"podAntiAffinity": "Required"},
-        "bfd": {"enabled": false, "minRX": 1000, "minTX": 1000, "multiplier": 3},
+        "bfd": {"minRX": 1000, "minTX": 1000, "multiplier": 3},
     });
     assert_eq!(stored["spec"], spec);
     Ok(())

@@ -1,5 +1,5 @@
 use anyhow::{Result, ensure};
-use lab::{Json, Kind, Lab, NORTHBOUND, Sandbox, eventually};
+use lab::{Json, Kind, Lab, Sandbox, eventually};
 use serde_json::{Value, json};
 
 use super::{LABELLED, postern};
@@ -82,7 +82,7 @@ fn status_shows_replicas_and_says_what_a_gateway_waits_for() -> Result<()> {
     let member = &status["status"]["members"][0];
     let row = format!("{}/exit 1/1 1 {} {} 198.51.100.10", scope.name, member["pod"].text(), member["node"].text());
     let words = ran.out.split_whitespace().collect::<Vec<_>>().join(" ");
-    for part in [row.as_str(), "up yes", "the CA is valid for", &format!("connected to {NORTHBOUND}"), "No problems"] {
+    for part in [row.as_str(), "up yes", "the CA is valid for", "connected to tcp:192.0.2.10:6641", "No problems"] {
         assert!(ran.code == Some(0) && words.contains(part), "{part}: {ran:?}");
     }
     scope.gateway("waiting", "{external: {subnet: absent}, sources: [{cidrs: [10.16.250.0/24]}]}")?;
@@ -121,43 +121,43 @@ fn status_names_the_held_pods_of_a_tenants_namespace_or_says_that_it_cannot_see_
 }
 
 #[test]
-fn preflight_reads_the_chart_values_from_kube_ovns_controller() -> Result<()> {
-    let _turn = turn::alone();
-    let lab = turn::lab()?;
-    let ran = postern(&lab, "preflight", "")?;
-    assert!(ran.code == Some(1) && ran.err.contains("no Deployment kube-ovn-controller"), "{ran:?}");
+fn preflight_names_each_fix_and_prints_only_the_values_that_cannot_be_found() -> Result<()> {
+    let _turn = turn::sandbox();
+    let sandbox = Sandbox::start()?;
+    let (api, server) = (&sandbox.api, &sandbox.server);
+    let says = |code, parts: &[&str]| sandbox.until_says("preflight", code, parts);
+    says(1, &["no Deployment kube-system/kube-ovn-controller\n    fix: install kube-ovn", "fix: install Multus"])?;
 
-    // The lab's stand-in has no Deployment, so this one, which runs nothing, holds the settings.
-    let scope = lab.scope("preflight")?;
-    let controller = |version: &str| {
+    server.apply(&lab::kube_ovn_definitions())?;
+    let run = |namespace: &str, version: &str| {
         let container = json!({
             "name": "main",
             "image": format!("lab.local/kube-ovn:{version}"),
-            "args": ["--cluster-router=ovn-cluster", "--node-local-dns-ip=169.254.20.10"],
-            "env": [{"name": "ENABLE_SSL", "value": "true"}, {"name": "OVN_DB_IPS", "value": "192.0.2.10"}],
+            "env": [{"name": "ENABLE_SSL", "value": "true"}, {"name": "OVN_DB_IPS", "value": "127.0.0.1"}],
         });
         let template = json!({"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [container]}});
-        let spec = json!({"replicas": 0, "selector": {"matchLabels": {"a": "b"}}, "template": template});
-        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "kube-ovn-controller"}, "spec": spec})
+        let metadata = json!({"namespace": namespace, "name": "kube-ovn-controller"});
+        let spec = json!({"selector": {"matchLabels": {"a": "b"}}, "template": template});
+        server.apply(
+            &json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}).to_string(),
+        )
     };
-    scope.apply(&controller("v1.14.9").to_string())?;
-    let ran = postern(&lab, "preflight", "")?;
-    assert!(ran.code == Some(1) && ran.err.contains("upgrade kube-ovn") && ran.err.contains("no Secret"), "{ran:?}");
-    until_problem(&lab, "kube-ovn v1.14.9")?;
+    let enforce = |level: &str| {
+        let labels = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": level}}});
+        api.patch(Kind::NAMESPACE, "", lab::RELEASE_NAMESPACE, &labels)
+    };
+    run("default", "v1.15.2")?;
+    enforce("baseline")?;
+    says(1, &["fix: upgrade kube-ovn to v1.15.3", "no Secret default/kube-ovn-tls", "fix: kubectl label --overwrite"])?;
 
-    scope.apply(&controller("v1.16.0").to_string())?;
-    scope.kubectl(&["create", "secret", "generic", "kube-ovn-tls"])?;
-    let ran = postern(&lab, "preflight --image registry.example.com:5000/postern:1.0", "")?;
-    scope.kubectl(&["delete", "deployment", "kube-ovn-controller"])?;
-    assert_eq!(ran.code, Some(0), "{ran:?}");
-    let values = tempfile::NamedTempFile::new()?;
-    std::fs::write(&values, ran.out)?;
-    let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/postern");
-    let rendered = lab.helm(&["template", "postern", chart, "--values", &values.path().to_string_lossy()])?;
-    for part in ["--ovn-northbound=ssl:[192.0.2.10]:6641", "=169.254.20.10/32", "kube-ovn-tls", "5000/postern:1.0"] {
-        assert!(rendered.contains(part), "{part}");
-    }
-    Ok(())
+    run("default", "v1.15.3")?;
+    enforce("privileged")?;
+    api.create(Kind::SECRET, "default", &json!({"metadata": {"name": "kube-ovn-tls"}}))?;
+    let values = "image:\n  repository: example.com:5000/postern\n  tag: v1\novn:\n  namespace: default\n";
+    sandbox.until_says("preflight --image example.com:5000/postern:v1", 0, &[values, "is at ssl:127.0.0.1:6641"])?;
+    sandbox.until_says("preflight --hook", 1, &["if kube-ovn runs in default, set the chart value ovn.namespace"])?;
+    run("kube-public", "v1.16.2")?;
+    says(1, &["if kube-ovn runs in default or kube-public"])
 }
 
 #[test]

@@ -143,7 +143,8 @@ fn manifest(api_version: &str, kind: &str, name: &str, spec: &Value) -> String {
 }
 
 pub fn gateway_manifest(name: &str, spec: Value) -> String {
-    manifest("postern.dev/v2", "VpcEgressGateway", name, &merged(json!({"external": {"subnet": "external"}}), spec))
+    let usual = json!({"external": {"subnet": "external"}, "bfd": {"enabled": false}});
+    manifest("postern.dev/v2", "VpcEgressGateway", name, &merged(usual, spec))
 }
 
 /// A pod's containers, when it is to run this script.

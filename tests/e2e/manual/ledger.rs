@@ -26,7 +26,9 @@ pub enum Use {
 /// A page, words that only one of its blocks has, and what becomes of that block.
 const LEDGER: &[(&str, &str, Use)] = &[
     ("README.md", "make demo", Use::Never("`make test` is what runs this, and both would take over the lab")),
-    ("README.md", "helm install", Use::Release),
+    ("README.md", "make image", Use::Never("the lab has no registry, and runs the same image")),
+    ("README.md", "helm upgrade --install", Use::Release),
+    ("README.md", "kubectl apply", Use::Release),
     ("README.md", "postern check", Use::Offline),
     ("docs/bgp.md", "bgp:", Use::Spec),
     ("docs/certificates.md", "delete secret", Use::Operations),
@@ -44,10 +46,8 @@ const LEDGER: &[(&str, &str, Use)] = &[
     ("docs/failover.md", "bfd:", Use::Spec),
     ("docs/flow-logs.md", "flowLogs:", Use::Spec),
     ("docs/gateway-node.md", "helm install", Use::Alone),
-    ("docs/install.md", "buildah build", Use::Never("it needs base images, and a registry to push to")),
-    ("docs/install.md", "# values.yaml", Use::Release),
-    ("docs/install.md", "helm install", Use::Release),
-    ("docs/install.md", "get secret kube-ovn-tls", Use::Preparation),
+    ("docs/install.md", "make image", Use::Never("the lab has no registry, and runs the same image")),
+    ("docs/install.md", "kubectl label", Use::Release),
     ("docs/install.md", "helm upgrade", Use::Release),
     ("docs/install.md", "postern.dev/image=rolling", Use::Release),
     ("docs/install.md", "helm uninstall", Use::Release),

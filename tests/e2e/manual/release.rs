@@ -1,7 +1,7 @@
 //! The lab's release is removed, and installed again, by the commands of `docs/install.md`.
 
 use anyhow::{Context, Result};
-use lab::{Gateway, Json, Kind, NORTHBOUND, RELEASE_NAMESPACE, Scope, Undo, eventually};
+use lab::{Gateway, Json, Kind, Lab, RELEASE_NAMESPACE, Scope, Undo, eventually};
 use serde_json::json;
 
 use super::{assert_says, has_rows, ledger::Use, terminal::Terminal, unpauser};
@@ -17,6 +17,17 @@ fn idle_gateway(scope: &Scope) -> Result<Gateway> {
     let gateway = eventually("the webhooks answer", || scope.gateway("payments", spec))?;
     eventually("the gateway has rows", || has_rows(&gateway, true))?;
     Ok(gateway)
+}
+
+fn is_the_image_of_make_image(lab: &Lab) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let mut make = std::process::Command::new(lab.folder().join("libexec/lab"));
+    make.args(["image", "example.com/postern:1"]).arg(folder.path().join("image.tar"));
+    let id = lab::Run::run(make.env("POSTERN_BIN", Lab::postern()))?;
+    let pods = lab.api().list(Kind::POD, RELEASE_NAMESPACE, lab::CONTROLLERS)?;
+    let running: Vec<_> = pods.iter().map(|pod| pod["status"]["containerStatuses"][0]["imageID"].text()).collect();
+    assert_eq!(running, [id.trim(); 2]);
+    Ok(())
 }
 
 #[test]
@@ -47,15 +58,34 @@ fn postern_is_uninstalled_installed_and_upgraded() -> Result<()> {
     terminal.follow(PAGE, "kubectl delete crd")?;
     assert_eq!(lab.api().find(Kind::DEFINITION, "", CRD)?, None);
 
-    let rendered =
-        terminal.follow_with("README.md", "helm install", &[("helm install", "helm install --dry-run=server")])?;
-    assert_says(&rendered, &[&format!("--ovn-northbound={NORTHBOUND}"), "--agent-image=lab.local/postern:"]);
-    let values = terminal.unread.take(PAGE, "# values.yaml")?;
-    terminal.write("values.yaml", &values.text)?;
-    terminal.follow(PAGE, "helm install")?;
-    let gateway = idle_gateway(&scope)?;
+    // Preflight stops an install that could not work, and the same command then succeeds.
+    let install = terminal.unread.take("README.md", "helm upgrade --install")?;
+    let refusal = |terminal: &Terminal| {
+        terminal.run_block(&install, &[]).err().context("it was installed").map(|it| format!("{it:#}"))
+    };
+    terminal.run("kubectl create namespace postern-system")?;
+    terminal.run("kubectl label namespace postern-system pod-security.kubernetes.io/enforce=baseline")?;
+    assert_says(&refusal(&terminal)?, &["run: kubectl label --overwrite namespace postern-system"]);
+    terminal.follow(PAGE, "kubectl label")?;
+    let firewall = lab.without_northbound()?;
+    assert_says(
+        &refusal(&terminal)?,
+        &["problem: cannot reach OVN's northbound database", "fix: check kube-ovn's pods"],
+    );
+    assert_eq!(lab.api().find(Kind::DEFINITION, "", CRD)?, None);
+    firewall.now()?;
+    terminal.run_block(&install, &[])?;
+    assert_eq!(lab.api().find(Kind("rbac.authorization.k8s.io/v1", "clusterroles"), "", "postern-preflight")?, None);
+    is_the_image_of_make_image(&lab)?;
+    // The lab has the network, and the scope is the namespace.
+    let present = [("kubectl apply -f examples/network.yaml\n", ""), ("kubectl create namespace shop\n", "")];
+    assert_says(&terminal.follow_with("README.md", "kubectl apply", &present)?, &["198.51.100.10"]);
+    let gateway = scope.existing_gateway("payments");
+    let members = gateway.ready()?["status"]["members"].take();
+    assert_eq!(members.items().iter().map(|member| member["bfd"].text()).collect::<Vec<_>>(), ["Up"; 2]);
+    assert_eq!(scope.pod("api").label("app", "api").start()?.seen_as(lab::OUTSIDE_V4)?.to_string(), "198.51.100.10");
 
-    assert_says(&terminal.follow(PAGE, "helm upgrade")?, &["REVISION: 2"]);
+    assert_says(&terminal.follow(PAGE, "helm upgrade")?, &["REVISION: 3"]);
     let deployment = eventually("the Deployment exists", || gateway.deployment()?.context("it does not"))?;
     assert!(!terminal.follow(PAGE, "postern.dev/image=rolling")?.contains(deployment.name()));
     terminal.unread.finish()?;

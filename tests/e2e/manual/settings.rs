@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
-use lab::{Kind, Lab, RELEASE, RELEASE_NAMESPACE, Run, Undo};
+use lab::{Kind, RELEASE, RELEASE_NAMESPACE, Run};
 use serde_json::json;
 
 use super::{
@@ -14,11 +14,6 @@ use super::{
     terminal::Terminal,
 };
 use crate::turn;
-
-fn remover(lab: &Lab, kind: Kind, namespace: &'static str, name: &'static str) -> Undo {
-    let lab = lab.clone();
-    Undo::new(move || lab.api().delete(kind, namespace, name))
-}
 
 #[test]
 fn the_chart_takes_the_values_that_the_pages_show() -> Result<()> {
@@ -35,40 +30,15 @@ fn the_chart_takes_the_values_that_the_pages_show() -> Result<()> {
     Ok(())
 }
 
-/// The lab's stand-in has no Deployment and no certificate, so the test makes those of kube-ovn.
 #[test]
-fn preflight_gives_values_and_ovns_certificate_is_copied() -> Result<()> {
-    let _turn = turn::alone();
-    let lab = turn::lab()?;
-    let mut terminal = Terminal::open(&lab, Use::Preparation, "shop")?;
-    let _made = [
-        remover(&lab, Kind::DEPLOYMENT, "kube-system", "kube-ovn-controller"),
-        remover(&lab, Kind::SECRET, "kube-system", "kube-ovn-tls"),
-        remover(&lab, Kind::SECRET, RELEASE_NAMESPACE, "kube-ovn-tls"),
-    ];
-    lab.apply(
-        "apiVersion: apps/v1
-kind: Deployment
-metadata: {name: kube-ovn-controller, namespace: kube-system}
-spec:
-  replicas: 0
-  selector: {matchLabels: {app: kube-ovn-controller}}
-  template:
-    metadata: {labels: {app: kube-ovn-controller}}
-    spec:
-      containers:
-        - name: main
-          image: lab.local/kube-ovn:v1.16.0
-          env: [{name: ENABLE_SSL, value: 'true'}, {name: OVN_DB_IPS, value: 192.0.2.10}]",
-    )?;
-    let secret = json!({"metadata": {"name": "kube-ovn-tls"}, "stringData": {"cacert": "a", "cert": "b", "key": "c"}});
-    let secret = lab.api().create(Kind::SECRET, "kube-system", &secret)?;
-
+fn preflight_gives_values_that_the_chart_takes() -> Result<()> {
+    let _turn = turn::shared();
+    let mut terminal = Terminal::open(&turn::lab()?, Use::Preparation, "shop")?;
     terminal.follow("cli.md", "postern preflight")?;
-    let rendered = terminal.run("helm template postern charts/postern -f values.yaml")?;
-    assert_says(&rendered, &["--ovn-northbound=ssl:[192.0.2.10]:6641", "secretName: kube-ovn-tls"]);
-    terminal.follow("install.md", "get secret kube-ovn-tls")?;
-    assert_eq!(lab.api().get(Kind::SECRET, RELEASE_NAMESPACE, "kube-ovn-tls")?["data"], secret["data"]);
+    assert_says(
+        &terminal.run("helm template postern charts/postern -f values.yaml")?,
+        &["--agent-image=lab.local/postern:"],
+    );
     terminal.unread.finish()
 }
 

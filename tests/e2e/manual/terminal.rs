@@ -26,10 +26,12 @@ impl Terminal {
         let (repository, tag) = image.rsplit_once(':').context("Postern's image has no tag")?;
         let substitutions = [
             (concat!("registry.example.com/postern:", env!("CARGO_PKG_VERSION")), image),
-            ("registry.example.com/postern", repository),
-            (concat!("tag: ", env!("CARGO_PKG_VERSION")), &format!("tag: {tag:?}")),
+            (
+                "repository=registry.example.com/postern",
+                &format!("repository={repository} --set-string image.tag={tag}"),
+            ),
+            (concat!("image.tag=", env!("CARGO_PKG_VERSION")), &format!("image.tag={tag}")),
             ("--image=busybox", &format!("--image={BUSYBOX}")),
-            (",tcp:[10.0.0.2]:6641,tcp:[10.0.0.3]:6641", ""),
             ("tcp:[10.0.0.1]:6641", NORTHBOUND),
             ("$URL", "http://203.0.113.7:8080"),
             ("shop", shop),

@@ -1,7 +1,7 @@
 //! All five modules in one process, as with `MODULES=all`. What one of them loses must not stop the others.
 
 mod losses;
-mod probes;
+pub mod probes;
 
 use std::{fs, time::Instant};
 

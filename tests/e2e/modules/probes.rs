@@ -4,11 +4,11 @@ use anyhow::{Result, ensure};
 use lab::{Json, Kind, Lab, Scope, eventually, openstack::Router};
 use serde_json::{Value, json};
 
-const NETWORK: Kind = Kind("k8s.plugin.opnfv.org/v1alpha1", "networks");
-const ANTREA_GATEWAY: Kind = Kind("multicluster.crd.antrea.io/v1alpha1", "gateways");
-const EXPORT: Kind = Kind("networking.kubeslice.io/v1beta1", "serviceexports");
+pub const NETWORK: Kind = Kind("k8s.plugin.opnfv.org/v1alpha1", "networks");
+pub const ANTREA_GATEWAY: Kind = Kind("multicluster.crd.antrea.io/v1alpha1", "gateways");
+pub const EXPORT: Kind = Kind("networking.kubeslice.io/v1beta1", "serviceexports");
 const SLICE: Kind = Kind("networking.kubeslice.io/v1beta1", "slices");
-const HUB_EXPORT: Kind = Kind("controller.kubeslice.io/v1alpha1", "serviceexportconfigs");
+pub const HUB_EXPORT: Kind = Kind("controller.kubeslice.io/v1alpha1", "serviceexportconfigs");
 const SLICES: &str = "kubeslice-system";
 const FACING_NODE: &str = "node1";
 

@@ -29,7 +29,7 @@ fn on_kube_ovns_database_nothing_is_written_until_it_spares_other_rows() -> Resu
     };
     stage.ovn.nbctl("create Logical_Switch name=join external_ids:vendor=kube-ovn");
     run_kube_ovn(&stage, "--enable-external-vpc=false")?;
-    says("preflight", 0, &["ovn.northbound will not do"])?;
+    says("preflight", 0, &["kube-ovn's database will not do"])?;
     let postern = stage.serve("manage", &[])?;
     stage.create("default", &plain("blue", "10.1.0.0/24"))?;
     stage.sandbox.until_event("default", "SweptByKubeOvn", "--enable-external-vpc=true")?;

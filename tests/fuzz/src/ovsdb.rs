@@ -61,7 +61,7 @@ async fn follow<R: Replica>(bytes: &[u8]) -> Client<Trusting<R>> {
     let path: PathBuf = FOLDER.path().join("socket");
     let listener = UnixListener::bind(&path).unwrap();
     let endpoints = format!("unix:{}", path.display()).parse().unwrap();
-    let client = Client::connect(Config { endpoints, tls: None, limits: Limits::default() });
+    let client = Client::connect(Config { endpoints, tls: None }.fixed(), Limits::default());
     let (mut reader, mut writer) = listener.accept().await.unwrap().0.into_split();
     std::fs::remove_file(path).unwrap();
     let say = async {

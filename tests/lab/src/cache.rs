@@ -13,9 +13,9 @@ use crate::process::quoted;
 use crate::state::{replace, require_root, setting, sha256};
 
 const KUBERNETES: &str = "kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm";
-const CHECKS: &str = "cargo-deny=0.19";
+const CHECKS: &str = "cargo-deny=0.19 actionlint=1.7";
 const DEBIAN: &str = "ovn-central,ovn-host,openvswitch-switch,etcd-server,containerd,runc,containernetworking-plugins,\
-                      busybox-static,nftables,ethtool,iproute2,bird2,conntrack,tcpdump,iptables,ipset,promtool,\
+                      busybox-static,nftables,ethtool,iproute2,bird2,conntrack,tcpdump,iptables,ipset,promtool,ca-certificates,\
                       libcares2,libjson-c5,liblua5.3-0,libprotobuf-c1,libunwind8,libyang3";
 /// FRR is only unpacked: it asks for cron, and that for systemd, which debootstrap cannot install. The last line of
 /// [`DEBIAN`] has its libraries.
@@ -39,6 +39,13 @@ pub fn ensure() -> Result<PathBuf> {
     install(&cache, "trixie", DEBIAN, debian)?;
     write_tools(&cache)?;
     Ok(cache)
+}
+
+/// The Debian tree alone, which is all that Postern's image needs.
+pub fn debian_tree() -> Result<PathBuf> {
+    let (cache, _lock) = locked("lock")?;
+    install(&cache, "trixie", DEBIAN, debian)?;
+    Ok(cache.join("trixie"))
 }
 
 /// A Python that has Keystone and Neutron. Only what needs them installs them, as that takes minutes.
@@ -188,7 +195,9 @@ fn write_tools(cache: &Path) -> Result<()> {
     for name in KUBERNETES_TOOLS.split(' ') {
         wrap(name, quoted(cache.join("kube/bin").join(name).display()))?;
     }
-    wrap("cargo-deny", quoted(cache.join("checks/bin/cargo-deny").display()))?;
+    for name in ["actionlint", "cargo-deny"] {
+        wrap(name, quoted(cache.join("checks/bin").join(name).display()))?;
+    }
     let libraries = root.join(libraries());
     let loader = format!("{} --library-path {}", quoted(libraries.join(LOADER).display()), quoted(libraries.display()));
     for name in DEBIAN_TOOLS.split(' ') {

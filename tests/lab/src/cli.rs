@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::net::IpAddr;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -12,7 +13,7 @@ use crate::addresses::{CONTROL, ELSEWHERE_V4, ELSEWHERE_V6, OUTSIDE_V4, OUTSIDE_
 use crate::handle::Lab;
 use crate::process::each;
 use crate::state::State;
-use crate::{cache, demo, echo, lifecycle, standin};
+use crate::{cache, demo, echo, lifecycle, postern_image, standin};
 
 /// A real Kubernetes and OVN cluster in Linux namespaces
 #[derive(Parser)]
@@ -69,6 +70,12 @@ enum Command {
         /// Stop it instead
         #[arg(long, conflicts_with = "password")]
         stop: bool,
+    },
+    /// Write Postern's image, with the binary in `POSTERN_BIN`, and print its ID
+    Image {
+        /// Its repository and tag
+        name: String,
+        archive: PathBuf,
     },
     /// Print a folder of the cache's programs, installing them if need be
     Tools,
@@ -135,6 +142,10 @@ fn run(command: Command) -> Result<()> {
             Err(Lab::attach()?.state.machine(&machine).command(&command[0])?.args(&command[1..]).exec().into())
         }
         Command::Seen { target, server } => Lab::attach()?.net(&target)?.seen_as(server).map(|seen| println!("{seen}")),
+        Command::Image { name, archive } => {
+            let image = postern_image::build(&name, &Lab::postern(), &cache::debian_tree()?)?;
+            crate::state::replace(&archive, &image.archive, 0o644).map(|()| println!("{}", image.id))
+        }
         Command::Tools => cache::ensure().map(|cache| println!("{}", cache.join("tools").display())),
         Command::PythonLinters => cache::python_linters().map(|folder| println!("{}", folder.display())),
         Command::Fetch => cache::everything(),

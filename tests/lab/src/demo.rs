@@ -32,7 +32,7 @@ external: {{subnet: external}}
 egressIPs: [{address}, \"{ADDRESS_V6}\"]
 sources:
   - pods: {{podSelector: {{matchLabels: {{app: api}}}}}}
-bfd: {{enabled: true, minRX: 100, minTX: 100}}"
+bfd: {{minRX: 100, minTX: 100}}"
     )
 }
 

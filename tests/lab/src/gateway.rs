@@ -21,8 +21,17 @@ pub struct Gateway {
 
 impl Scope {
     /// Applies a gateway whose `spec` is this YAML, written as for [`Scope::apply`].
+    ///
+    /// It has BFD only if `spec` names that: a session takes seconds to come up, and the stand-in's BFD port gates only
+    /// one subnet. `bfd: {}` gives the default.
     pub fn gateway(&self, name: &str, spec: &str) -> Result<Gateway> {
-        self.apply(&Gateway::manifest(name, spec))?;
+        const OFF: &str = "bfd: {enabled: false}";
+        let spec = match spec.trim_start().strip_prefix('{') {
+            _ if spec.contains("bfd") => spec.into(),
+            Some(fields) => format!("{{{OFF}, {fields}"),
+            None => format!("{}{OFF}", unindent(spec)),
+        };
+        self.apply(&Gateway::manifest(name, &spec))?;
         Ok(self.existing_gateway(name))
     }
 

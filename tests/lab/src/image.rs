@@ -1,17 +1,16 @@
-//! Container images, put together from the cache's Debian tree with no engine and no registry.
+//! The lab's container images, put together from the cache's Debian tree with no engine and no registry.
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::addresses::{BUSYBOX, CONTROL};
 use crate::cache::{LOADER, libraries};
 use crate::machine::Machine;
-use crate::process::Run;
 use crate::state::{State, sha256};
+use crate::{oci, postern_image};
 
 pub const POSTERN: &str = "lab.local/postern";
 const PATH: &str = "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin";
@@ -53,25 +52,10 @@ pub fn build_coredns(state: &State, program: &Path) -> Result<()> {
 
 /// Returns the tag, which follows from the binary's content.
 pub fn build_postern(state: &State, binary: &Path) -> Result<String> {
-    let content = fs::read(binary);
-    let content =
-        content.with_context(|| format!("cannot read {}; run `cargo build`, or set POSTERN_BIN", binary.display()))?;
-    let tag = format!("{:.12}", sha256(&content));
+    let tag = format!("{:.12}", sha256(&fs::read(binary).unwrap_or_default()));
     let name = format!("{POSTERN}:{tag}");
     if !state.path(file(&name)).exists() {
-        let libraries = libraries();
-        let base = format!(
-            "mkdir -p usr/sbin {libraries} lib64 etc; ln -s usr/lib lib; cp /usr/sbin/nft /usr/sbin/bird usr/sbin/; cp /etc/protocols etc/
-            cp -L $(ldd usr/sbin/* | awk '/=>/ {{print $3}}' | sort -u) {libraries}/
-            for name in {LOADER} libgcc_s.so.1 libm.so.6 libdl.so.2 libpthread.so.0 librt.so.1; do
-                cp -L /{libraries}/$name {libraries}/
-            done
-            ln -s /{libraries}/{LOADER} lib64/; ln -s /{libraries}/{LOADER} usr/lib/"
-        );
-        state.write_program(&format!("images/{tag}"), content)?;
-        let program = format!("mkdir -p usr/local/bin; mv /lab/images/{tag} usr/local/bin/postern");
-        let config = json!({"Env": [PATH], "Entrypoint": ["postern"], "User": "65532:65532"});
-        archive(state, &name, &[&layer(state, &base)?, &layer(state, &program)?], &config)?;
+        state.write(&file(&name), postern_image::build(&name, binary, &state.path("cache/trixie"))?.archive)?;
     }
     Ok(tag)
 }
@@ -106,18 +90,5 @@ fn layer(state: &State, script: &str) -> Result<Vec<u8>> {
 }
 
 fn archive(state: &State, name: &str, layers: &[&[u8]], config: &Value) -> Result<()> {
-    let folder = tempfile::tempdir_in(state.folder())?;
-    let digests: Vec<String> = layers.iter().map(|layer| sha256(layer)).collect();
-    for (digest, layer) in digests.iter().zip(layers) {
-        fs::write(folder.path().join(digest), layer)?;
-    }
-    let ids: Vec<String> = digests.iter().map(|digest| format!("sha256:{digest}")).collect();
-    let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-    let config = json!({"architecture": architecture, "os": "linux", "config": config, "rootfs": {"type": "layers", "diff_ids": ids}});
-    fs::write(folder.path().join("config.json"), config.to_string())?;
-    let manifest = json!([{"Config": "config.json", "RepoTags": [name], "Layers": digests}]);
-    fs::write(folder.path().join("manifest.json"), manifest.to_string())?;
-    let mut tar = Command::new("tar");
-    tar.current_dir(&folder).args(["-cf", "image", "manifest.json", "config.json"]).args(&digests).run()?;
-    Ok(fs::rename(folder.path().join("image"), state.path(file(name)))?)
+    state.write(&file(name), oci::image(name, layers.iter().map(|layer| layer.to_vec()).collect(), config)?.archive)
 }

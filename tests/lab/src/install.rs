@@ -50,9 +50,9 @@ impl Lab {
         }))
     }
 
-    /// Like [`Lab::install`], with another checkout's chart and debug build.
+    /// Like [`Lab::install`], with another checkout's chart and debug build, and every module.
     pub fn install_released(&self, checkout: &Path) -> Result<String> {
-        self.install_from(checkout, &checkout.join("target/debug/postern"), false, &[])
+        self.install_from(checkout, &checkout.join("target/debug/postern"), true, &[])
     }
 
     fn install_with(&self, all_modules: bool, settings: &[&str]) -> Result<String> {
@@ -60,16 +60,10 @@ impl Lab {
     }
 
     fn install_from(&self, checkout: &Path, binary: &Path, all_modules: bool, settings: &[&str]) -> Result<String> {
-        let tag = image::build_postern(&self.state, binary)?;
-        each(self.running_nodes(), image::load)?;
+        let tag = self.load_image(binary)?;
         let image = format!("{}:{tag}", image::POSTERN);
         let chart = checkout.join("charts/postern");
-        let mut values = json!({
-            "image": {"repository": image::POSTERN, "tag": tag},
-            "agent": {"image": image},
-            "ovn": {"northbound": NORTHBOUND},
-            "replicas": 2,
-        });
+        let mut values = json!({"image": {"repository": image::POSTERN, "tag": tag}});
         if all_modules {
             values["modules"]["exports"] = multicluster::prepare(self)?;
             for module in modules(&std::fs::read_to_string(chart.join("values.yaml"))?) {
@@ -82,8 +76,10 @@ impl Lab {
         let is_ours = present.is_none_or(|crd| crd.annotation("meta.helm.sh/release-name") == RELEASE);
         values["modules"]["networks"]["installCRD"] = is_ours.into();
         if checkout == crate::state::checkout() {
-            // No Deployment tells kube-ovn's flags here. The real one sweeps at its start, which no test of Networks repeats.
+            // The real kube-ovn sweeps at its start, which no test of Networks repeats.
             values["modules"]["networks"]["assumeExternalVpc"] = true.into();
+        } else {
+            (values["agent"], values["ovn"]) = (json!({"image": image}), json!({"northbound": NORTHBOUND}));
         }
         self.state.write("values.json", values.to_string())?;
         let mut helm = self.command("helm");
@@ -96,7 +92,13 @@ impl Lab {
         Ok(image)
     }
 
-    fn until_rolled_out(&self) -> Result<()> {
+    /// Gives every node the image of a binary, and returns its tag.
+    pub fn load_image(&self, binary: &Path) -> Result<String> {
+        let tag = image::build_postern(&self.state, binary)?;
+        each(self.running_nodes(), image::load).map(|()| tag)
+    }
+
+    pub fn until_rolled_out(&self) -> Result<()> {
         let replicas = eventually("Postern's pods are Ready", || {
             let deployment = self.api().get(Kind::DEPLOYMENT, RELEASE_NAMESPACE, RELEASE)?;
             let (status, wanted) = (&deployment["status"], deployment["spec"]["replicas"].as_u64().unwrap_or_default());

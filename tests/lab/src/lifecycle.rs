@@ -77,6 +77,7 @@ pub fn up(state: &State) -> Result<Lab> {
     if fresh {
         if real.is_some() { kube_ovn::install(&lab) } else { standin::install(&lab) }?;
         eventually("the external network is accepted", || lab.apply(include_str!("../assets/external.yaml")))?;
+        lab.apply(include_str!("../assets/kube-ovn-controller.yaml"))?;
     }
     control.start(state.network_controller())?;
     each(NODES, |node| state.machine(node.name).start(state.network_daemon()))?;

@@ -14,7 +14,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Secret;
@@ -57,7 +57,7 @@ impl Sandbox {
         let mut helm = tool("helm");
         helm.args(["template", RELEASE, "--namespace", RELEASE_NAMESPACE]).arg(checkout().join("charts/postern"));
         helm.arg(format!(
-            "--set=modules.egress.mode=off,log.format=text,ports.webhook={webhook},ports.metrics={metrics}"
+            "--set=preflight.enabled=false,modules.egress.mode=off,log.format=text,ports.webhook={webhook},ports.metrics={metrics}"
         ));
         let rendered = helm.args(settings.iter().map(|setting| format!("--set={setting}"))).run()?;
         self.server.apply(&on_loopback(&rendered, webhook))?;
@@ -202,6 +202,10 @@ impl Postern {
     pub fn resume(&mut self) -> Result<()> {
         self.process = Daemon::start(&mut self.command, &self.folder, RELEASE)?;
         Ok(())
+    }
+
+    pub fn until_ended(&mut self) -> Result<ExitStatus> {
+        eventually("Postern has ended", || self.process.child.try_wait()?.context("it runs"))
     }
 
     /// Ends it as the kubelet would, and waits.

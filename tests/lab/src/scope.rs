@@ -85,7 +85,7 @@ impl Scope {
     }
 
     /// Waits for gateways and pods to go, so that the next test finds their addresses and sources free.
-    pub(crate) fn clear(lab: &Lab, namespace: &str) -> Result<()> {
+    pub fn clear(lab: &Lab, namespace: &str) -> Result<()> {
         let api = lab.api();
         api.delete(Kind::NAMESPACE, "", namespace)?;
         eventually("the test's gateways and pods are gone", || {

@@ -1,6 +1,9 @@
 //! Which replica a source uses, and what happens when replicas come and go.
 
-use postern::api::views::{Pod, Vpc};
+use postern::api::{
+    gateway::v2::Gateway,
+    views::{Pod, Vpc},
+};
 use serde_json::json;
 
 use sim::Fate;
@@ -36,6 +39,42 @@ fn a_dead_replicas_sources_move_unaided_and_no_others_do() {
             assert_eq!((before, before), (&unaided, &settled));
         }
     }
+}
+
+#[test]
+fn by_default_bfd_follows_the_port_and_its_lack_is_said_without_an_outage() {
+    let mut world = World::with(&batch(&json!({})), &[10, 11]);
+    world.api.patch::<Gateway>("shop/exit", &json!({"spec": {"bfd": null}}));
+    world.rolled_out("shop/exit", 0);
+    let answer = |world: &mut World| {
+        for host in [10, 11] {
+            world.session(host, true);
+        }
+        world.settle();
+    };
+    let ready = |world: &World| {
+        let status = &world.api.get::<Gateway>("shop/exit")["status"];
+        let condition = status["conditions"].as_array().unwrap().iter().find(|it| it["type"] == "Ready").unwrap();
+        format!("{} {} {}", condition["status"], status["members"][0]["bfd"], condition["message"]).replace('"', "")
+    };
+    answer(&mut world);
+    assert_eq!(ready(&world), "True Up 2 of 2 replicas carry traffic");
+    let before = fates(&world, "10.17.0");
+
+    world.ovn.set_bfd_port(None);
+    world.settle();
+    assert_starts(
+        &ready(&world),
+        "True Disabled 2 of 2 replicas carry traffic, without BFD, because Vpc ovn-cluster has no BFD port",
+    );
+    assert_eq!(fates(&world, "10.17.0"), before);
+
+    world.ovn.set_bfd_port(Some(""));
+    world.settle();
+    assert_eq!(fates(&world, "10.17.0"), before);
+    answer(&mut world);
+    world.session(11, false);
+    assert!(fates(&world, "10.17.0").iter().all(|fate| *fate == via(&[10])));
 }
 
 #[test]

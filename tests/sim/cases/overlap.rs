@@ -78,7 +78,7 @@ fn a_paused_gateway_is_not_written_and_others_keep_out_of_its_band() {
     let mut world = World::with(&batch(&json!({})), &[10]);
     world.api.patch::<Gateway>("shop/exit", &json!({"metadata": {"annotations": {"postern.dev/paused": "true"}}}));
     world.api.gateway("shop/exit", &json!({"replicas": 2, "sources": [{"cidrs": ["10.99.0.0/24"]}]}));
-    world.api.gateway("mall/exit", &batch(&json!({"precedence": 1})));
+    world.api.gateway("mall/exit", &batch(&json!({"precedence": 1, "bfd": {"enabled": false}})));
     world.replica("mall/exit", 20);
     let written = world.settle();
     assert!(written.iter().all(|write| !write.contains("shop/exit")), "{written:?}");

@@ -47,7 +47,7 @@ impl World {
     }
 
     pub fn gateway(&mut self, name: &str, spec: &Value, hosts: &[u8]) {
-        self.api.gateway(name, &json!({"replicas": hosts.len().max(1)}));
+        self.api.gateway(name, &json!({"replicas": hosts.len().max(1), "bfd": {"enabled": false}}));
         self.api.gateway(name, spec);
         for host in hosts {
             self.replica(name, *host);

@@ -117,7 +117,7 @@ fn side(parent: Schema, side: &str, [subnet, ips, pool]: [&str; 3]) -> Schema {
 fn shared(prefix: &str) -> Schema {
     let interval = || between(1, limits::BFD_INTERVAL_MS).or(1000);
     let bfd = object()
-        .field("enabled", boolean().or(false), "Whether to use BFD. The VPC needs a BFD port.")
+        .field("enabled", boolean(), "Whether to use BFD. Left out, it is used where the VPC has a BFD port. With true, the gateway is not Ready without one.")
         .field("minRX", interval(), "The shortest interval at which a gateway pod accepts packets, in milliseconds.")
         .field("minTX", interval(), "The shortest interval at which a gateway pod sends packets, in milliseconds.")
         .field("multiplier", between(1, u8::MAX).or(3), "How many packets in a row are missed before failover.");

@@ -156,9 +156,7 @@ impl StatusBuilder<'_> {
             }
             OvnResult::Failed(cause) => format!("cannot write to OVN: {cause}"),
             OvnResult::Unreachable(cause) => {
-                format!(
-                    "OVN's northbound database is unreachable: {cause}; check it and the chart value ovn.northbound"
-                )
+                format!("OVN's northbound database is unreachable: {cause}; check it, and run postern status")
             }
         };
         Err(match self.plan.lifecycle() {
@@ -201,11 +199,10 @@ impl StatusBuilder<'_> {
         if let Some(worst) = problems.iter().min_by_key(|problem| problem.reason == Reason::Processing) {
             return Err(worst.reason.because(format!("{count}: {}", worst.message)));
         }
-        if spec.bfd.is_some() && self.resolved.traffic.as_ref().is_ok_and(|traffic| traffic.bfd.is_none()) {
-            return Err(Reason::VpcBfdPortNotEnabled.because(format!(
-                "{count}, without BFD, because Vpc {} has no BFD port; set spec.bfdPort on it, or turn bfd off",
-                spec.vpc
-            )));
+        let lacks_bfd = spec.bfd.is_some() && self.resolved.traffic.as_ref().is_ok_and(|traffic| traffic.bfd.is_none());
+        let without_bfd = || format!("without BFD, because Vpc {} has no BFD port; set spec.bfdPort on it", spec.vpc);
+        if lacks_bfd && spec.requires_bfd {
+            return Err(Reason::VpcBfdPortNotEnabled.because(format!("{count}, {}, or turn bfd off", without_bfd())));
         }
         if self.resolved.deployment(self.cluster).and(self.resolved.previous_deployment(self.cluster)).is_some() {
             let namespace = &self.resolved.workload.namespace;
@@ -239,6 +236,7 @@ impl StatusBuilder<'_> {
                 "{count}, {family} without BFD, because the BFD port of Vpc {} has no {family} address",
                 spec.vpc
             ),
+            None if lacks_bfd => format!("{count}, {} for a faster failover", without_bfd()),
             None => count,
         })
     }
