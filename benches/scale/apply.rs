@@ -57,7 +57,8 @@ pub fn measure(figures: &mut Figures, stage: &Stage, host: &Host) -> Result<()> 
     eventually("the API server uses the new webhooks", || {
         dry_run(stage, &clashing)?;
         let [ours, patched] = [&gateways[0], &gateways[2]].map(|gateway| dry_run(stage, gateway));
-        ensure!(ours?["spec"] == patched?["spec"], "the prepared patch is not Postern's");
+        let content = |it: Value| json!([it["spec"], it["metadata"]["annotations"]]);
+        ensure!(content(ours?) == content(patched?), "the prepared patch is not Postern's");
         Ok(())
     })?;
 

@@ -12,7 +12,9 @@ use std::{
 use anyhow::{Context, Result};
 use axum::{Json, body::Bytes, routing::post};
 use base64::{Engine, engine::general_purpose::STANDARD};
+use lab::Json as _;
 use postern::{
+    api::gateway::APPROVAL,
     egress::{ADMISSION_INPUTS, Admitter, PLANNING_INPUTS, Tenancy, admit},
     runtime::{Store, Watches},
     webhook::{self, Routes},
@@ -28,6 +30,7 @@ use tokio::{net::TcpListener, runtime::Builder};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    admission::{dry_run, newcomer},
     objects::{ROUTER, SWITCH},
     stage::{Stage, connect},
 };
@@ -39,6 +42,9 @@ pub const READ: &str = "/read";
 pub const ALLOW: &str = "/allow";
 /// Allows all, with the patch that Postern gives the benchmark's gateways.
 pub const PATCH: &str = "/patch";
+
+/// The variable in which the child gets Postern's approval of those gateways, which is part of that patch.
+const SIGNATURE: &str = "SIGNATURE";
 
 pub struct Host {
     child: Child,
@@ -52,6 +58,7 @@ impl Host {
     pub fn start(stage: &Stage) -> Result<Self> {
         let server = &stage.sandbox.server;
         let mut command = Command::new(env::current_exe()?);
+        command.env(SIGNATURE, dry_run(stage, &newcomer(stage))?.annotation(APPROVAL));
         command.arg(ROLE).arg(server.kubeconfig("postern")).arg(server.folder());
         let certificate = fs::read(server.folder().join("server.crt"))?;
         let mut host =
@@ -121,8 +128,11 @@ async fn allow(Json(review): Json<Review>) -> Json<Value> {
 
 async fn patch(review: Json<Review>) -> Json<Value> {
     static DEFAULTS: LazyLock<String> = LazyLock::new(|| {
-        let add = |path, value| json!({"op": "add", "path": path, "value": value});
-        STANDARD.encode(json!([add("/spec/internal/subnet", SWITCH), add("/spec/vpc", ROUTER)]).to_string())
+        let add = |path, value: Value| json!({"op": "add", "path": path, "value": value});
+        let approval = add("/metadata/annotations", json!({APPROVAL: env::var(SIGNATURE).unwrap()}));
+        STANDARD.encode(
+            json!([approval, add("/spec/internal/subnet", json!(SWITCH)), add("/spec/vpc", json!(ROUTER))]).to_string(),
+        )
     });
     let mut answer = allow(review).await;
     answer["response"]["patchType"] = json!("JSONPatch");

@@ -11,7 +11,7 @@ use crate::{
 pub const KEYS: &[&str] = &["large_rss_mib"];
 const GATEWAYS: usize = 2000;
 const PODS: usize = 150_000;
-const STEP: usize = 10_000;
+const STEP: usize = 50_000;
 
 /// The greatest peak of three processes: one that sees the cluster grow, one that finds no rows, and one that finds them
 /// all and then lists everything again.

@@ -3,11 +3,14 @@
 use std::{
     collections::BTreeMap,
     fmt::{self, Write},
+    sync::Arc,
 };
 
 use k8s_openapi::jiff::Timestamp;
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Deserializer, Serialize};
+
+use super::intern::intern;
 
 /// An object's namespace and name. The namespace is empty for a cluster-scoped kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,9 +35,9 @@ impl fmt::Display for Key {
     }
 }
 
-/// Labels packed into one string, which takes a tenth of a map's memory for each of a cluster's pods.
+/// Labels packed into one string, which all objects with the same labels share.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Labels(Box<str>);
+pub struct Labels(Arc<str>);
 
 impl Labels {
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -53,7 +56,7 @@ impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
         for (key, value) in pairs {
             packed.extend([key.as_ref(), "=", value.as_ref(), ","]);
         }
-        Self(packed.into())
+        Self(intern(&packed))
     }
 }
 

@@ -1,9 +1,9 @@
 //! The marks by which a row is known to be ours, and whose.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::Owner;
-use crate::api::Key;
+use crate::api::{Key, intern};
 
 pub(super) const VENDOR: (&str, &str) = ("vendor", "postern");
 /// kube-ovn's sweep of a custom VPC spares policies that have this key.
@@ -15,13 +15,13 @@ const POLICY_NAME: &str = "postern.dev/policy";
 
 /// The `external_ids` column, in the order of keys. A map would take three times the memory, for each of many rows.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Labels(Box<[(Box<str>, Box<str>)]>);
+pub(super) struct Labels(Box<[(Arc<str>, Arc<str>)]>);
 
 /// Of two pairs with one key, the later counts.
-impl<K: Into<Box<str>>, V: Into<Box<str>>> FromIterator<(K, V)> for Labels {
+impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
         let mut sorted = BTreeMap::new();
-        sorted.extend(pairs.into_iter().map(|(key, value)| (key.into(), value.into())));
+        sorted.extend(pairs.into_iter().map(|(key, value)| (intern(key.as_ref()), intern(value.as_ref()))));
         Self(sorted.into_iter().collect())
     }
 }

@@ -87,6 +87,11 @@ pub(super) trait Column {
 }
 
 pub(super) fn toggle<T: Ord>(set: &mut BTreeSet<T>, difference: impl Iterator<Item = T>) {
+    // A tree that is built at once has full nodes, and so half the size.
+    if set.is_empty() {
+        *set = difference.collect();
+        return;
+    }
     for member in difference {
         if !set.remove(&member) {
             set.insert(member);

@@ -6,6 +6,8 @@ use std::{
     sync::Arc,
 };
 
+use smallvec::SmallVec;
+
 use super::{
     changes::Changes,
     record::{Column, toggle},
@@ -32,8 +34,11 @@ pub struct RouterPort {
 /// The references in one column of a table.
 #[derive(Debug, Default)]
 pub(super) struct References {
-    by_child: BTreeSet<(Uuid, Uuid)>,
-    by_parent: BTreeSet<(Uuid, Uuid)>,
+    /// Pairs of a child and the number of its parent, which takes a quarter of a UUID's memory.
+    by_child: BTreeSet<(Uuid, u32)>,
+    by_parent: HashMap<Uuid, (u32, BTreeSet<Uuid>)>,
+    parents: HashMap<u32, Uuid>,
+    last_number: u32,
 }
 
 fn paired_with(pairs: &BTreeSet<(Uuid, Uuid)>, first: Uuid) -> impl Iterator<Item = Uuid> {
@@ -42,15 +47,15 @@ fn paired_with(pairs: &BTreeSet<(Uuid, Uuid)>, first: Uuid) -> impl Iterator<Ite
 
 impl References {
     pub fn is_empty(&self) -> bool {
-        self.by_parent.is_empty()
+        self.by_child.is_empty()
     }
 
     pub fn parents(&self, child: Uuid) -> impl Iterator<Item = Uuid> {
-        paired_with(&self.by_child, child)
+        self.by_child.range((child, u32::MIN)..=(child, u32::MAX)).map(|(_, number)| self.parents[number])
     }
 
     pub fn children(&self, parent: Uuid) -> Vec<Uuid> {
-        paired_with(&self.by_parent, parent).collect()
+        self.by_parent.get(&parent).into_iter().flat_map(|(_, children)| children).copied().collect()
     }
 
     /// Follows a change to the parent's `column`, and returns the children that came or went.
@@ -61,8 +66,17 @@ impl References {
             }
             Change::Delete => self.children(parent),
         };
-        toggle(&mut self.by_child, children.iter().map(|child| (*child, parent)));
-        toggle(&mut self.by_parent, children.iter().map(|child| (parent, *child)));
+        let (number, known) = self.by_parent.entry(parent).or_insert_with(|| {
+            self.last_number = self.last_number.wrapping_add(1);
+            self.parents.insert(self.last_number, parent);
+            (self.last_number, BTreeSet::new())
+        });
+        toggle(&mut self.by_child, children.iter().map(|child| (*child, *number)));
+        toggle(known, children.iter().copied());
+        if *change == Change::Delete {
+            self.parents.remove(number);
+            self.by_parent.remove(&parent);
+        }
         children
     }
 }
@@ -71,7 +85,7 @@ impl References {
 #[derive(Debug, Default)]
 pub(super) struct Names {
     by_row: HashMap<Uuid, Arc<str>>,
-    by_name: HashMap<Arc<str>, Vec<Uuid>>,
+    by_name: HashMap<Arc<str>, SmallVec<[Uuid; 1]>>,
 }
 
 impl Names {
@@ -80,7 +94,7 @@ impl Names {
     }
 
     pub fn rows(&self, name: &str) -> &[Uuid] {
-        self.by_name.get(name).map_or(&[], Vec::as_slice)
+        self.by_name.get(name).map_or(&[], SmallVec::as_slice)
     }
 
     /// Follows a change, and returns the names that the row lost or gained.
@@ -101,43 +115,47 @@ impl Names {
         }
         if let Some(name) = &new {
             self.by_row.insert(uuid, name.clone());
-            self.by_name.entry(name.clone()).or_insert_with(|| Vec::with_capacity(1)).push(uuid);
+            self.by_name.entry(name.clone()).or_default().push(uuid);
         }
         old.iter().chain(&new).map(ToString::to_string).collect()
     }
 }
 
-/// What is kept of a switch port besides its name.
+/// What is kept of a switch port besides its name, in one string: its pod, its dynamic addresses, and each entry of its
+/// addresses. OVSDB allows no NUL in a string, so that separates them.
 #[derive(Debug, Default)]
-struct Details {
-    addresses: Box<[String]>,
-    dynamic_addresses: Option<Box<str>>,
-    pod: Option<Box<str>>,
-}
+struct Details(Box<str>);
 
 impl Details {
+    fn parts(&self) -> std::str::Split<'_, char> {
+        self.0.split('\0')
+    }
+
+    fn pod(&self) -> Option<&str> {
+        self.parts().next().filter(|pod| !pod.is_empty())
+    }
+
     /// Returns whether anything that is kept has changed.
     fn patch(&mut self, mut row: Row) -> bool {
-        let pod = row.remove("external_ids").and_then(|ids| ids.string_pairs().find(|(key, _)| key == "pod"));
-        let changed = pod.is_some() || !row.is_empty();
-        if let Some((_, pod)) = pod {
-            self.pod = (self.pod.as_deref() != Some(&pod)).then(|| pod.into());
+        let named = row.remove("external_ids").and_then(|ids| ids.string_pairs().find(|(key, _)| key == "pod"));
+        if named.is_none() && row.is_empty() {
+            return false;
         }
-        if let Some(difference) = row.remove("addresses") {
-            let mut addresses = std::mem::take(&mut self.addresses).into_iter().collect();
-            toggle(&mut addresses, difference.strings());
-            self.addresses = addresses.into_iter().collect();
+        let mut parts = self.parts().map(str::to_owned);
+        let (mut pod, dynamic) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        if let Some((_, named)) = named {
+            pod = if named == pod { String::new() } else { named };
         }
-        if let Some(value) = row.remove("dynamic_addresses") {
-            self.dynamic_addresses = value.string().map(Into::into);
-        }
-        changed
+        let dynamic = row.remove("dynamic_addresses").map_or(dynamic, |value| value.string().unwrap_or_default());
+        let mut addresses: BTreeSet<String> = parts.collect();
+        toggle(&mut addresses, row.remove("addresses").into_iter().flat_map(Datum::strings));
+        self.0 = [pod, dynamic].into_iter().chain(addresses).collect::<Vec<_>>().join("\0").into();
+        true
     }
 
     /// An entry is a MAC followed by addresses, or a keyword such as `router` or `dynamic`.
     fn addresses(&self) -> Vec<IpAddr> {
-        let entries = self.addresses.iter().map(String::as_str).chain(self.dynamic_addresses.as_deref());
-        let words = entries.flat_map(str::split_whitespace);
+        let words = self.parts().skip(1).flat_map(str::split_whitespace);
         let addresses: BTreeSet<_> = words.filter_map(|word| word.split('/').next()?.parse().ok()).collect();
         addresses.into_iter().collect()
     }
@@ -164,7 +182,7 @@ impl Switching {
         Some(Port {
             addresses: details.addresses(),
             switch: switch.unwrap_or_default().to_owned(),
-            pod: details.pod.as_deref().map(str::to_owned),
+            pod: details.pod().map(str::to_owned),
         })
     }
 

@@ -13,7 +13,11 @@ use kube::{
     runtime::watcher::{self, Event},
 };
 use parking_lot::Mutex;
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+    time::Instant,
+};
 
 use super::{Store, client::resource, raw_object::RawObject};
 use crate::api::{Filter, Key, Kind, KindLoader};
@@ -26,7 +30,7 @@ const RECOVERED: Duration = Duration::from_secs(15);
 const LIST_WARNING: Duration = Duration::from_secs(3);
 /// The API server ends each watch after this many seconds, which bounds how long a dead one goes unnoticed.
 const WATCH_SECONDS: u32 = 60;
-/// Objects in one page of a list. The client holds a page three times over, and all kinds are listed at once.
+/// Objects in one page of a list. The client holds a page four times over, and all kinds are listed at once.
 pub const PAGE: u32 = 100;
 
 #[derive(Clone)]
@@ -155,12 +159,22 @@ impl Watches {
         cannot_watch: bool,
     ) -> watcher::Error {
         let (began, (api, config)) = (Instant::now(), self.request(loader));
-        let mut events = pin!(watcher::watcher(api, config).chain(futures::stream::pending()));
+        // A task of its own asks for the next page while this one decodes the last. It ends with `reader`.
+        let ((sender, mut events), mut reader) = (mpsc::channel(PAGE as usize), JoinSet::new());
+        reader.spawn(async move {
+            let mut events = pin!(watcher::watcher(api, config));
+            while let Some(event) = events.next().await {
+                let has_failed = event.is_err();
+                if sender.send(event).await.is_err() || has_failed {
+                    break;
+                }
+            }
+        });
         // Objects go straight into the table, so that a relist holds their keys twice and nothing else.
         let mut listing = Some(HashSet::new());
         loop {
             let mut works = true;
-            match tokio::time::timeout(RECOVERED, events.next()).await.ok().flatten().transpose() {
+            match tokio::time::timeout(RECOVERED, events.recv()).await.ok().flatten().transpose() {
                 Err(error) => return error,
                 Ok(None | Some(Event::Init)) => {}
                 Ok(Some(Event::InitApply(object) | Event::Apply(object))) => self.put(loader, object, listing.as_mut()),

@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    api::{Cluster, Key, MultiMap, views::Pod},
+    api::{Cluster, Key, MultiMap, intern, views::Pod},
     egress::{names, resolve::Topology},
     ovn::{OvnView, Port},
 };
@@ -17,7 +17,7 @@ use crate::{
 pub struct SelectedPod {
     pub port: Arc<str>,
     pub router: Arc<str>,
-    pub subnet: String,
+    pub subnet: Arc<str>,
     pub addresses: Box<[IpAddr]>,
 }
 
@@ -46,7 +46,7 @@ pub fn ports_of(
         // The machine's name is an annotation, which must not reach another namespace's port.
         let owner = port.pod.as_deref().and_then(|pod| pod.split_once('/'));
         let usable = owner.is_none_or(|(of, _)| of == key.namespace) && vpc.subnets.contains_key(&port.switch);
-        let (subnet, addresses) = (port.switch, port.addresses.into());
+        let (subnet, addresses) = (intern(&port.switch), port.addresses.into());
         usable.then(|| Arc::new(SelectedPod { port: name.into(), router: router.clone(), subnet, addresses }))
     };
     [None].into_iter().chain(vpc.attachments.iter().map(Some)).filter_map(on).collect()

@@ -59,7 +59,7 @@ pub struct Selected {
     /// Each port with the count of its pods. A machine that migrates has two.
     ports: BTreeMap<Arc<str>, (Arc<SelectedPod>, u32)>,
     /// The count of those pods in each subnet.
-    subnets: BTreeMap<String, usize>,
+    subnets: BTreeMap<Arc<str>, usize>,
 }
 
 impl Selected {
@@ -83,8 +83,8 @@ impl Selected {
         self.ports.get(name).map(|(port, _)| &**port)
     }
 
-    pub fn subnets(&self) -> impl Iterator<Item = &String> {
-        self.subnets.keys()
+    pub fn subnets(&self) -> impl Iterator<Item = &str> {
+        self.subnets.keys().map(AsRef::as_ref)
     }
 
     /// Returns whether the subnet gained its first pod or lost its last.
@@ -157,7 +157,9 @@ impl SelectionIndex {
         let table = &input.cluster.pods;
         for namespace in new.namespaces().unwrap_or_else(|| table.namespaces().collect()) {
             let labels = input.cluster.namespace_labels(namespace);
-            let chosen = table.in_namespace(namespace).filter(|(key, _)| !input.choices(key, &labels, &new).is_empty());
+            // At a start `pods` has them all.
+            let others = table.in_namespace(namespace).filter(|(key, _)| !pods.contains(key));
+            let chosen = others.filter(|(key, _)| !input.choices(key, &labels, &new).is_empty());
             concerned.extend(chosen.filter_map(|(key, _)| table.entry(key)).map(|(key, _)| key.clone()));
         }
         let mut differences = Vec::new();

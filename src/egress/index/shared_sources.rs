@@ -11,6 +11,7 @@ use std::{
 };
 
 use ipnet::IpNet;
+use smallvec::SmallVec;
 
 use crate::api::{Key, net::Family};
 
@@ -20,7 +21,7 @@ type Holders = Arc<[Arc<Key>]>;
 #[derive(Debug, Default)]
 struct Source {
     /// The gateways that list this very network, in order, and once for each time.
-    own: Vec<Arc<Key>>,
+    own: SmallVec<[Arc<Key>; 2]>,
     /// With those that list one around it, if that makes several.
     all: Option<Holders>,
 }

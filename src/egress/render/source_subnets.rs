@@ -24,12 +24,13 @@ impl SourceSubnets {
     pub fn new(
         traffic: &ResolvedTraffic,
         vpc: &VpcNetwork,
-        of_pods: &BTreeSet<&String>,
+        of_pods: &BTreeSet<&str>,
         mut internal: BTreeSet<String>,
     ) -> Self {
         internal.retain(|name| vpc.subnets.contains_key(name));
         // Most pods are where the gateway is. Counting that subnet spares OVN a change of rules when the first one comes.
-        let has_pods = |name| of_pods.contains(name) || internal.contains(name) && !traffic.pod_families.is_empty();
+        let has_pods =
+            |name: &str| of_pods.contains(name) || internal.contains(name) && !traffic.pod_families.is_empty();
         let (mut whole, mut partial) = (BTreeSet::new(), BTreeSet::new());
         for (name, subnet) in &vpc.subnets {
             if traffic.covers(subnet) {

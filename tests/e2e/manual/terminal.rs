@@ -1,6 +1,6 @@
 //! A reader's shell: `.lab/env` is loaded, and the working folder has the chart and the examples.
 
-use std::{env, fs, os::unix::fs::symlink, path::Path};
+use std::{env, os::unix::fs::symlink, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use lab::{BUSYBOX, Json, Kind, Lab, NORTHBOUND, RELEASE, RELEASE_NAMESPACE};
@@ -49,10 +49,6 @@ impl Terminal {
         let text = self.substitutions.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to));
         ensure!(!text.contains("[10.0.0.") && !text.contains("example.com"), "this needs a new substitution:\n{text}");
         Ok(text)
-    }
-
-    pub fn write(&self, file: &str, text: &str) -> Result<()> {
-        Ok(fs::write(self.folder.path().join(file), self.adapt(text)?)?)
     }
 
     /// Runs the block of `page` that holds `words`, and returns what it prints.

@@ -77,6 +77,8 @@ impl ApiServer {
              --service-account-signing-key-file=server.key --disable-admission-plugins=ServiceAccount"
         );
         let mut command = tool("kube-apiserver");
+        // With the largest benchmark's objects, lazy collection would take more memory than the machine has.
+        command.env("GOMEMLIMIT", "12GiB");
         let mut server = Daemon::start(command.args(arguments.split_whitespace()), self.folder(), "kube-apiserver")?;
         with_api(&self.kubeconfig("admin"), |api| {
             eventually("the API server is ready", || {
@@ -172,7 +174,7 @@ impl ApiServer {
 
 fn start_etcd(folder: &Path, [store, peer, _]: [u16; 3]) -> Result<Daemon> {
     let arguments = format!(
-        "--data-dir=etcd --unsafe-no-fsync --listen-peer-urls=http://127.0.0.1:{peer} \
+        "--data-dir=etcd --unsafe-no-fsync --quota-backend-bytes=8000000000 --listen-peer-urls=http://127.0.0.1:{peer} \
          --listen-client-urls=http://127.0.0.1:{store} --advertise-client-urls=http://127.0.0.1:{store}"
     );
     Daemon::start(tool("etcd").args(arguments.split_whitespace()), folder, "etcd")

@@ -14,6 +14,7 @@ use crate::protocol::bfd::Timers;
 use crate::protocol::neighbour::{Message, Neighbours};
 
 const FASTEST: Duration = Duration::from_millis(100);
+const FIRST_LOOKS: Duration = Duration::from_millis(10);
 const SLOWEST: Duration = Duration::from_secs(1);
 /// Questions are counted and not time, so that a starved process does not blame the gateway.
 const MISSES_TO_FAIL: u8 = 5;
@@ -65,15 +66,18 @@ async fn ask(
         }
         let _ = socket.send(&neighbours.question(mac, answered_from));
         let pause = probes.pause(config.borrow().timers);
-        tokio::time::sleep(pause).await;
-
+        let (asked, is_first) = (Instant::now(), probes.verdict == Reachability::Unknown);
         answered_from = None;
-        let mut frame = [0; 128];
-        while let Ok(length) = socket.read(&mut frame) {
-            if let Some(Message::Answer { about, mac }) = Message::parse(&frame[..length])
-                && about == target.gateway
-            {
-                answered_from = Some(mac);
+        // The pod's readiness waits for the first answer, so that is looked for early.
+        while asked.elapsed() < pause && answered_from.is_none() {
+            tokio::time::sleep(if is_first { FIRST_LOOKS } else { pause }).await;
+            let mut frame = [0; 128];
+            while let Ok(length) = socket.read(&mut frame) {
+                if let Some(Message::Answer { about, mac }) = Message::parse(&frame[..length])
+                    && about == target.gateway
+                {
+                    answered_from = Some(mac);
+                }
             }
         }
         let current = probes.count(answered_from.is_some());
