@@ -830,7 +830,7 @@ spec:
                 items:
                   properties:
                     bfd:
-                      description: "`Starting` is a replica that carried traffic before BFD was turned on, and whose session has not yet come up."
+                      description: "`Starting` carries traffic though its session has yet to come up: it did before BFD was turned on, or is the only replica."
                       enum:
                       - Disabled
                       - Starting
@@ -1486,7 +1486,7 @@ spec:
                 items:
                   properties:
                     bfd:
-                      description: "`Starting` is a replica that carried traffic before BFD was turned on, and whose session has not yet come up."
+                      description: "`Starting` carries traffic though its session has yet to come up: it did before BFD was turned on, or is the only replica."
                       enum:
                       - Disabled
                       - Starting

@@ -136,7 +136,7 @@ pub struct Member {
     /// The gateway's egress addresses, if it is the one that holds them.
     #[serde(rename = "egressIPs", skip_serializing_if = "Vec::is_empty")]
     pub egress_ips: Vec<String>,
-    /// `Starting` is a replica that carried traffic before BFD was turned on, and whose session has not yet come up.
+    /// `Starting` carries traffic though its session has yet to come up: it did before BFD was turned on, or is the only replica.
     pub bfd: BfdState,
     /// Whether OVN sends it traffic.
     pub serving: bool,

@@ -6,7 +6,12 @@ use agent::settings::{Path, Side};
 
 use super::{Hop, InternalPort, Replica, node_health, probing};
 use crate::{
-    api::{Cluster, Key, gateway::status::BfdState, net::Family, views::GatewayPod},
+    api::{
+        Cluster, Key,
+        gateway::{status::BfdState, v2::WhenUnavailable},
+        net::Family,
+        views::GatewayPod,
+    },
     egress::{
         admit::Ownership,
         names,
@@ -47,6 +52,11 @@ pub fn assign<'a>(gateway: &ResolvedGateway, pods: impl Iterator<Item = &'a Key>
         Some(_) if is_ungated(address) => BfdState::Starting,
         Some(_) => BfdState::Down,
     };
+    // OVN takes up to 6 s to report a new session. A gateway's only replica need not wait, as its traffic would be dropped.
+    let is_alone = gateway
+        .traffic
+        .as_ref()
+        .is_ok_and(|traffic| traffic.replicas == 1 && traffic.when_unavailable == WhenUnavailable::DropFromCreation);
     let replica = |key: &Key| {
         let pod = cluster.pods.get(key)?.gateway.as_deref()?;
         let mut replica = place(key, pod, gateway);
@@ -60,7 +70,11 @@ pub fn assign<'a>(gateway: &ResolvedGateway, pods: impl Iterator<Item = &'a Key>
             .or_else(|| obstacle(&replica, pod.ready || is_excused))
             .or_else(|| anothers_address(&replica, gateway, cluster));
         if replica.problem.is_none() {
-            link(&mut replica, session);
+            let starts_ungated = is_alone && !replica.was_next_hop;
+            link(&mut replica, |address| match session(address) {
+                BfdState::Down if starts_ungated => BfdState::Starting,
+                state => state,
+            });
             let message = || format!("pod {} is not ready, and stays a next hop for a few seconds", key.name);
             // An agent's report is seconds ahead of its readiness probe.
             let reported = pod.reported_fault().map(|it| format!("pod {}: {it}", key.name));

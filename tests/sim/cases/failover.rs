@@ -78,6 +78,21 @@ fn by_default_bfd_follows_the_port_and_its_lack_is_said_without_an_outage() {
 }
 
 #[test]
+fn only_a_lone_replica_whose_traffic_would_be_dropped_carries_it_before_its_session_is_up() {
+    let spec = |mode: &str| batch(&json!({"bfd": {"enabled": true}, "whenUnavailable": mode}));
+    assert_eq!(World::with(&spec("DropFromCreation"), &[10, 11]).fate("10.17.0.5"), Fate::Dropped);
+    assert_ne!(World::with(&spec("Bypass"), &[10]).fate("10.17.0.5"), via(&[10]));
+
+    let mut world = World::with(&spec("DropFromCreation"), &[10]);
+    assert_eq!(world.fate("10.17.0.5"), via(&[10]));
+    world.session(10, true);
+    world.settle();
+    world.session(10, false);
+    assert_eq!(world.unaided("10.17.0.5", OUTSIDE), Fate::Dropped);
+    assert_eq!(world.fate("10.17.0.5"), Fate::Dropped);
+}
+
+#[test]
 fn a_source_keeps_its_replica_whether_a_selector_or_a_cidr_names_it() {
     let mut world = World::with(&api_pods(), &[10, 11, 12]);
     (0..=255).for_each(|host| world.pod(&format!("shop/p{host}"), &json!({"app": "api"}), &format!("10.16.1.{host}")));
