@@ -33,10 +33,9 @@ jobs:
     needs: version
     strategy:
       matrix:
-        # The oldest Linux runners, so that the plugin needs no new glibc.
         include:
-          - {runner: ubuntu-22.04, os: linux, arch: amd64}
-          - {runner: ubuntu-22.04-arm, os: linux, arch: arm64}
+          - {runner: ubuntu-24.04, os: linux, arch: amd64}
+          - {runner: ubuntu-24.04-arm, os: linux, arch: arm64}
           - {runner: macos-15, os: darwin, arch: arm64}
     runs-on: ${{ matrix.runner }}
     env:
@@ -56,7 +55,7 @@ jobs:
         if: matrix.os == 'linux'
         run: |
           cargo build --locked --package lab
-          # The runner's own debootstrap is too old to verify Debian 13.
+          # For root, and for Debian 13's keys, which debootstrap needs.
           docker run --rm --privileged --volume "$PWD:/src" --workdir /src --env POSTERN_BIN=target/release/postern \
             debian:trixie-slim target/debug/lab image "localhost/postern:${GITHUB_REF_NAME#v}" "dist/image-$PLATFORM.tar"
       - uses: actions/upload-artifact@v4

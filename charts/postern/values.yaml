@@ -94,7 +94,7 @@ modules:
 agent:
   # Empty means the controller's image, so an upgrade replaces the gateway pods too. Name one in full to choose when.
   image: ""
-  # Names of Secrets in the release's namespace, where gateway pods run.
+  # Names of Secrets in the release's namespace, where gateway pods run. With the controller's image, empty means its Secrets.
   imagePullSecrets: []
   # An evicted gateway pod takes other pods' connections with it, so rank it above them.
   priorityClassName: ""

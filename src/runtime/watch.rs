@@ -30,6 +30,8 @@ const RECOVERED: Duration = Duration::from_secs(15);
 const LIST_WARNING: Duration = Duration::from_secs(3);
 /// The API server ends each watch after this many seconds, which bounds how long a dead one goes unnoticed.
 const WATCH_SECONDS: u32 = 60;
+/// Stands for a panic of the task that reads a watch, after which the kind is listed again.
+const READER_ENDED: watcher::Error = watcher::Error::NoResourceVersion;
 /// Objects in one page of a list. The client holds a page four times over, and all kinds are listed at once.
 pub const PAGE: u32 = 100;
 
@@ -174,7 +176,12 @@ impl Watches {
         let mut listing = Some(HashSet::new());
         loop {
             let mut works = true;
-            match tokio::time::timeout(RECOVERED, events.recv()).await.ok().flatten().transpose() {
+            match tokio::time::timeout(RECOVERED, events.recv())
+                .await
+                .ok()
+                .map(|it| it.unwrap_or(Err(READER_ENDED)))
+                .transpose()
+            {
                 Err(error) => return error,
                 Ok(None | Some(Event::Init)) => {}
                 Ok(Some(Event::InitApply(object) | Event::Apply(object))) => self.put(loader, object, listing.as_mut()),

@@ -84,8 +84,15 @@ async fn values_become_flags() {
 
 #[tokio::test]
 async fn the_image_is_named_once_and_only_what_is_left_out_is_read_from_kube_ovn() {
-    let chart = Rendered::with("image.repository=example.com/p,image.tag=7,agent.image=,ovn.northbound=").await;
-    chart.assert_flags(&["--agent-image=example.com/p:7", "--kube-ovn-namespace=kube-system"]);
+    let chart = Rendered::with(
+        "image.repository=example.com/p,image.tag=7,image.pullSecrets={own},agent.image=,ovn.northbound=",
+    )
+    .await;
+    chart.assert_flags(&[
+        "--agent-image=example.com/p:7",
+        "--agent-pull-secrets=own",
+        "--kube-ovn-namespace=kube-system",
+    ]);
     assert_eq!(chart.count("--ovn-northbound") + chart.count("--cluster-router"), 0);
     for (values, wanted) in [
         ("ovn.northbound=", [1, 1, 1]),

@@ -128,6 +128,9 @@ fn without_an_answer_about_kube_ovn_the_process_lives_and_is_not_ready() -> Resu
     postern.resume()?;
     eventually("it lives", || postern.get("/healthz"))?;
     assert!(postern.get("/readyz").unwrap_err().to_string().contains("waiting for the API server"));
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(postern.pid().try_into()?), nix::sys::signal::SIGTERM)?;
+    assert!(postern.until_ended()?.success());
+    postern.resume()?;
     sandbox.server.resume()?;
     eventually("it is ready", || postern.get("/readyz")).map(drop)
 }

@@ -41,6 +41,8 @@ struct Cluster<'a> {
 /// The time to the row, and each side's processor time over the events.
 struct Run {
     label: Duration,
+    /// The part of that until the API server has answered the write.
+    write: Duration,
     postern: Duration,
     kube_ovn: Duration,
 }
@@ -64,6 +66,7 @@ pub fn measure(figures: &mut Figures, lab: &Lab, shrink: usize) -> Result<()> {
     theirs.iter().try_for_each(Gateway::delete)?;
     let with_ours = cluster.run(&ours)?;
     figures.ratio("kube_ovn_label", with_ours.label, with_theirs.label);
+    figures.milliseconds("kube_ovn_label_write_ms", with_ours.write);
     // All that Postern takes counts, but of kube-ovn only what it takes beyond the run without gateways of its own.
     figures.milliseconds("kube_ovn_cpu_without_gateways_ms", with_ours.kube_ovn);
     figures.ratio("kube_ovn_cpu", with_ours.postern, with_theirs.kube_ovn.saturating_sub(with_ours.kube_ovn));
@@ -131,15 +134,16 @@ impl<'a> Cluster<'a> {
         until_idle(self.lab)?;
         let after = processor_times(self.lab)?;
 
-        let mut times = Vec::new();
+        let (mut times, mut writes) = (Vec::new(), Vec::new());
         for pod in self.events..unlabelled {
             thread::sleep(SAMPLE_PAUSE);
             let began = Instant::now();
             self.label(pod, true)?;
+            writes.push(began.elapsed());
             times.push(self.until_routed(pod..pod + 1)? - began);
         }
         let [postern, kube_ovn] = [0, 1].map(|side| after[side].saturating_sub(before[side]));
-        Ok(Run { label: median(times), postern, kube_ovn })
+        Ok(Run { label: median(times), write: median(writes), postern, kube_ovn })
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use lab::{DEFAULT_VPC, ECHO_PORT, Flows, Json, Kind, Lab, OUTSIDE_V4, PATIENCE, Pod, Scope, eventually};
+use lab::{DEFAULT_VPC, ECHO_PORT, Flows, Json, Kind, Lab, OUTSIDE_V4, PATIENCE, Pod, Scope};
 use serde_json::{Value, json};
 
 use super::side::{SIDES, Side};
@@ -35,20 +35,22 @@ fn clients(scope: &Scope) -> Result<Vec<Pod>> {
     SIDES.iter().map(|side| scope.pod(side.name()).label("exit", side.name()).node("node1").start()).collect()
 }
 
-/// Asks from a new port each time. Returns when the outside first answers with `exit`.
-fn first_seen_as(client: &Pod, exit: IpAddr) -> Result<Instant> {
+/// Asks from a new port each time, until the outside answers with `exit` or, if not `is_seen`, fails to.
+fn until(client: &Pod, exit: IpAddr, is_seen: bool) -> Result<Instant> {
     let began = Instant::now();
     client.net()?.enter(|| {
         loop {
-            let (socket, mut answer) = (UdpSocket::bind("0.0.0.0:0")?, [0; 64]);
-            socket.set_read_timeout(Some(PROBE))?;
+            let (socket, mut answer, asked) = (UdpSocket::bind("0.0.0.0:0")?, [0; 64], Instant::now());
+            // A late answer is no loss.
+            socket.set_read_timeout(Some(if is_seen { PROBE } else { PROBE * 25 }))?;
             socket.send_to(b"?", (OUTSIDE_V4, ECHO_PORT))?;
-            match socket.recv(&mut answer) {
-                Ok(length) if answer[..length] == *format!("{exit}\n").as_bytes() => return Ok(Instant::now()),
-                Ok(_) => std::thread::sleep(PROBE),
-                Err(_) => {}
+            if socket.recv(&mut answer).is_ok_and(|length| answer[..length] == *format!("{exit}\n").as_bytes())
+                == is_seen
+            {
+                return Ok(Instant::now());
             }
-            ensure!(began.elapsed() < PATIENCE, "{} is not seen as {exit}", client.name);
+            ensure!(began.elapsed() < PATIENCE, "nothing changes for {} and {exit}", client.name);
+            std::thread::sleep(PROBE.saturating_sub(asked.elapsed()));
         }
     })
 }
@@ -62,16 +64,13 @@ pub fn starts(figures: &mut Figures, lab: &Lab, shrink: usize) -> Result<()> {
         let (side, client) = (SIDES[index], &clients[index]);
         let ((spec, exit), began) = (lone(side), Instant::now());
         let gateway = side.create((lab, &scope), side.name(), &spec)?;
-        firsts[index].push(first_seen_as(client, exit)? - began);
+        firsts[index].push(until(client, exit, true)? - began);
 
         let (old, began) = (gateway.ready(&[])?.remove(0), Instant::now());
         let namespace = old["metadata"]["namespace"].text();
         lab.api().delete(Kind::POD, namespace, old.name())?;
-        eventually("the pod is gone", || {
-            ensure!(lab.api().find(Kind::POD, namespace, old.name())?.is_none());
-            Ok(())
-        })?;
-        replacements[index].push(first_seen_as(client, exit)? - began);
+        until(client, exit, false)?;
+        replacements[index].push(until(client, exit, true)? - began);
         progress(&format!(
             "{}: {:.1?}, and again {:.1?}",
             side.name(),
@@ -93,7 +92,7 @@ pub fn rates(figures: &mut Figures, lab: &Lab, shrink: usize) -> Result<()> {
     for (side, client) in SIDES.into_iter().zip(&clients) {
         let (spec, exit) = lone(side);
         side.create((lab, &scope), side.name(), &spec)?.ready(&[])?;
-        first_seen_as(client, exit)?;
+        until(client, exit, true)?;
     }
     compare(figures, "kube_ovn_throughput", |side| megabits(&clients[side].net()?, &outside), shrink)?;
     compare(figures, "kube_ovn_connections", |side| connections(&clients[side].net()?, &outside), shrink)

@@ -47,7 +47,7 @@
 {{- if include "postern.reconciles" . }}
   {{- $_ := set $flags "agent-labels" (include "postern.pairs" .Values.agent.labels) }}
   {{- $_ = set $flags "agent-image" (.Values.agent.image | default (include "postern.image" .)) }}
-  {{- $_ = set $flags "agent-pull-secrets" (join "," .Values.agent.imagePullSecrets) }}
+  {{- $_ = set $flags "agent-pull-secrets" (join "," (.Values.agent.imagePullSecrets | default (ternary .Values.image.pullSecrets list (empty .Values.agent.image)))) }}
   {{- $_ = set $flags "agent-priority-class" .Values.agent.priorityClassName }}
 {{- end }}
 {{- /* With --reuse-values any of these may be absent. */}}

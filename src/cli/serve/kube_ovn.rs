@@ -67,6 +67,9 @@ impl KubeOvn {
         leads: impl Fn() -> bool,
     ) {
         let Some(mut found) = found else { return std::future::pending().await };
+        if let Err(cause) = &found {
+            tracing::warn!("taking kube-ovn's defaults for what is not given: {cause}");
+        }
         while fit(&self.controller.borrow()) {
             if self.northbound.receiver_count() > 0 {
                 self.publish(self.discovery.northbound(&self.client, &found).await);

@@ -60,10 +60,13 @@ pub async fn run(Args { process, tls, modules, kube }: Args) -> anyhow::Result<(
     let discovery = modules.discovery();
     let kube_ovn_namespace = discovery.namespace.clone();
     let kube_ovn = KubeOvn::new(client.clone(), discovery);
-    let (operations_listener, found) = operations::serve_while(operations_listener, async {
-        if modules.need_kube_ovn() { Some(kube_ovn.find().await) } else { None }
-    })
-    .await?;
+    let mut signal = Box::pin(signal());
+    let find = async { if modules.need_kube_ovn() { Some(kube_ovn.find().await) } else { None } };
+    let (operations_listener, found) = tokio::select! {
+        biased;
+        signal = &mut signal => return Ok(signal?),
+        started = operations::serve_while(operations_listener, find) => started?,
+    };
     let fit = modules.fit(&kube_ovn.controller().borrow());
     let mut modules = modules.checked(&process, &kube_ovn)?;
     modules.retain(|module| module.mode() > Mode::Off);
@@ -128,7 +131,7 @@ pub async fn run(Args { process, tls, modules, kube }: Args) -> anyhow::Result<(
     tasks.spawn(certificates.run());
     let leadership = elector.leadership();
     let outdated = kube_ovn.until_outdated(found, fit, move || leadership.leads()).map(Ok);
-    let ended = futures::future::select(Box::pin(signal()), Box::pin(outdated));
+    let ended = futures::future::select(signal, Box::pin(outdated));
     let election = controls.then(|| tokio::spawn(elector.run(idle.clone())));
     for task in module_tasks {
         tasks.spawn(task);

@@ -35,7 +35,10 @@ pub fn defaults(object: &mut Value, old: Option<&Value>, cluster: &Cluster, conf
         }
         _ => return,
     }
-    set(spec, "vpc", &config.cluster_router);
+    // The field cannot be changed, and the name may be a guess while kube-ovn has not made its VPC.
+    if !cluster.vpcs.synced || cluster.vpcs.named(&config.cluster_router).is_some() {
+        set(spec, "vpc", &config.cluster_router);
+    }
     let subnet = default_subnet(spec["vpc"].as_str().unwrap_or_default(), cluster);
     if version == V1 { set(spec, "internalSubnet", subnet) } else { set(&mut spec["internal"], "subnet", subnet) }
 }

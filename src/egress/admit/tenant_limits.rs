@@ -49,7 +49,9 @@ impl TenantLimits {
             report.error("spec.replicas", message);
         }
         for (field, interval) in [("spec.bfd.minRX", spec.bfd.min_rx), ("spec.bfd.minTX", spec.bfd.min_tx)] {
-            if spec.bfd.enabled != Some(false) && i64::from(interval.unwrap_or(1000)) < self.bfd_interval.into() {
+            let interval = interval.unwrap_or(1000);
+            let is_asked_for = spec.bfd.enabled.unwrap_or(interval != 1000);
+            if is_asked_for && i64::from(interval) < self.bfd_interval.into() {
                 report.error(field, format_args!("is below the {} ms that a tenant may ask for", self.bfd_interval));
             }
         }

@@ -52,7 +52,7 @@ pub fn assign<'a>(gateway: &ResolvedGateway, pods: impl Iterator<Item = &'a Key>
         Some(_) if is_ungated(address) => BfdState::Starting,
         Some(_) => BfdState::Down,
     };
-    // OVN takes up to 6 s to report a new session. A gateway's only replica need not wait, as its traffic would be dropped.
+    // OVN takes up to 5 s to report a new session. A gateway's only replica need not wait, as its traffic would be dropped.
     let is_alone = gateway
         .traffic
         .as_ref()

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 use tokio::time::Instant;
 
-/// How long a right outlives its withdrawal, at most. `docs/admission.md` states it for users.
+/// How long a right outlives its withdrawal, at most. `docs/tenants.md` states it for users.
 const LIFE: Duration = Duration::from_secs(2);
 /// From this age on, using a grant has it asked for again in the background, so that a busy requester never waits.
 const RENEWAL: Duration = Duration::from_secs(1);

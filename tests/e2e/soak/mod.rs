@@ -12,7 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use lab::{Gateway, Json, Kind, Lab, NODES, OUTSIDE_V4, OUTSIDE_V6, Pod, RELEASE_NAMESPACE, Scope};
+use lab::{Flows, Gateway, Json, Kind, Lab, NODES, OUTSIDE_V4, OUTSIDE_V6, Pod, RELEASE_NAMESPACE, Scope};
 use serde_json::json;
 
 use self::{faults::Targets, memory::Memory};
@@ -39,6 +39,8 @@ const GATEWAYS: [(&str, &str); 3] = [
     ),
 ];
 const PASSING_PODS: usize = 6;
+/// Through the first gateway, from start to end.
+const OPEN_FLOWS: usize = 60;
 
 fn setting(name: &str, default: u64) -> Result<u64> {
     env::var(name).map_or(Ok(default), |text| text.parse().with_context(|| format!("{name} must be a number")))
@@ -118,6 +120,9 @@ fn nothing_leaks_memory_stays_flat_and_the_rows_are_exact() -> Result<()> {
         lane.client.addresses.iter().map(|it| lane.witness.flow(&Net::of(&lane.client.target()), *it))
     });
     let beacons: Vec<_> = flows.map(|flow| flow.beacon()).collect();
+    let ends = [OUTSIDE_V4, OUTSIDE_V6].map(|server| Ok((lanes[0].client.address_like(server)?, server)));
+    let ends = ends.into_iter().collect::<Result<Vec<_>>>()?;
+    let mut open = Flows::open((&lanes[0].client.net()?, &lab.net("outside")?), &ends, OPEN_FLOWS)?;
     let (mut memory, mut passing) = (Memory::of(&lab, &gateways[2])?, VecDeque::new());
     let targets = Targets { lab: &lab, gateways: &gateways[..2], spare };
     let (began, mut rounds) = (Instant::now(), 0);
@@ -132,7 +137,14 @@ fn nothing_leaks_memory_stays_flat_and_the_rows_are_exact() -> Result<()> {
         let fault = targets.strike(&mut random)?;
         let context = || format!("after {fault}, in round {rounds} of seed {seed}");
         lanes.iter().try_for_each(Lane::recovers).with_context(context)?;
-        passing.iter().try_for_each(|name| scope.running(name).map(drop)).with_context(context)?;
+        passing
+            .iter()
+            .try_for_each(|name| {
+                lab::eventually("a passing pod connects", || scope.running(name)?.seen_as(OUTSIDE_V4)).map(drop)
+            })
+            .with_context(context)?;
+        let broken = open.check()?.broken;
+        ensure!(broken.is_empty(), "{broken:?} broke {}", context());
         ensure!(leaks.packets()? == 0, "packets left by a node {}", context());
         lab::eventually("the rows are exact", || rows::match_the_cluster(&lab, &gateways)).with_context(context)?;
         println!("{:>5} s  {fault}; MiB {:.1?}", began.elapsed().as_secs(), memory.sample()?);
@@ -142,7 +154,7 @@ fn nothing_leaks_memory_stays_flat_and_the_rows_are_exact() -> Result<()> {
     ensure!(connections > rounds, "the passing pods made only {connections} connections");
     println!("{rounds} faults, {connections} connections, and no packet from another address");
     rows::match_a_new_controllers(&lab, &gateways)?;
-    drop((beacons, lanes));
+    drop((beacons, open, lanes));
     Scope::clear(&lab, &scope.name)?;
     rows::are_gone(&lab)?;
     memory.is_flat()

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use lab::{Gateway, Json, Kind, Lab, RELEASE_NAMESPACE, eventually};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::resilience::controller;
 
@@ -43,20 +43,10 @@ pub fn match_the_cluster(lab: &Lab, gateways: &[Gateway]) -> Result<()> {
     Ok(())
 }
 
-/// Postern's rows without the UUIDs of its own rows, which only tell when a row was made.
-fn contents(lab: &Lab) -> Result<Vec<String>> {
-    let mut all = Vec::new();
-    for table in TABLES {
-        for mut row in lab.rows(table)?.into_iter().filter(|row| row["external_ids"]["vendor"] == "postern") {
-            for column in ["acls", "bfd_sessions"] {
-                row[column] = members(&row[column]).count().into();
-            }
-            (row["_uuid"], row["_version"]) = (json!(table), Value::Null);
-            all.push(row.to_string());
-        }
-    }
-    all.sort();
-    Ok(all)
+/// Postern's rows. A row's version changes with any write to it.
+fn contents(lab: &Lab) -> Result<BTreeSet<String>> {
+    let rows = TABLES.iter().map(|table| lab.rows(table)).collect::<Result<Vec<_>>>()?.concat();
+    Ok(rows.iter().filter(|row| row["external_ids"]["vendor"] == "postern").map(Value::to_string).collect())
 }
 
 /// A controller that has seen none of the history must find nothing to change.
