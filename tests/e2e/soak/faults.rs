@@ -5,6 +5,7 @@ use std::{thread::sleep, time::Duration};
 use anyhow::{Context, Result};
 use fastrand::Rng;
 use lab::{DEFAULT_VPC, Gateway, Json, Kind, Lab, Link, NODES, RELEASE_NAMESPACE, Undo, eventually};
+use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use serde_json::json;
 
@@ -38,10 +39,11 @@ impl Targets<'_> {
                 let agent = net.agent()?;
                 kill(agent, Signal::SIGSTOP)?;
                 // The kubelet may have ended it meanwhile.
-                for_a_while(
-                    format!("an agent of {name} froze"),
-                    Undo::new(move || Ok(kill(agent, Signal::SIGCONT).unwrap_or(()))),
-                )
+                let resume = Undo::new(move || match kill(agent, Signal::SIGCONT) {
+                    Ok(()) | Err(Errno::ESRCH) => Ok(()),
+                    Err(error) => Err(error.into()),
+                });
+                for_a_while(format!("an agent of {name} froze"), resume)
             }
             2 => {
                 lab.kubectl(&["delete", "pod", &pod, "--namespace", RELEASE_NAMESPACE])?;
