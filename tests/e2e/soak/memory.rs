@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 
 use crate::resilience::controller;
 
-/// The controllers keep flow records up to a bound that an hour does not reach, and that takes about 2 MiB of this.
+/// An agent keeps up to 2 MiB of flow records that have been read, and takes much of the hour to get there.
 const GROWTH_MIB: f64 = 4.0;
 
 pub struct Memory {

@@ -41,6 +41,8 @@ const GATEWAYS: [(&str, &str); 3] = [
 const PASSING_PODS: usize = 6;
 /// Through the first gateway, from start to end.
 const OPEN_FLOWS: usize = 60;
+/// The controllers' memory grows until they hold so many flow records. This is reached in minutes, and the default in hours.
+const RETAINED: &str = "flowLogs.retained=5000";
 
 fn setting(name: &str, default: u64) -> Result<u64> {
     env::var(name).map_or(Ok(default), |text| text.parse().with_context(|| format!("{name} must be a number")))
@@ -108,6 +110,7 @@ fn nothing_leaks_memory_stays_flat_and_the_rows_are_exact() -> Result<()> {
     let _turn = turn::quiet();
     let (seed, span) = (setting("SEED", 1)?, Duration::from_mins(setting("MINUTES", 60)?));
     let (lab, mut random) = (turn::lab()?, fastrand::Rng::with_seed(seed));
+    lab.install(&[RETAINED])?;
     let (scope, (staying, spare)) = (lab.scope("soak")?, nodes(&lab)?);
     let spec = json!({"cidrBlock": "10.248.0.0/24,fd00:248::/120", "natOutgoing": true});
     scope.apply(

@@ -18,13 +18,15 @@ fn members(set: &Value) -> impl Iterator<Item = String> {
 /// Judges ports, next hops and sessions by the pods alone, with none of Postern's code.
 pub fn match_the_cluster(lab: &Lab, gateways: &[Gateway]) -> Result<()> {
     let ports = lab.rows("Logical_Switch_Port")?;
+    // Groups also hold the router's ports, for the ACLs on them.
+    let routers: BTreeSet<_> = ports.iter().filter(|it| it["type"] == "router").map(|it| it["_uuid"].text()).collect();
     let names: BTreeMap<_, _> = ports.iter().map(|port| (port["_uuid"].text(), port["name"].text())).collect();
     for gateway @ Gateway { namespace, name, .. } in gateways {
         let (replicas, sources) = (gateway.pods()?, lab.api().list(Kind::POD, namespace, &format!("exit={name}"))?);
         let port = |pod: &Value| format!("{}.{}", pod.name(), pod["metadata"]["namespace"].text());
         let wanted: BTreeSet<_> = sources.iter().chain(&replicas).map(port).collect();
         let groups = gateway.rows("Port_Group")?;
-        let grouped = groups.iter().flat_map(|group| members(&group["ports"]));
+        let grouped = groups.iter().flat_map(|group| members(&group["ports"])).filter(|id| !routers.contains(&**id));
         let grouped: BTreeSet<_> = grouped.map(|id| names.get(&*id).copied().unwrap_or_default().to_owned()).collect();
         ensure!(grouped == wanted, "the groups of {name} hold {grouped:?}, and not {wanted:?}");
 
