@@ -4,7 +4,7 @@ use std::{net::IpAddr, time::Duration};
 
 use agent::settings::{Path, Side};
 
-use super::{Hop, InternalPort, Replica, node_health, probing};
+use super::{Hop, InternalPort, Replica, node_health, probing, session_restarts};
 use crate::{
     api::{
         Cluster, Key,
@@ -34,10 +34,12 @@ pub struct Evidence<'a> {
     pub actions: &'a [Action],
     /// For how long the pod with this UID has not been ready.
     pub unready_for: &'a dyn Fn(&str) -> Duration,
+    /// For how long OVN has called the session with this address down, though its pod is ready.
+    pub down_for: &'a dyn Fn(IpAddr) -> Option<Duration>,
 }
 
 pub fn assign<'a>(gateway: &ResolvedGateway, pods: impl Iterator<Item = &'a Key>, evidence: &Evidence) -> Vec<Replica> {
-    let Evidence { cluster, ovn, actions, unready_for } = *evidence;
+    let Evidence { cluster, ovn, actions, unready_for, down_for } = *evidence;
     let sessions = gateway.traffic.as_ref().ok().and_then(|traffic| traffic.bfd.as_ref());
     // Turning BFD on must not cut off a replica that works, so it stays ungated until its session first comes up.
     let is_ungated = |hop| {
@@ -71,8 +73,8 @@ pub fn assign<'a>(gateway: &ResolvedGateway, pods: impl Iterator<Item = &'a Key>
             .or_else(|| anothers_address(&replica, gateway, cluster));
         if replica.problem.is_none() {
             let starts_ungated = is_alone && !replica.was_next_hop;
-            link(&mut replica, |address| match session(address) {
-                BfdState::Down if starts_ungated => BfdState::Starting,
+            link(&mut replica, down_for, |address| match session(address) {
+                BfdState::Down if starts_ungated && down_for(address).is_none() => BfdState::Starting,
                 state => state,
             });
             let message = || format!("pod {} is not ready, and stays a next hop for a few seconds", key.name);
@@ -179,13 +181,14 @@ fn anothers_address(replica: &Replica, gateway: &ResolvedGateway, cluster: &Clus
     )))
 }
 
-fn link(replica: &mut Replica, session: impl Fn(IpAddr) -> BfdState) {
+fn link(replica: &mut Replica, down_for: &dyn Fn(IpAddr) -> Option<Duration>, session: impl Fn(IpAddr) -> BfdState) {
     let states: Vec<BfdState> = replica.internal.iter().map(|address| session(*address)).collect();
     let any_down = states.contains(&BfdState::Down);
     for ((&address, &exit), session) in replica.internal.iter().zip(&replica.external).zip(states) {
         // A family without sessions of its own follows the other.
         let carries = if session == BfdState::Disabled { !any_down } else { session != BfdState::Down };
-        replica.hops.push(Hop { address, exit, session, carries });
+        let is_restarting = down_for(address).is_some_and(session_restarts::is_restarting);
+        replica.hops.push(Hop { address, exit, session, carries, is_restarting });
     }
     if any_down {
         let message = format!("pod {} has no BFD session with OVN that is up", replica.key.name);

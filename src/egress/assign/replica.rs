@@ -49,6 +49,8 @@ pub struct Hop {
     pub exit: IpAddr,
     pub session: BfdState,
     pub carries: bool,
+    /// Whether its session is to have no row for now, so that OVN starts a new one.
+    pub is_restarting: bool,
 }
 
 impl Replica {

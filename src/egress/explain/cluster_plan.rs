@@ -55,7 +55,7 @@ impl ClusterPlan {
         let (mut plans, mut rows) = (BTreeMap::new(), BTreeMap::new());
         for (key, gateway) in &index.gateways {
             // A pod that is still a next hop has not been unready for long, or the controller would have removed it.
-            let mut plan = Plan::new(key, &index, (cluster, ovn), &|_| Duration::ZERO);
+            let mut plan = Plan::new(key, &index, (cluster, ovn), &|_| Duration::ZERO, &|_| None);
             let own = match (gateway.keeps_rows(), ovn.shows_rows()) {
                 (false, _) => plan.rows(&index, ovn),
                 (true, true) => ovn.rows(key),

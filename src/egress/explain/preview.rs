@@ -33,7 +33,7 @@ impl ClusterPlan {
                 let exit = likely(&spec.external.addresses, &path.external, index, held)?;
                 let gated = traffic.bfd.as_ref().is_some_and(|bfd| bfd.cover(Family::of(address)));
                 let session = if gated { BfdState::Up } else { BfdState::Disabled };
-                Some(Hop { address, exit, session, carries: true })
+                Some(Hop { address, exit, session, carries: true, is_restarting: false })
             };
             let (node_group, hops) = (Some(format!("node.of.replica{index}")), paths.iter().filter_map(hop).collect());
             let resolvers = traffic.lookups.resolvers.iter().map(|resolver| resolver.address).collect();

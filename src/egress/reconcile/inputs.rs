@@ -2,7 +2,7 @@
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::pod_timers::UnreadyPods;
+use super::{pod_timers::UnreadyPods, session_timers::DownSessions};
 use crate::{
     api::{Cluster, Key},
     egress::{index::ClusterIndex, render::Plan},
@@ -15,6 +15,7 @@ pub struct Inputs<'a> {
     pub cluster: &'a Cluster,
     pub northbound: &'a Northbound,
     pub unready: &'a UnreadyPods,
+    pub down: &'a DownSessions,
     pub now: Time,
     pub date: Timestamp,
 }
@@ -26,6 +27,8 @@ impl Inputs<'_> {
     }
 
     pub fn plan(&self, key: &Key) -> Plan {
-        Plan::new(key, self.index, (self.cluster, self.northbound), &|uid| self.unready.duration(key, uid, self.now))
+        let unready_for = |uid: &str| self.unready.duration(key, uid, self.now);
+        let down_for = |address| self.down.duration(key, address, self.now);
+        Plan::new(key, self.index, (self.cluster, self.northbound), &unready_for, &down_for)
     }
 }

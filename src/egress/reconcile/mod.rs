@@ -26,6 +26,7 @@ mod progress;
 mod removals;
 mod request;
 mod reservations;
+mod session_timers;
 mod step;
 mod write_state;
 

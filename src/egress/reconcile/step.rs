@@ -17,6 +17,7 @@ use super::{
     pool_statuses::PoolStatuses,
     removals::Removals,
     reservations::Reservations,
+    session_timers::DownSessions,
     write_state::{Facts, WriteState},
 };
 use crate::{
@@ -42,6 +43,7 @@ pub struct EgressReconciler {
     has_started: bool,
     index: ClusterIndex,
     unready: UnreadyPods,
+    down: DownSessions,
     /// When a gateway's next hops may change with time alone.
     graces: Timers,
     writers: Writers,
@@ -85,7 +87,15 @@ impl EgressReconciler {
             reservations: Reservations::default(),
             reports: AgentReports::default(),
         };
-        Self { mode, has_started: false, index, unready: UnreadyPods::default(), graces: Timers::default(), writers }
+        Self {
+            mode,
+            has_started: false,
+            index,
+            unready: UnreadyPods::default(),
+            down: DownSessions::default(),
+            graces: Timers::default(),
+            writers,
+        }
     }
 
     /// Whether ovn-northd has stopped passing changes on.
@@ -105,7 +115,7 @@ impl EgressReconciler {
         results: &[Finished<EgressReply>],
         (now, date): (Time, Timestamp),
     ) -> Affected {
-        let Self { index, unready, graces, .. } = self;
+        let Self { index, unready, down, graces, .. } = self;
         let mut affected = index.apply_changes((changes, cluster), (&ovn.changes, ovn.cache), date);
         for finished in results {
             if let Finished::Backend(EgressReply::PodTried(key, result)) = finished {
@@ -117,7 +127,8 @@ impl EgressReconciler {
             affected.of(&key);
         }
         for key in affected.0.keys() {
-            if let Some(end) = unready.update(key, index, cluster, now) {
+            let ends = [unready.update(key, index, cluster, now), down.update(key, index, (cluster, ovn.cache), now)];
+            if let Some(end) = ends.into_iter().flatten().min() {
                 graces.at(key, end);
             }
         }
@@ -139,13 +150,13 @@ impl Reconciler for EgressReconciler {
         let is_first = !std::mem::replace(&mut self.has_started, true);
         seen_ovn.changes.everything |= is_first;
         let mut affected = self.follow((changes, cluster), &seen_ovn, &results, (now, date));
-        let Self { mode, index, unready, graces, writers, .. } = self;
+        let Self { mode, index, unready, down, graces, writers, .. } = self;
         let held = std::mem::take(&mut index.held.changed);
         let deletion =
             index.deletions.next_due().map(|due| now + due.duration_since(date).try_into().unwrap_or_default());
         let due = [graces.next_due(), deletion].into_iter().flatten();
 
-        let inputs = &Inputs { index, cluster, northbound: seen_ovn.cache, unready, now, date };
+        let inputs = &Inputs { index, cluster, northbound: seen_ovn.cache, unready, down, now, date };
         let stall_changed = writers.ovn.follow(inputs);
         let mut writes: Vec<_> = results.into_iter().filter_map(|it| writers.finish(it, inputs)).collect();
         let (access_changed, lock) = writers.session.update(&seen_ovn, now);

@@ -66,19 +66,23 @@ struct ReplicaRouting {
 }
 
 impl Plan {
-    /// `unready_for` tells for how long the pod with some UID has not been ready.
+    /// The last two are those of [`Evidence`].
     pub fn new(
         key: &Key,
         index: &ClusterIndex,
         (cluster, ovn): (&Cluster, &dyn OvnView),
         unready_for: &dyn Fn(&str) -> Duration,
+        down_for: &dyn Fn(IpAddr) -> Option<Duration>,
     ) -> Self {
         let gateway = index.gateways.get(key).cloned();
         let mut plan = Self { key: key.clone(), gateway, replicas: Vec::new(), egress_ips: Vec::new(), served: false };
         if let Some(gateway) = plan.gateway.as_ref().filter(|it| it.lifecycle != Lifecycle::Deleting) {
             let actions = &ovn.actions(key, LOWEST);
-            plan.replicas =
-                assign(gateway, index.replicas.pods_of(key), &Evidence { cluster, ovn, actions, unready_for });
+            plan.replicas = assign(
+                gateway,
+                index.replicas.pods_of(key),
+                &Evidence { cluster, ovn, actions, unready_for, down_for },
+            );
             if let Some(spec) = gateway.spec().filter(|_| gateway.withdrawn.is_none()) {
                 // One that is in use stays so while its Vip is replaced.
                 let is_usable = |address: &IpAddr| {

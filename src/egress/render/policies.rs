@@ -164,7 +164,8 @@ impl Writer<'_> {
     /// A policy is gated for all its hops or for none. Gated, it lists those that are down too, for OVN to bring back.
     fn reroute_all(&mut self, name: String, priority: u16, terms: Vec<Term>, hops: &[Hop]) {
         let bfd = hops.iter().all(|hop| matches!(hop.session, BfdState::Up | BfdState::Down));
-        let next_hops: BTreeSet<IpAddr> = hops.iter().filter(|hop| bfd || hop.carries).map(|hop| hop.address).collect();
+        let listed = hops.iter().filter(|hop| hop.carries || bfd && !hop.is_restarting);
+        let next_hops: BTreeSet<IpAddr> = listed.map(|hop| hop.address).collect();
         if !next_hops.is_empty() {
             let expression = Match(self.arrival.cloned().into_iter().chain(terms).collect());
             let action = Action::Reroute { next_hops: next_hops.into_iter().collect(), bfd };
@@ -184,7 +185,8 @@ impl Writer<'_> {
 
     fn sessions(&mut self) {
         let Some(sessions) = self.builder.traffic.bfd.as_ref().filter(|bfd| bfd.cover(self.family)) else { return };
-        let peers: BTreeSet<IpAddr> = self.hops.iter().map(|(_, hop)| hop.address).collect();
+        let peers: BTreeSet<IpAddr> =
+            self.hops.iter().filter(|(_, hop)| !hop.is_restarting).map(|(_, hop)| hop.address).collect();
         self.rows.bfd.extend(peers.iter().map(|peer| Bfd {
             logical_port: sessions.port.clone(),
             dst_ip: *peer,

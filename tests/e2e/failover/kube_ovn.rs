@@ -132,3 +132,24 @@ fn traffic_goes_on_when_every_kubelet_stops() {
     assert_eq!(settled(&fleets[1], &plain.ready(3)), homes[1]);
     held.assert_unbroken();
 }
+
+#[test]
+fn a_session_whose_row_says_down_while_it_runs_is_started_again() {
+    let _turn = turn::shared();
+    let scene = Scene::new(53);
+    let subnet = scene.subnet();
+    let gateway = scene.gateway("main", json!({"bfd": patient_bfd(), "sources": [scene.select("chosen")]}));
+    let (client, replicas) = (scene.client("chosen", &subnet), gateway.ready(1));
+    until("the sessions are up", || gateway.rows("BFD", "status") == ["up"; 2]);
+    let before = gateway.rows("BFD", "_uuid");
+
+    // ovn-northd leaves the rows so when the reroutes are deleted, and are back before ovn-controller has looked.
+    for peer in gateway.rows("BFD", "dst_ip") {
+        let id = LAB.sbctl(&["--bare", "--columns=_uuid", "find", "BFD", &format!("dst_ip=\"{peer}\"")]).unwrap();
+        LAB.sbctl(&["set", "BFD", id.trim(), "status=down"]).unwrap();
+    }
+    until("new sessions are up", || {
+        gateway.rows("BFD", "_uuid").iter().all(|id| !before.contains(id)) && gateway.rows("BFD", "status") == ["up"; 2]
+    });
+    client.until_exit_in(&exits(&replicas));
+}

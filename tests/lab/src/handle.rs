@@ -118,6 +118,10 @@ impl Lab {
         self.control.run(self.command("ovn-nbctl").arg("--timeout=60").args(arguments))
     }
 
+    pub fn sbctl(&self, arguments: &[&str]) -> Result<String> {
+        self.control.run(self.command("ovn-sbctl").arg("--timeout=60").args(arguments))
+    }
+
     /// Waits until every chassis acts on what the northbound database holds now. All nodes must be running.
     pub fn settle(&self) -> Result<()> {
         self.nbctl(&["--wait=hv", "sync"]).map(drop)

@@ -1,6 +1,6 @@
 //! What the controller does, and says, while a part of the cluster fails.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use postern::{
     api::{
@@ -45,6 +45,42 @@ fn a_successors_session_coming_up_moves_no_source_by_itself() {
     assert!((0..=255).all(|host| world.unaided(&format!("10.17.0.{host}"), OUTSIDE) == via(&[10])));
     world.settle();
     assert!((0..=255).any(|host| world.unaided(&format!("10.17.0.{host}"), OUTSIDE) == via(&[12])));
+}
+
+#[test]
+fn a_session_that_ovn_wrongly_keeps_down_gets_a_new_row_while_others_serve() {
+    for (hosts, meanwhile) in [(&[10][..], Fate::Dropped), (&[10, 11], via(&[11]))] {
+        let mut world = with_bfd(hosts);
+        let source = |host| format!("10.17.0.{host}");
+        let source = (0..=255).map(source).find(|it| world.unaided(it, OUTSIDE) == via(&[10])).unwrap();
+        world.ovn.leave_sessions_down(&["10.16.9.10"]);
+        for _ in 0..23 {
+            world.run_for(Duration::from_millis(500));
+            assert_eq!(world.unaided(&source, OUTSIDE), meanwhile);
+        }
+        world.run_for(Duration::from_secs(2));
+        assert_eq!(world.unaided(&source, OUTSIDE), via(&[10]));
+    }
+}
+
+#[test]
+fn restarting_its_session_never_makes_a_silent_replica_a_next_hop() {
+    let spec = json!({"bfd": {"enabled": true}, "replicas": 1, "whenUnavailable": "DropFromCreation"});
+    let mut world = World::with(&batch(&spec), &[10]);
+    for is_up in [true, false] {
+        world.session(10, is_up);
+        world.settle();
+    }
+    let mut counts = BTreeSet::new();
+    for round in 0..100 {
+        world.run_for(Duration::from_millis(500));
+        // Any change of the gateway's pod has it planned again.
+        world.api.patch::<Pod>("postern-system/gw10", &json!({"metadata": {"labels": {"at": round.to_string()}}}));
+        counts.insert(world.ovn.rows[&key("shop/exit")].bfd.len());
+        assert_eq!(world.unaided("10.17.0.5", OUTSIDE), Fate::Dropped);
+    }
+    assert_eq!(counts, [0, 1].into());
+    assert_starts(&world.condition("Ready"), "False");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use ovsdb::{Error, Replica};
+use ovsdb::{Error, Replica, Uuid};
 use postern::{
     api::Key,
     ovn::{Cache, Candidate, Northbound, OvnView, Packet, Rows},
@@ -49,6 +49,8 @@ pub struct Ovn {
     pub rows: BTreeMap<Key, Rows>,
     /// The addresses that answer BFD.
     pub answering: BTreeSet<IpAddr>,
+    /// The BFD rows that say `down` whoever answers.
+    stuck: BTreeSet<Uuid>,
     pub is_northd_down: bool,
     pub chassis: [Chassis; 3],
 }
@@ -161,7 +163,8 @@ impl Ovn {
             operations.push(json!({"op": "update", "table": "NB_Global", "where": [], "row": row}));
         }
         for (uuid, session) in self.database.rows("BFD") {
-            let status = if self.answering.contains(&text(session, "dst_ip").parse().unwrap()) { "up" } else { "down" };
+            let answers = self.answering.contains(&text(session, "dst_ip").parse().unwrap());
+            let status = if answers && !self.stuck.contains(&uuid) { "up" } else { "down" };
             if text(session, "status") != status {
                 operations.push(json!({"op": "update", "table": "BFD", "where": [["_uuid", "==", ["uuid", uuid]]], "row": {"status": status}}));
             }
@@ -170,6 +173,12 @@ impl Ovn {
             self.edit(operations.into());
         }
         self.chassis.iter().filter(|it| !it.is_dead).filter_map(|it| Some(it.backlog.front()?.0 + it.delay)).min()
+    }
+
+    /// Resets the rows of these peers' sessions behind ovn-controller's back, as ovn-northd can.
+    pub fn leave_sessions_down(&mut self, peers: &[&str]) {
+        let rows = self.database.rows("BFD").filter(|(_, row)| peers.contains(&text(row, "dst_ip")));
+        self.stuck.extend(rows.map(|(uuid, _)| uuid));
     }
 
     /// It is ovn-northd that takes a next hop out, so this is the status that it last wrote.
