@@ -41,10 +41,11 @@ impl Lab {
     }
 
     pub fn stop_router(&self) -> Result<()> {
+        // `ip route flush` fails on a route that names a next-hop object. Such a route goes with its object.
         let script = "for name in bgpd zebra; do
                 start-stop-daemon --stop --oknodo --retry=KILL/30 --remove-pidfile --pidfile=/run/frr/$name.pid
             done
-            ip route flush proto bgp; ip -6 route flush proto bgp; ip nexthop flush";
+            ip nexthop flush; ip route flush proto bgp; ip -6 route flush proto bgp";
         self.on_machine(OUTSIDE, script).map(drop)
     }
 
