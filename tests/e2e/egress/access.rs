@@ -55,8 +55,8 @@ fn refused_packets(gateway: &Gateway, replica: &Replica) -> u64 {
         &owner,
         r#"external_ids:"postern.dev/policy"=replicas.refused"#,
     ]);
-    let find = format!(r#"ovn-sbctl --bare --columns=_uuid find Logical_Flow 'external_ids:stage-hint="{acl:.8}"'"#);
-    let flows = LAB.on_machine(CONTROL.name, &find).unwrap();
+    let hint = format!(r#"external_ids:stage-hint="{acl:.8}""#);
+    let flows = LAB.sbctl(&["--bare", "--columns=_uuid", "find", "Logical_Flow", &hint]).unwrap();
     let count = |flow: &str| -> u64 {
         let totals =
             LAB.on_machine(&replica.node, &format!("ovs-ofctl dump-aggregate br-int cookie=0x{flow:.8}/-1")).unwrap();
