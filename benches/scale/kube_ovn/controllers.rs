@@ -48,8 +48,6 @@ struct Run {
 }
 
 pub fn measure(figures: &mut Figures, lab: &Lab, shrink: usize) -> Result<()> {
-    // Declared first, so that it ends when the pods are gone.
-    let _without_northd;
     let scope = lab.scope("controllers")?;
     let create = |side: Side| -> Result<Vec<Gateway>> {
         (0..GATEWAYS)
@@ -59,7 +57,7 @@ pub fn measure(figures: &mut Figures, lab: &Lab, shrink: usize) -> Result<()> {
     let (ours, theirs) = (create(Side::Postern)?, create(Side::KubeOvn)?);
     ours.iter().chain(&theirs).try_for_each(|gateway| gateway.ready(&[]).map(drop))?;
     lab.settle()?;
-    _without_northd = lab.outage("ovn-northd")?;
+    let _without_northd = lab.outage("ovn-northd")?;
     let mut cluster = Cluster::fill(lab, &scope, PODS / shrink, EVENTS / shrink)?;
 
     let with_theirs = cluster.run(&theirs)?;
@@ -70,7 +68,8 @@ pub fn measure(figures: &mut Figures, lab: &Lab, shrink: usize) -> Result<()> {
     // All that Postern takes counts, but of kube-ovn only what it takes beyond the run without gateways of its own.
     figures.milliseconds("kube_ovn_cpu_without_gateways_ms", with_ours.kube_ovn);
     figures.ratio("kube_ovn_cpu", with_ours.postern, with_theirs.kube_ovn.saturating_sub(with_ours.kube_ovn));
-    Ok(())
+    // The gateways can go only once ovn-northd is back, which should not find so many ports.
+    cluster.empty()
 }
 
 impl<'a> Cluster<'a> {
@@ -95,6 +94,13 @@ impl<'a> Cluster<'a> {
             Ok((id.to_owned(), monitor.groups_of(id)))
         };
         Ok(Self { lab, scope, ports: names.iter().map(port).collect::<Result<_>>()?, monitor, events })
+    }
+
+    fn empty(&self) -> Result<()> {
+        each(0..self.ports.len(), |number| {
+            self.lab.api().delete(Kind::POD, &self.scope.name, &format!("pod-{number}"))
+        })?;
+        until_idle(self.lab)
     }
 
     fn label(&self, pod: usize, has_it: bool) -> Result<()> {
