@@ -28,6 +28,7 @@ const LEDGER: &[(&str, &str, Use)] = &[
     ("README.md", "make demo", Use::Never("`make test` is what runs this, and both would take over the lab")),
     ("README.md", "make image", Use::Never("the lab has no registry, and runs the same image")),
     ("README.md", "helm upgrade --install", Use::Release),
+    ("README.md", "kubectl patch vpc", Use::Release),
     ("README.md", "kubectl apply", Use::Release),
     ("README.md", "postern check", Use::Offline),
     ("docs/bgp.md", "bgp:", Use::Spec),

@@ -1,7 +1,7 @@
 //! The lab's release is removed, and installed again, by the commands of `docs/install.md`.
 
-use anyhow::{Context, Result};
-use lab::{Gateway, Json, Kind, Lab, RELEASE_NAMESPACE, Scope, Undo, eventually};
+use anyhow::{Context, Result, ensure};
+use lab::{DEFAULT_VPC, Gateway, Json, Kind, Lab, RELEASE_NAMESPACE, Scope, Undo, eventually};
 use serde_json::json;
 
 use super::{assert_says, has_rows, ledger::Use, terminal::Terminal, unpauser};
@@ -77,6 +77,15 @@ fn postern_is_uninstalled_installed_and_upgraded() -> Result<()> {
     terminal.run_block(&install, &[])?;
     assert_eq!(lab.api().find(Kind("rbac.authorization.k8s.io/v1", "clusterroles"), "", "postern-preflight")?, None);
     is_the_image_of_make_image(&lab)?;
+    // The lab's control plane is no node.
+    let bfd_port = lab.bfd_port_restorer(DEFAULT_VPC);
+    let on_node1 = (r#""node-role.kubernetes.io/control-plane": """#, r#""kubernetes.io/hostname": "node1""#);
+    terminal.follow_with("README.md", "kubectl patch vpc", &[on_node1])?;
+    eventually("the BFD port is on node1", || {
+        let host = lab.bfd_host(DEFAULT_VPC)?;
+        ensure!(host == "node1", "it is on {host}");
+        Ok(())
+    })?;
     // The lab has the network, and the scope is the namespace.
     let present = [("kubectl apply -f examples/network.yaml\n", ""), ("kubectl create namespace shop\n", "")];
     assert_says(&terminal.follow_with("README.md", "kubectl apply", &present)?, &["198.51.100.10"]);
@@ -89,5 +98,6 @@ fn postern_is_uninstalled_installed_and_upgraded() -> Result<()> {
     let deployment = eventually("the Deployment exists", || gateway.deployment()?.context("it does not"))?;
     assert!(!terminal.follow(PAGE, "postern.dev/image=rolling")?.contains(deployment.name()));
     terminal.unread.finish()?;
+    bfd_port.now()?;
     restore.now()
 }
