@@ -111,6 +111,9 @@ fn no_partition_gives_the_addresses_two_holders_and_a_standby_that_is_behind_hol
         stage.survives("a partition", 0);
     }
 
+    // The status still blames the standby for the last partition, and would be taken for news of the next.
+    assert_eq!(settled(&stage, &replicas)[0].pod, holder.pod);
+    stage.ready(2);
     let tunnel = cut(Link::Tunnel);
     let (mut uncopied, opened) = (open_flows(&stage.client, 24), Instant::now());
     stage.gateway.until_blamed_on(&format!("behind with copying the connections of pod {}", holder.pod));
