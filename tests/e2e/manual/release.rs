@@ -1,6 +1,6 @@
 //! The lab's release is removed, and installed again, by the commands of `docs/install.md`.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use lab::{DEFAULT_VPC, Gateway, Json, Kind, Lab, RELEASE_NAMESPACE, Scope, Undo, eventually};
 use serde_json::json;
 
@@ -81,11 +81,7 @@ fn postern_is_uninstalled_installed_and_upgraded() -> Result<()> {
     let bfd_port = lab.bfd_port_restorer(DEFAULT_VPC);
     let on_node1 = (r#""node-role.kubernetes.io/control-plane": """#, r#""kubernetes.io/hostname": "node1""#);
     terminal.follow_with("README.md", "kubectl patch vpc", &[on_node1])?;
-    eventually("the BFD port is on node1", || {
-        let host = lab.bfd_host(DEFAULT_VPC)?;
-        ensure!(host == "node1", "it is on {host}");
-        Ok(())
-    })?;
+    lab.until_bfd_port_on(DEFAULT_VPC, "node1")?;
     // The lab has the network, and the scope is the namespace.
     let present = [("kubectl apply -f examples/network.yaml\n", ""), ("kubectl create namespace shop\n", "")];
     assert_says(&terminal.follow_with("README.md", "kubectl apply", &present)?, &["198.51.100.10"]);

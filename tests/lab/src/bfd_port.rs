@@ -22,6 +22,10 @@ impl Lab {
     /// Moves the port to a node, and waits until it is there.
     pub fn move_bfd_port(&self, vpc: &str, node: &str) -> Result<()> {
         self.select_bfd_nodes(vpc, &json!({"matchLabels": {"kubernetes.io/hostname": node}}))?;
+        self.until_bfd_port_on(vpc, node)
+    }
+
+    pub fn until_bfd_port_on(&self, vpc: &str, node: &str) -> Result<()> {
         eventually(&format!("the BFD port is on {node}"), || {
             let host = self.bfd_host(vpc)?;
             ensure!(host == node, "it is on {host}");
