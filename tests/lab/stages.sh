@@ -37,7 +37,7 @@ finish() {
     # An installer that outlived this run would hold the cache's lock.
     wait
     # A failed test's cause is far up in the output.
-    [ -z "$running" ] || grep -E -A 2 "panicked at|^Error: " "$output" | cut -c 1-400 | head -n 12
+    [ -z "$running" ] || grep -E -A 4 "panicked at|^Error: " "$output" | cut -c 1-400 | head -n 18
     rm -f "$output" "$output.passed"
     record total "$start"
     echo "$times"

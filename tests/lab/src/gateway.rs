@@ -66,7 +66,10 @@ impl Gateway {
         eventually(&format!("the gateway {} {what}", self.name), || {
             let object = self.get()?;
             let current = object["status"]["observedGeneration"] == object["metadata"]["generation"];
-            ensure!(current && holds(&object), "its status is {:#}", object["status"]);
+            // Whoever reads only the start of a failure still learns why the gateway is not Ready.
+            let ready = object.condition("Ready");
+            let (reason, message) = (ready["reason"].text(), ready["message"].text());
+            ensure!(current && holds(&object), "Ready says {reason}: {message}\nits status is {}", object["status"]);
             Ok(object)
         })
     }
