@@ -50,7 +50,8 @@ fn label_edge_nodes(lab: &Lab) -> Result<Undo> {
 
 #[test]
 fn the_api_server_accepts_every_manifest_and_the_examples_carry_traffic_together() -> Result<()> {
-    let _turn = turn::alone();
+    // Its gateways fill the machine, and one has 100 ms timers, whose election flaps if other labs are busy too.
+    let _turn = turn::quiet();
     let lab = turn::lab()?;
     let _edge = label_edge_nodes(&lab)?;
     let _exports = lab.define(&["serviceexports.networking.kubeslice.io"])?;
