@@ -18,6 +18,7 @@ mod networks;
 mod no_leak;
 mod observability;
 mod originals;
+pub mod recovery;
 mod resilience;
 mod soak;
 mod tenants;

@@ -10,9 +10,11 @@ use std::sync::{LazyLock, OnceLock};
 use std::thread;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use lab::{Json, Kind, Lab, RELEASE_NAMESPACE, eventually};
+use anyhow::{Context, Result};
+use lab::Lab;
 use parking_lot::{Condvar, Mutex};
+
+use crate::recovery::until_recovered;
 
 /// With more, two processors are never idle, and every test slows down by as much as is gained.
 const AT_ONCE: usize = 4;
@@ -188,22 +190,4 @@ impl Drop for Turn {
         board.running.retain(|(ticket, _)| *ticket != self.ticket);
         board.admit();
     }
-}
-
-/// Any test may come next, so each of Postern's replicas must be over whatever this one did to the cluster.
-fn until_recovered(lab: &Lab) -> Result<()> {
-    eventually("Postern has recovered", || {
-        for pod in lab.api().list(Kind::POD, RELEASE_NAMESPACE, lab::CONTROLLERS)? {
-            ensure!(pod.condition("Ready")["status"] == "True", "{} is not Ready", pod.name());
-            let path = format!("/api/v1/namespaces/{RELEASE_NAMESPACE}/pods/{}:9444/proxy/metrics", pod.name());
-            let metrics = lab.kubectl(&["get", "--raw", &path])?;
-            let lags = |line: &&str| {
-                line.starts_with("postern_watch_stale_seconds") && !line.ends_with(" 0")
-                    || *line == "postern_ovn_connected 0"
-            };
-            let lagging: Vec<_> = metrics.lines().filter(lags).collect();
-            ensure!(lagging.is_empty(), "{} has {lagging:?}", pod.name());
-        }
-        Ok(())
-    })
 }

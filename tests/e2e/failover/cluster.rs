@@ -2,11 +2,11 @@
 
 use std::ops::Deref;
 
-use anyhow::ensure;
-use lab::{Json, Kind, Lab, RELEASE, RELEASE_NAMESPACE, Undo, eventually};
+use lab::{Json, Kind, Lab, RELEASE, RELEASE_NAMESPACE, Undo};
 use serde_json::{Value, json};
 
 use super::wait::until;
+use crate::recovery::until_controller_serves;
 use crate::turn;
 
 /// The lab of the calling thread's turn.
@@ -41,24 +41,13 @@ pub fn outside_address(address: &str, link: &str) -> Undo {
     Undo::new(move || LAB.ip("outside", &format!("address delete {which}")).map(drop))
 }
 
-pub fn until_controller_serves() -> anyhow::Result<()> {
-    eventually("the controller is ready", || {
-        let deployment = LAB.api().get(Kind::DEPLOYMENT, RELEASE_NAMESPACE, RELEASE)?;
-        ensure!(deployment["status"]["readyReplicas"] == deployment["spec"]["replicas"], "{}", deployment["status"]);
-        // The API server learns of the webhook's endpoints a moment later.
-        let spec = "{external: {subnet: external}, sources: [{cidrs: [10.100.0.0/24]}]}";
-        let trial = ["create", "--namespace=default", "--dry-run=server", "-f", "-"];
-        LAB.kubectl_with(&trial, &lab::Gateway::manifest("trial", spec)).map(drop)
-    })
-}
-
 pub fn stop_controller() -> Undo {
     let scale = |replicas: Value| {
         LAB.api().patch(Kind::DEPLOYMENT, RELEASE_NAMESPACE, RELEASE, &json!({"spec": {"replicas": replicas}}))
     };
     let spec = get(Kind::DEPLOYMENT, RELEASE_NAMESPACE, RELEASE).unwrap()["spec"].take();
     let replicas = spec["replicas"].clone();
-    let restart = Undo::new(move || scale(replicas).and_then(|_| until_controller_serves()));
+    let restart = Undo::new(move || scale(replicas).and_then(|_| until_controller_serves(&LAB)));
     scale(0.into()).unwrap();
     let labels = spec["selector"]["matchLabels"].as_object().unwrap();
     let labels: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={}", value.text())).collect();

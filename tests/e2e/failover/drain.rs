@@ -12,11 +12,12 @@ use postern::api::gateway::status::Status;
 use serde_json::json;
 
 use super::balancing::settled;
-use super::cluster::{LAB, kubectl, until_controller_serves};
+use super::cluster::{LAB, kubectl};
 use super::gateway::{Gateway, Replica, exits, exits_without, patient_bfd};
 use super::scene::Scene;
 use super::traffic::{Flow, Held, Repeating};
 use super::wait::{until, until_some};
+use crate::recovery::until_controller_serves;
 use crate::turn;
 
 /// The sources whose own replica this is.
@@ -163,7 +164,7 @@ fn a_replica_on_a_node_that_is_not_ready_is_no_next_hop() {
         let node = format!("node/{}", victim.node);
         move || {
             LAB.kubectl(&["wait", "--for=condition=Ready", "--timeout=120s", &node])?;
-            until_controller_serves()
+            until_controller_serves(&LAB)
         }
     });
     let outage = LAB.outage(&format!("{}/kubelet", victim.node)).unwrap();

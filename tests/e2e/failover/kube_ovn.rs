@@ -7,13 +7,14 @@ use lab::{DEFAULT_VPC, Json, Kind, NODES, Undo};
 use serde_json::json;
 
 use super::balancing::settled;
-use super::cluster::{LAB, get, kubectl, until_controller_serves};
+use super::cluster::{LAB, get, kubectl};
 use super::faults::UP;
 use super::gateway::{Gateway, Replica, exits, patient_bfd};
 use super::rounds;
 use super::scene::Scene;
 use super::traffic::{Flow, Held};
 use super::wait::{throughout, until};
+use crate::recovery::until_controller_serves;
 use crate::turn;
 
 const TABLES: [&str; 6] = ["Logical_Router_Policy", "Address_Set", "Port_Group", "BFD", "ACL", "QoS"];
@@ -104,7 +105,7 @@ fn traffic_goes_on_when_every_kubelet_stops() {
 
     let recovery = Undo::new(|| {
         LAB.kubectl(&["wait", "--for=condition=Ready", "--timeout=120s", "nodes", "--all"])?;
-        until_controller_serves()
+        until_controller_serves(&LAB)
     });
     let outages = Undo::all(NODES.map(|node| LAB.outage(&format!("{}/kubelet", node.name)).unwrap()));
     // One after another, as Kubernetes would set it later.
