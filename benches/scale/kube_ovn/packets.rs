@@ -117,9 +117,7 @@ pub fn breaks(figures: &mut Figures, lab: &Lab) -> Result<()> {
             let mut flows =
                 Flows::open((&client.net()?, &outside), &[(client.address_like(OUTSIDE_V4)?, OUTSIDE_V4)], FLOWS)?;
             ensure!(!flows.exits.contains(&client.node.address_like(OUTSIDE_V4)), "a flow leaves by the node");
-            // The kernel keeps an idle UDP flow for two minutes once it has been used at the age of two seconds.
-            std::thread::sleep(Duration::from_millis(2100));
-            ensure!(flows.check()?.broken.is_empty(), "flows broke before the event");
+            flows.prolong()?;
             gateway.ready(&event(&pods)?)?;
             figures.set(&format!("{name}_broken{suffix}"), flows.check()?.broken.len());
             anyhow::Ok(())

@@ -114,6 +114,7 @@ fn the_router_learns_an_egress_address_from_its_holder_and_connections_outlive_t
     let ends = ends.into_iter().collect::<Result<Vec<_>>>()?;
     ends.iter().zip(EGRESS).try_for_each(|((_, server), egress)| pod.until_seen_as(*server, egress.parse()?))?;
     let (mut flows, leaks) = (Flows::open((&pod.net()?, &lab.net("outside")?), &ends, 120)?, pod.leaks()?);
+    flows.prolong()?;
     let mut survives = |event: &str| -> Result<()> {
         let check = flows.check()?;
         println!("{event}: UDP stalled for {:?}", check.udp_stall);
@@ -126,8 +127,7 @@ fn the_router_learns_an_egress_address_from_its_holder_and_connections_outlive_t
     let holds = |replica: &Replica| {
         eventually("the standby holds", || (replica.net.agent_metric("holder") == Some(1)).then_some(()).context("no"))
     };
-    // The kernel keeps a UDP flow for longer once it has been used at the age of two seconds.
-    lab::throughout(std::time::Duration::from_millis(2100), "flows work", || survives("nothing"))?;
+    survives("nothing")?;
 
     // Its BIRD goes on announcing, so only the rank of the routes can move the traffic.
     let agent = all[0].net.agent()?;

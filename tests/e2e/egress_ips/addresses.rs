@@ -36,6 +36,7 @@ fn adding_an_address_breaks_no_flow_and_removing_one_only_its_own() {
     fleet[0].until_exit_in(&[first, second].map(ip));
     let ends: Vec<_> = fleet.iter().map(|flow| (flow.from, OUTSIDE_V4)).collect();
     let mut flows = Flows::open((&client.net.0, &Net::of("outside").0), &ends, 1000).unwrap();
+    flows.prolong().unwrap();
     let exits = || fleet.iter().map(Flow::some_exit).collect::<Vec<_>>();
     let (before, incarnations) = (exits(), gateway.incarnations());
     assert_eq!(flows.distinct_exits(), [first, second].map(ip).into());

@@ -6,7 +6,7 @@ use lab::{DEFAULT_VPC, Link, Undo};
 use nix::sys::signal::{Signal, kill};
 use serde_json::{Value, json};
 
-use super::stage::{Stage, UDP_STREAM_AGE, open_flows};
+use super::stage::{Stage, open_flows};
 use crate::failover::cluster::{LAB, stop_controller};
 use crate::failover::gateway::{Replica, fast_bfd, patient_bfd};
 use crate::failover::report::record;
@@ -115,11 +115,10 @@ fn no_partition_gives_the_addresses_two_holders_and_a_standby_that_is_behind_hol
     assert_eq!(settled(&stage, &replicas)[0].pod, holder.pod);
     stage.ready(2);
     let tunnel = cut(Link::Tunnel);
-    let (mut uncopied, opened) = (open_flows(&stage.client, 24), Instant::now());
+    let mut uncopied = open_flows(&stage.client, 24);
     stage.gateway.until_blamed_on(&format!("behind with copying the connections of pod {}", holder.pod));
     assert_eq!(standby.metric("standby_behind"), Some(1));
-    until("the UDP flows count as streams", || opened.elapsed() > UDP_STREAM_AGE);
-    assert_eq!(uncopied.check().unwrap().broken, []);
+    uncopied.prolong().unwrap();
     stage.gateway.edit(&json!({"workload": {"resources": {"requests": {"cpu": "60m"}}}}));
     let is_staying = |name: &str| {
         let pods = stage.gateway.pods();

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::time::{Duration, Instant};
 
 use lab::{Check, Flows, Leaks, Senders};
 use serde_json::{Map, Value, json};
@@ -11,11 +10,8 @@ use crate::failover::cluster::LAB;
 use crate::failover::gateway::{Gateway, Replica};
 use crate::failover::net::{Net, ip};
 use crate::failover::scene::{Client, Scene};
-use crate::failover::wait::until;
 
 pub const EGRESS: [&str; 2] = ["198.51.100.60", "2001:db8:1::60"];
-/// The kernel forgets an idle UDP flow after 30 seconds, and after 120 once it has been used at this age.
-pub const UDP_STREAM_AGE: Duration = Duration::from_millis(2100);
 
 pub struct Stage {
     pub flows: Flows,
@@ -46,10 +42,10 @@ impl Stage {
         client.until_exit_in(&egress);
         let leaks = LAB.leaks(&client.iter().map(|flow| flow.from).collect::<Vec<_>>()).unwrap();
         let senders = Net::of("outside").0.senders("external", &egress).unwrap();
-        let (flows, opened) = (open_flows(&client, 1000), Instant::now());
+        let mut flows = open_flows(&client, 1000);
+        flows.prolong().unwrap();
         assert_eq!(flows.distinct_exits(), egress.into_iter().collect());
         let mut stage = Self { flows, gateway, client, stalls: Map::new(), senders, leaks, scene };
-        until("the UDP flows count as streams", || opened.elapsed() > UDP_STREAM_AGE);
         stage.survives("nothing", 0);
         stage
     }

@@ -126,6 +126,7 @@ fn nothing_leaks_memory_stays_flat_and_the_rows_are_exact() -> Result<()> {
     let ends = [OUTSIDE_V4, OUTSIDE_V6].map(|server| Ok((lanes[0].client.address_like(server)?, server)));
     let ends = ends.into_iter().collect::<Result<Vec<_>>>()?;
     let mut open = Flows::open((&lanes[0].client.net()?, &lab.net("outside")?), &ends, OPEN_FLOWS)?;
+    open.prolong()?;
     let (mut memory, mut passing) = (Memory::of(&lab, &gateways[2])?, VecDeque::new());
     let targets = Targets { lab: &lab, gateways: &gateways[..2], spare };
     let (began, mut rounds) = (Instant::now(), 0);

@@ -1,6 +1,7 @@
 //! Many open TCP and UDP flows between two networks. One thread plays both ends of each.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter::once;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::mpsc;
 use std::thread;
@@ -23,6 +24,10 @@ const RESEND: Duration = Duration::from_millis(20);
 /// The first busy flows have a short pause, so that a stall's beginning is not missed. All at that pace would fill the lab.
 const FAST_FLOWS: usize = 12;
 const PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(400)];
+/// The kernel forgets an idle UDP flow after 30 seconds. It waits for 120 once a flow that has had an answer is used at this age.
+const UDP_STREAM_AGE: Duration = Duration::from_millis(2100);
+/// So many first datagrams are under way at once.
+const OPENED_AT_ONCE: usize = 50;
 
 #[derive(Clone, Copy, Debug)]
 enum Manner {
@@ -68,7 +73,23 @@ impl Flows {
             })
         };
         let all = sockets(client, |ends| ends.0)?.into_iter().zip(sockets(server, |ends| ends.1)?);
-        let (pairs, exits): (Vec<_>, Vec<_>) = all.map(connect).collect::<Result<_>>()?;
+        let (mut udp, tcp): (Vec<_>, Vec<_>) = all.enumerate().partition(|(index, _)| kind(*index) == Type::DGRAM);
+        let mut opened = BTreeMap::new();
+        for (index, ends) in tcp {
+            opened.insert(index, connect_tcp(ends)?);
+        }
+        // Last, and in batches, or on a busy machine the first would expire before the last is open.
+        while !udp.is_empty() {
+            let batch = udp.split_off(udp.len().saturating_sub(OPENED_AT_ONCE));
+            for (_, (client, server)) in &batch {
+                client.connect(&server.local_addr()?)?;
+                client.send(&[0; 8])?;
+            }
+            for (index, ends) in batch {
+                opened.insert(index, accept_udp(ends)?);
+            }
+        }
+        let (pairs, exits): (Vec<_>, Vec<_>) = opened.into_values().unzip();
 
         let (checks, (reporter, results)) = (watch::Sender::new(()), mpsc::channel());
         let (runtime, mut tasks) = (tokio::runtime::Builder::new_current_thread().enable_all().build()?, Vec::new());
@@ -88,6 +109,17 @@ impl Flows {
 
     pub fn distinct_exits(&self) -> BTreeSet<IpAddr> {
         self.exits.iter().copied().collect()
+    }
+
+    /// Uses the flows until the kernel keeps an idle UDP one for two minutes. Fails if any breaks.
+    pub fn prolong(&mut self) -> Result<()> {
+        let began = Instant::now();
+        for age in [Duration::ZERO, UDP_STREAM_AGE] {
+            thread::sleep(age.saturating_sub(began.elapsed()));
+            let broken = self.check()?.broken;
+            ensure!(broken.is_empty(), "{} flows broke with no fault, such as {:?}", broken.len(), broken.first());
+        }
+        Ok(())
     }
 
     /// Uses each flow once. One that has broken is reported once, and takes no further part.
@@ -111,28 +143,27 @@ fn bound(address: IpAddr, kind: Type) -> Result<Socket> {
     Ok(socket)
 }
 
-fn connect((client, server): (Socket, Socket)) -> Result<(Pair<Socket, Socket>, IpAddr)> {
-    let (pair, seen) = if client.r#type()? == Type::STREAM {
-        server.listen(1)?;
-        client.connect_timeout(&server.local_addr()?, LONGEST_STALL).context("cannot open a TCP flow")?;
-        server.set_read_timeout(Some(LONGEST_STALL))?;
-        let (accepted, seen) = server.accept()?;
-        for end in [&client, &accepted] {
-            end.set_tcp_nodelay(true)?;
-            // A FIN that is sent again later would count as a packet of whatever is tested next.
-            end.set_linger(Some(Duration::ZERO))?;
-        }
-        (Pair::Tcp([client, accepted]), seen)
-    } else {
-        client.connect(&server.local_addr()?)?;
-        server.set_read_timeout(Some(RESEND * 10))?;
-        let mut attempts = (0..50).map(|_| client.send(&[0; 8]).and_then(|_| server.peek_sender()));
-        let seen = attempts.find_map(Result::ok).context("cannot open a UDP flow")?;
-        // From now on a datagram from another port is refused.
-        server.connect(&seen)?;
-        (Pair::Udp([client, server]), seen)
-    };
-    Ok((pair, seen.as_socket().context("the peer has no address")?.ip()))
+fn connect_tcp((client, server): (Socket, Socket)) -> Result<(Pair<Socket, Socket>, IpAddr)> {
+    server.listen(1)?;
+    client.connect_timeout(&server.local_addr()?, LONGEST_STALL).context("cannot open a TCP flow")?;
+    server.set_read_timeout(Some(LONGEST_STALL))?;
+    let (accepted, seen) = server.accept()?;
+    for end in [&client, &accepted] {
+        end.set_tcp_nodelay(true)?;
+        // A FIN that is sent again later would count as a packet of whatever is tested next.
+        end.set_linger(Some(Duration::ZERO))?;
+    }
+    Ok((Pair::Tcp([client, accepted]), seen.as_socket().context("the peer has no address")?.ip()))
+}
+
+/// The client has sent its first datagram.
+fn accept_udp((client, server): (Socket, Socket)) -> Result<(Pair<Socket, Socket>, IpAddr)> {
+    server.set_read_timeout(Some(RESEND * 10))?;
+    let retries = (0..50).map(|_| client.send(&[0; 8]).and_then(|_| server.peek_sender()));
+    let seen = once(server.peek_sender()).chain(retries).find_map(Result::ok).context("cannot open a UDP flow")?;
+    // From now on a datagram from another port is refused.
+    server.connect(&seen)?;
+    Ok((Pair::Udp([client, server]), seen.as_socket().context("the peer has no address")?.ip()))
 }
 
 impl Pair<Socket, Socket> {
